@@ -1,0 +1,1 @@
+"""Stop runaway agents, and price every step."""

@@ -1,0 +1,1 @@
+"""The `agentguard` command: one module for each subcommand."""

@@ -1,0 +1,55 @@
+"""The entry point. A subcommand's module is imported only when it runs, so `--help` is instant."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from agentguard.runtime.errors import UserError
+from agentguard.runtime.extras import MissingExtra
+
+COMMANDS = {
+    "demo": "Watch scripted agents recover, loop and get stopped.",
+    "runs": "List stored runs.",
+    "show": "Show one run's call tree, costs and scrubbed text.",
+    "stats": "Latency and cost by tool, model, agent, label or day.",
+    "dashboard": "Serve the dashboard on loopback.",
+    "budgets": "Show what each budget has spent, or reopen one.",
+    "replay": "Try limits on past runs before enforcing them.",
+    "export": "Write Parquet files or a fine-tuning set.",
+    "scrub": "Scrub standard input to standard output.",
+    "purge": "Erase expired text, or that of a run or a label.",
+    "setup": "Install the name model and the token vocabularies.",
+    "doctor": "Show each setting, what is installed and what was dropped.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"agentguard.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (UserError, MissingExtra) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agentguard")
+def main() -> None:
+    """Stop runaway agents, and see what each step cost.
+
+    Settings come from AGENTGUARD_* variables and agentguard.toml; AGENTGUARD_HOME
+    chooses the store.
+    """

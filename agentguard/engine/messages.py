@@ -1,0 +1,53 @@
+"""What models are sent and what they answer, in one form for every framework."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+UNKNOWN_TOOL = "(unknown tool)"
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    args: object
+    """Any value. Arguments that a model wrote badly stay a string."""
+    known: bool = True
+    """False for a name that the model invented, which is text and may hold anything."""
+
+    @property
+    def label(self) -> str:
+        """The name as metadata and messages may show it."""
+        return self.name if self.known else UNKNOWN_TOOL
+
+
+class Attachment(NamedTuple):
+    """An image, sound or file in a message. It is priced but never stored."""
+
+    kind: Literal["image", "audio", "file"]
+    data: str | bytes = ""
+    """A URL, a data URL, base64 or raw bytes; empty where the provider holds it."""
+    detail: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    role: Role
+    text: str
+    calls: Sequence[ToolCall] = ()
+    call_id: str | None = None
+    """For a tool's result: the call that it answers."""
+    failed: bool = False
+    attachments: Sequence[Attachment] = ()
+
+
+class PromptChange(NamedTuple):
+    """A prompt as the first `kept` messages of the prompt of span `base_id`, then `added`."""
+
+    base_id: int | None
+    kept: int
+    added: Sequence[Message]
+    tools: Sequence[object] | None
+    """Tool schemas as the provider gets them, or None where they are the base's."""

@@ -1,0 +1,41 @@
+"""Where a run reports what happens in it."""
+
+from typing import TYPE_CHECKING, Literal
+
+from agentguard.engine.spans import RunRecord, Span
+from agentguard.engine.trips import Trip
+
+if TYPE_CHECKING:
+    from agentguard.engine.turns import Turn
+
+Part = Literal["input", "output", "error"]
+
+
+class Sink:
+    """Overrides what it cares about. All but `flush` run on the agent's path, in any thread."""
+
+    def run_changed(self, run: RunRecord) -> None:
+        """The run began, reopened, tripped, ended, or had its labels or its mark changed."""
+
+    def span_started(self, run: RunRecord, span: Span) -> None:
+        """The span is open. Every span that starts ends once."""
+
+    def span_ended(self, run: RunRecord, span: Span) -> None:
+        """The span is final, and the run's totals include it."""
+
+    def turn_ended(self, run: RunRecord, turn: "Turn") -> None:
+        """The loop rules have seen this turn. It comes again if a reopened run adds results."""
+
+    def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
+        """Raw text of an open span.
+
+        A model's input is a `PromptChange` and its output a `Message`. An error is a string.
+        The rest (arguments, results, queries, documents) can be any value.
+        """
+
+    def tripped(self, run: RunRecord, trip: Trip) -> None:
+        """The run has tripped, or would have in `observe` mode. Once for each run."""
+
+    def flush(self, timeout: float | None) -> bool:
+        """Wait until all is stored or sent, and say whether it is."""
+        return True

@@ -1,0 +1,1 @@
+"""Ways out: alerts, OpenTelemetry, Parquet and fine-tuning sets."""

@@ -1,0 +1,1 @@
+"""Spend shared between runs: memory, SQLite and Redis behind one protocol."""

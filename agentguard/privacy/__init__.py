@@ -1,0 +1,1 @@
+"""Scrubbing. Only the worker process and `agentguard.scrub` load Presidio."""

@@ -1,0 +1,1 @@
+"""Living in the host's process without harming it."""

@@ -1,0 +1,1 @@
+"""Live runs: what the handlers and the framework-free scopes report to."""
