@@ -1,0 +1,1 @@
+"""The loop rules, one to a module."""
