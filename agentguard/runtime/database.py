@@ -1,0 +1,258 @@
+"""A SQLite file that the threads and processes of a host share."""
+
+import os
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from weakref import WeakSet
+
+from agentguard.runtime.errors import UserError
+from agentguard.runtime.home import private_file
+
+_FORK_WAIT_SECONDS = 2.0
+
+# The descriptor stays open between writes: `filelock` reopens it, which costs more than a write.
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def _unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+class Database:
+    """Opens on first use, and brings the file up to date: `migrations[n]` makes version n + 1.
+
+    With `erasable`, deleted rows leave no trace in the file or beside it. A lock that is held
+    for more than `timeout` seconds raises `sqlite3.OperationalError`, as SQLite's own do.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        migrations: Sequence[str],
+        *,
+        erasable: bool = False,
+        timeout: float = 10.0,
+    ) -> None:
+        self.path = path
+        self._migrations = migrations
+        self._erasable = erasable
+        self._timeout = timeout
+        self._inode: int | None = None
+        self._start_afresh()
+        _databases.add(self)
+
+    def _start_afresh(self) -> None:
+        self._writer = threading.Lock()
+        self._lock_file: int | None = None
+        self._idle: list[sqlite3.Connection] = []
+        self._lent: set[sqlite3.Connection] = set()
+        self._opening = threading.RLock()
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, which commits unless the block raises. Writes do not nest."""
+        deadline = time.monotonic() + self._timeout
+        connection = self._borrow()
+        try:
+            self._take_turn(deadline)
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+                yield connection
+                connection.commit()
+            finally:
+                self._end_turn(connection)
+        except sqlite3.OperationalError:
+            self._discard(connection)  # A file that was opened read-only would stay so.
+            raise
+        finally:
+            self._give_back(connection)
+
+    @contextmanager
+    def read(self) -> Iterator[sqlite3.Connection]:
+        """One consistent view. It holds up writers only if the database is `erasable`."""
+        connection = self._borrow()
+        try:
+            connection.execute("BEGIN")
+            yield connection
+        finally:
+            self._give_back(connection)
+
+    def close(self) -> None:
+        """Let go of the file. The next use opens it again."""
+        with self._opening:
+            while self._idle:
+                self._idle.pop().close()
+            if self._writer.acquire(blocking=False):
+                if self._lock_file is not None:
+                    os.close(self._lock_file)
+                    self._lock_file = None
+                self._writer.release()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _take_turn(self, deadline: float) -> None:
+        # SQLite's own lock is not enough. Its waiters sleep for up to 100 ms at a time, and
+        # before 3.51.3 a checkpoint that overlaps another connection's write can corrupt the file.
+        if not self._writer.acquire(timeout=max(0.0, deadline - time.monotonic())):
+            raise sqlite3.OperationalError("database is locked")
+        try:
+            if self._lock_file is None:
+                self._lock_file = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+            pause = 0.00005
+            while True:
+                try:
+                    return _lock(self._lock_file)
+                except (BlockingIOError, PermissionError):
+                    if time.monotonic() > deadline:
+                        raise sqlite3.OperationalError("database is locked") from None
+                time.sleep(pause)
+                pause = min(pause * 1.05, 0.005)
+        except BaseException:
+            self._writer.release()
+            raise
+
+    def _end_turn(self, connection: sqlite3.Connection) -> None:
+        try:
+            connection.rollback()
+        finally:
+            if self._lock_file is not None:
+                _unlock(self._lock_file)
+            self._writer.release()
+
+    def _borrow(self) -> sqlite3.Connection:
+        with self._opening:
+            inode = self._current_inode()
+            if inode != self._inode:  # Deleted or replaced: nobody would see what we wrote.
+                self.close()
+                self._lent.clear()
+                self._inode = inode
+            fresh = not self._idle
+            connection = self._connect() if fresh else self._idle.pop()
+            self._lent.add(connection)
+        if fresh:
+            try:
+                self._prepare(connection)
+            except BaseException as error:
+                self._discard(connection)
+                if type(error) is sqlite3.DatabaseError:
+                    raise UserError(
+                        f"{self.path} is damaged ({error}). Move it away to start afresh."
+                    ) from None
+                raise
+        return connection
+
+    def _give_back(self, connection: sqlite3.Connection) -> None:
+        if connection in self._lent:
+            connection.rollback()
+            connection.row_factory = None
+            self._idle.append(connection)
+            self._lent.discard(connection)
+        else:
+            connection.close()
+
+    def _discard(self, connection: sqlite3.Connection) -> None:
+        connection.close()
+        self._lent.discard(connection)
+
+    def _current_inode(self) -> int:
+        try:
+            return self.path.stat().st_ino
+        except FileNotFoundError:
+            return private_file(self.path).stat().st_ino
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(
+            self.path, timeout=self._timeout, isolation_level=None, check_same_thread=False
+        )
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+        if self._erasable:
+            connection.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
+        else:
+            connection.executescript(
+                "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608"
+            )
+        if self._version(connection) < len(self._migrations):
+            self._take_turn(time.monotonic() + self._timeout)
+            try:
+                self._migrate(connection)
+            finally:
+                self._end_turn(connection)
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(self._migrations):
+            raise UserError(
+                f"{self.path} was written by a newer agentguard (format {version}; this one reads "
+                f"up to {len(self._migrations)}). Upgrade agentguard, or set another home."
+            )
+        return version
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        done = self._version(connection)  # Another process may have been first.
+        if done == 0:
+            mode = "auto_vacuum = FULL" if self._erasable else "journal_mode = WAL"
+            connection.executescript(f"PRAGMA {mode}")
+        for version, script in enumerate(self._migrations[done:], done + 1):
+            connection.executescript(
+                f"BEGIN IMMEDIATE; {script}\n; PRAGMA user_version = {version}; COMMIT"
+            )
+
+
+_databases: WeakSet[Database] = WeakSet()
+_forking = threading.local()
+_inherited: list[sqlite3.Connection] = []
+
+
+def _before_fork() -> None:
+    # SQLite remembers a process's file locks in memory. A child that inherited an open
+    # connection would believe that it held them, even on connections of its own.
+    deadline = time.monotonic() + _FORK_WAIT_SECONDS
+    _forking.paused = []
+    for database in sorted(_databases, key=id):
+        database._opening.acquire()
+        _forking.paused.append(database)
+        while database._lent and time.monotonic() < deadline:
+            time.sleep(0.001)
+        database.close()
+
+
+def _after_fork_in_parent() -> None:
+    while _forking.paused:
+        _forking.paused.pop()._opening.release()
+
+
+def _after_fork_in_child() -> None:
+    _forking.paused = []
+    for database in _databases:
+        # Closing one of these would roll back the parent's transaction.
+        _inherited.extend([*database._lent, *database._idle])
+        if database._lock_file is not None:
+            os.close(database._lock_file)
+        database._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )
