@@ -1,0 +1,94 @@
+"""The form in which one part of a span's text travels to the worker and is stored.
+
+A piece is JSON. Its frame (roles, flags, the names of known tools) is metadata, and each of its
+leaves is text: raw on the way to the worker, then scrubbed, and in the store a key to the content.
+
+    ["value", LEAF]
+    ["message", MESSAGE]
+    ["prompt", base_id, kept, [MESSAGE, ...], [[tool name or null, LEAF], ...] or null]
+    MESSAGE = [role, LEAF, [[LEAF, name or LEAF, LEAF, known], ...], LEAF, failed, [kind, ...]]
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agentguard.engine.messages import Attachment, Message, PromptChange, ToolCall
+
+Piece = Sequence[Any]
+
+
+def to_piece(value: object) -> Piece:
+    if isinstance(value, PromptChange):
+        tools = None if value.tools is None else [(_tool_name(t), t) for t in value.tools]
+        return "prompt", value.base_id, value.kept, [_flatten(m) for m in value.added], tools
+    if isinstance(value, Message):
+        return "message", _flatten(value)
+    return "value", value
+
+
+def from_piece(piece: Piece) -> object:
+    match piece:
+        case "prompt", base_id, kept, added, tools:
+            schemas = None if tools is None else [_named(schema, name) for name, schema in tools]
+            return PromptChange(base_id, kept, [_message(m) for m in added], schemas)
+        case "message", message:
+            return _message(message)
+    return piece[1]
+
+
+def map_leaves(piece: Piece, change: Callable[[Any], Any]) -> Piece:
+    """The same frame, with `change` applied to each leaf that is not empty."""
+
+    def leaf(value: object) -> object:
+        return value if value is None or (isinstance(value, str) and not value) else change(value)
+
+    def message(fields: Sequence[Any]) -> Sequence[Any]:
+        role, text, calls, call_id, failed, kinds = fields
+        calls = [
+            (leaf(id_), name if known else leaf(name), leaf(args), known)
+            for id_, name, args, known in calls
+        ]
+        return role, leaf(text), calls, leaf(call_id), failed, kinds
+
+    match piece:
+        case "prompt", base_id, kept, added, tools:
+            schemas = None if tools is None else [(name, leaf(schema)) for name, schema in tools]
+            return "prompt", base_id, kept, [message(m) for m in added], schemas
+        case "message", fields:
+            return "message", message(fields)
+    return "value", leaf(piece[1])
+
+
+def _flatten(message: Message) -> Sequence[Any]:
+    return (
+        message.role,
+        message.text,
+        [call[:] for call in message.calls] if message.calls else (),
+        message.call_id,
+        message.failed,
+        [attachment.kind for attachment in message.attachments] if message.attachments else (),
+    )
+
+
+def _message(fields: Sequence[Any]) -> Message:
+    role, text, calls, call_id, failed, kinds = fields
+    attachments = [Attachment(kind) for kind in kinds]
+    return Message(role, text, [ToolCall(*call) for call in calls], call_id, failed, attachments)
+
+
+def _definition(schema: object) -> dict[str, Any]:
+    """The part of a tool's schema that holds its name: OpenAI nests it under `function`."""
+    inner = schema.get("function", schema) if isinstance(schema, dict) else None
+    return inner if isinstance(inner, dict) else {}
+
+
+def _tool_name(schema: object) -> str | None:
+    name = _definition(schema).get("name")
+    return name if isinstance(name, str) else None
+
+
+def _named(schema: object, name: str | None) -> object:
+    # A tool's name is metadata, and must match its calls even if it reads like a person's.
+    if name is not None:
+        _definition(schema)["name"] = name
+    return schema
