@@ -1,0 +1,79 @@
+"""Metadata is kept for good, so a label or name that looks personal becomes a pseudonym."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_sensitive
+from agentguard.store.keys import existing_key, store_key
+
+_MAX_CACHED = 4096
+_MAX_CACHED_LENGTH = 256
+
+_PROCESS_KEY = os.urandom(32)
+
+
+def pseudonym(key: bytes, text: str) -> str:
+    # An erasure request finds the value however it is capitalised or padded.
+    plain = text.strip().casefold().encode(errors="surrogatepass")
+    return PSEUDONYM_PREFIX + hashlib.blake2b(plain, key=key, digest_size=8).hexdigest()
+
+
+class Pseudonyms:
+    """Gives names and labels as metadata may hold them, under one key."""
+
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+        self._known: dict[str | tuple[str, str], str] = {}
+
+    def name(self, text: str) -> str:
+        """The name of a run, span, tool or model, or a label's key."""
+        return self._known.get(text) or self._judge(text, str(text), None)
+
+    def value(self, key: str, value: str) -> str:
+        """A label's value. Its key may tell what it is."""
+        return self._known.get((key, value)) or self._judge((key, value), value, key)
+
+    def labels(self, labels: Mapping[str, object]) -> dict[str, str]:
+        # The copy is atomic, and the run's own thread may be adding a label.
+        pairs = dict(labels).items()
+        return {self.name(key): self.value(str(key), str(value)) for key, value in pairs}
+
+    def within(self, message: str, name: str | None) -> str:
+        """One of our own messages, such as a trip's, that may quote the tool `name`."""
+        return message.replace(name, self.name(name)) if name else message
+
+    def _judge(self, entry: str | tuple[str, str], text: str, key: str | None) -> str:
+        shown = pseudonym(self.key, text) if is_sensitive(text, key) else text
+        if len(text) + len(key or "") <= _MAX_CACHED_LENGTH:
+            if len(self._known) >= _MAX_CACHED:
+                self._known.clear()
+            self._known[entry] = shown
+        return shown
+
+
+@lru_cache(maxsize=16)
+def pseudonyms_under(key: bytes) -> Pseudonyms:
+    return Pseudonyms(key)
+
+
+def pseudonyms_for(home: Path) -> Pseudonyms:
+    """The pseudonyms that the store of `home` uses. Reads a file, so call it once for a batch.
+
+    Where `home` cannot keep a key, they are stable only within this process.
+    """
+    try:
+        return pseudonyms_under(store_key(home))
+    except OSError:
+        return pseudonyms_under(_PROCESS_KEY)
+
+
+def stored_forms(home: Path, text: str) -> tuple[str, str]:
+    """The two ways in which `text` may have been stored: as it is, and as a pseudonym.
+
+    Searching for both finds what an earlier release stored under other rules.
+    """
+    readable = text.encode(errors="replace").decode()
+    return readable, pseudonym(existing_key(home) or _PROCESS_KEY, text)

@@ -1,0 +1,145 @@
+"""Tells ids and identifiers from personal data and free text, by shape alone.
+
+This runs in the agent's process, so it uses no model. In doubt it says yes: a pseudonym still
+groups and filters.
+"""
+
+import re
+import unicodedata
+
+from agentguard.privacy import vocabulary
+
+PSEUDONYM_PREFIX = "anon-"
+
+_MAX_LENGTH = 160
+_MAX_WORDS = 4
+
+_PSEUDONYM = re.compile(PSEUDONYM_PREFIX + "[0-9a-f]{16}")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+# Digits inside these are no phone or card number.
+_HARMLESS = re.compile(
+    r"""(?<![0-9a-z])(?:
+        [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
+      | (?:19|20)\d\d-[01]\d-[0-3]\d(?:[T\ ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?
+      | 20\d\d[01]\d[0-3]\d(?:[-T_]\d{4}(?:\d\d)?)?
+      | arn:aws[\w-]*:[\w-]+:[\w-]*:\d{12}
+    )(?![0-9a-z])""",
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
+)
+_PERSONAL = re.compile(
+    r"""[\w.+-](?:@|%40)[a-z0-9-]*[a-z]                             # e-mail, or a URL's password
+      | (?<![\d.])(?:\d{1,3}\.){3}\d{1,3}(?!\d)                     # IPv4
+      | (?<![a-z0-9])(?:[0-9a-f]{1,4}:){4}[0-9a-f]                  # IPv6, MAC
+      | (?<![a-z0-9:])[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*::(?:[0-9a-f]{1,4}:?)*(?![a-z0-9])
+      | (?<![a-z0-9])[a-z]{2}\d\d(?:\ ?[a-z0-9]{4})(?:\ ?\d{4}){2}  # IBAN
+      | (?<![a-z0-9])[a-z]{2}(?:\ ?\d\d){3}\ ?[a-d](?![a-z0-9])     # UK National Insurance
+      | \+\d{7}|(?<![\w.-])\d{3}[-.\ ]\d{4}$                        # short phone numbers
+      | (?<![\d.])-?\d{1,3}\.\d{3,},\ ?-?\d{1,3}\.\d{3}             # coordinates
+      | (?<!\d)\d\d?[/.]\d\d?[/.](?:19|20)\d\d(?!\d)                # a date as a person writes it
+      | \d.*\ (?:st|street|ave|avenue|rd|road|blvd|lane|ln|drive|way|court|square)\b
+      | ^(?:mr|mrs|ms|miss|dr|prof)[.\ ]
+      | /(?:home|users)/[a-z]|\\users\\""",
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
+)
+_SECRET = re.compile(
+    r"""(?<![A-Za-z0-9])(?:
+        (?:sk|pk|rk|gsk|hf|gh[pousr]|github_pat|glpat|xox[a-z]|xai|npm|pypi|whsec|lsv2)
+            [-_](?=[\w-]*[A-Z0-9])[\w-]{12}
+      | A[KS]IA[A-Z0-9]{12} | AIza[\w-]{20} | eyJ[\w-]{10} | (?i:bearer|basic)\ \S{12}
+      | (?i:password|passwd|pwd|secret|token|api[-_]?key)\ ?[=:]
+      | (?=[A-Za-z0-9+]*[a-z])(?=[A-Za-z0-9+]*[A-Z])(?=(?:[A-Za-z+]*\d){3})[A-Za-z0-9+]{30}
+    )""",
+    re.ASCII | re.VERBOSE,
+)
+_PROSE = re.compile(
+    r"""[?!;"`{}]|[,.]\ |\w\.$|'
+      | ^(?:select\ .*\bfrom|select\ [*\d]|insert\ into|update\ \S+\ set|delete\ from)\b
+      | ^select\ \*""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NUMBER = re.compile(r"(?<![A-Za-z0-9])\d(?:[-./ ()]{0,2}\d){8,}(?![A-Za-z0-9]{2}|\d)", re.ASCII)
+
+
+def is_sensitive(text: str, key: str | None = None) -> bool:
+    """Whether a name, or the value of the label `key`, may be personal, secret or free text."""
+    if not text or _PSEUDONYM.fullmatch(text):
+        return False
+    if len(text) > _MAX_LENGTH or not text.isprintable():
+        return True
+    if not text.isascii():
+        text = _without_accents(text)
+        # The rules below know nothing of other scripts.
+        if any(letter.isalnum() and not letter.isascii() for letter in text):
+            return True
+    key_words = _words(key[:_MAX_LENGTH]) if key else []
+    rest = _HARMLESS.sub("_", text)
+    return bool(
+        _told_by_key(key_words, text)
+        or _PERSONAL.search(rest)
+        or _SECRET.search(text)
+        or _has_long_number(rest, key_words)
+        or _is_prose(text)
+        or _is_person(text)
+    )
+
+
+def _without_accents(text: str) -> str:
+    parts = unicodedata.normalize("NFKD", text)
+    return "".join(part for part in parts if not unicodedata.combining(part))
+
+
+def _words(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text)]
+
+
+def _told_by_key(key_words: list[str], value: str) -> bool:
+    if not key_words or key_words[-1] in vocabulary.CATEGORY_KEYS:
+        return False
+    if vocabulary.TELLING_KEYS.intersection([*key_words, "".join(key_words[-2:])]):
+        return True
+    if key_words[-1] == "name":
+        return len(key_words) == 1 or key_words[-2] in vocabulary.NAME_OWNERS
+    if key_words[-1] in vocabulary.TEXT_KEYS:
+        return " " in value
+    # `user=u_1842` is an id, and `user=jdoe` is somebody.
+    return key_words[-1] in vocabulary.PERSON_KEYS and not any(map(str.isdigit, value))
+
+
+def _has_long_number(text: str, key_words: list[str]) -> bool:
+    for match in _NUMBER.finditer(text):
+        before = _words(text[: match.start()]) or key_words
+        is_id = match[0].isdigit() and before and before[-1] in vocabulary.ID_WORDS
+        if not is_id or _is_card(match[0]):
+            return True
+    return False
+
+
+def _is_card(digits: str) -> bool:
+    doubled = (int(digit) << (place % 2) for place, digit in enumerate(reversed(digits)))
+    luhn = sum(value // 10 + value % 10 for value in doubled) % 10 == 0
+    return 13 <= len(digits) <= 19 and digits[0] in "23456" and luhn
+
+
+def _is_prose(text: str) -> bool:
+    words = text.lower().split()
+    return (
+        len(words) > _MAX_WORDS
+        or (len(words) > 1 and not vocabulary.SENTENCE_WORDS.isdisjoint(words))
+        or bool(_PROSE.search(text))
+    )
+
+
+def _is_person(text: str) -> bool:
+    # Random ids spell short names by chance, so only parts without digits are read.
+    parts = [part.rstrip("0123456789") for part in re.split(r"[^A-Za-z0-9]+", text)]
+    if any(vocabulary.NAMES.intersection(_words(part)) for part in parts if part.isalpha()):
+        return True
+    # Unknown capitalised words side by side are a name, unless they say what the thing is.
+    run = 0
+    for word in text.split():
+        capitalised = word[0].isupper() and word.replace("-", "").isalpha()
+        if capitalised and vocabulary.is_business_word(word.lower()):
+            return False
+        run += capitalised
+    return run >= 2

@@ -1,0 +1,219 @@
+"""Sums and exact percentiles over the runs that a filter selects. Costliest first, or by time."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from agentguard.privacy.labels import stored_forms
+from agentguard.runtime.errors import UserError
+from agentguard.store.figures import SpendRow, StatRow, TaskRow, ToolRow, TripRow
+from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, one_of
+from agentguard.store.queries import Store
+from agentguard.store.rows import to_datetime
+
+GROUPINGS = ("tool", "model", "agent", "span", "label", "day")
+
+_DAY_NS = 86_400 * 10**9
+_PERIODS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
+
+_RUN_SUMS = """sum(runs.outcome = 'error'), sum(runs.input_tokens), sum(runs.output_tokens),
+    sum(runs.nanos), max(runs.estimated), max(runs.assumed),
+    group_concat(runs.ended_ns - runs.started_ns)"""
+_TASK_SUMS = f"""count(*), sum({SUCCEEDED}), sum(runs.outcome = 'error'), count(runs.trip_reason),
+    sum(runs.revenue_nanos * {SUCCEEDED}), sum(runs.nanos), max(runs.estimated),
+    max(runs.assumed)"""
+
+
+def statistics(
+    store: Store, by: str = "tool", where: RunFilter = ALL_RUNS, *, key: str | None = None
+) -> Sequence[StatRow]:
+    """One row for each name. By label, that is each `key=value`, or each value of `key`."""
+    by = one_of("by", by, GROUPINGS)
+    if key is not None and by != "label":
+        raise UserError(f"A label's key does not go with statistics by {by}.")
+    if by == "tool":
+        return tools(store, where)
+    if by == "day":
+        rows = _over_runs(store, where, f"runs.started_ns / {_DAY_NS}", _RUN_SUMS)
+        return [_stat(f"{to_datetime(day * _DAY_NS):%Y-%m-%d}", *sums) for day, *sums in rows]
+    if by == "label":
+        found = [_stat(*row) for row in _over_labels(store, where, key, _RUN_SUMS)]
+    else:
+        found = [_stat(*row) for row in _over_tallies(store, where, by)]
+    if by == "agent":
+        found = _with_runs_as_calls(store, where, found)
+    return sorted(found, key=lambda row: (-row.nanos, -row.calls, row.name))
+
+
+def tools(store: Store, where: RunFilter = ALL_RUNS) -> list[ToolRow]:
+    """`statistics` by tool, with each one's three costs."""
+    found = []
+    extra = ", sum(turn_nanos), sum(choosing_nanos), sum(carrying_nanos)"
+    for *sums, turn, choosing, carrying in _over_tallies(store, where, "tool", extra):
+        fields = _stat_fields(*sums)
+        inside = fields.pop("nanos")
+        found.append(
+            ToolRow(
+                **fields,
+                nanos=choosing + inside + carrying,
+                turn_nanos=turn,
+                choosing_nanos=choosing,
+                inside_nanos=inside,
+                carrying_nanos=carrying,
+            )
+        )
+    return sorted(found, key=lambda row: (-row.nanos, -row.calls, row.name))
+
+
+def tasks(store: Store, where: RunFilter = ALL_RUNS, *, key: str | None = None) -> list[TaskRow]:
+    """Economics by the name of the run, or by the values of the label `key`."""
+    if key is None:
+        rows = _over_runs(store, where, "runs.name", _TASK_SUMS)
+    else:
+        rows = _over_labels(store, where, key, _TASK_SUMS)
+    return sorted((_task(*row) for row in rows), key=lambda row: (-row.nanos, row.name))
+
+
+def totals(store: Store, where: RunFilter = ALL_RUNS) -> TaskRow:
+    """The economics of all the selected runs together."""
+    return _task("all", *_over_runs(store, where, None, _TASK_SUMS)[0])
+
+
+def trips(store: Store, where: RunFilter = ALL_RUNS) -> list[TripRow]:
+    """Trips by reason, the commonest first."""
+    sums = """count(*), sum(NOT json_extract(trip, '$.enforced')), sum(nanos), max(estimated),
+        max(assumed)"""
+    rows = _over_runs(store, where, "trip_reason", sums, also="trip_reason IS NOT NULL")
+    found = [
+        TripRow(reason=reason, runs=runs, observed=observed, **_priced(*priced))
+        for reason, runs, observed, *priced in rows
+    ]
+    return sorted(found, key=lambda row: (-row.runs, row.reason))
+
+
+def spend(store: Store, where: RunFilter = ALL_RUNS, *, periods: int = 60) -> list[SpendRow]:
+    """Spend in at most about `periods` round periods, empty ones included; none if no run is.
+
+    They cover the filter's times as far as now; where it has none, the first run to the last.
+    """
+    condition, parameters = where.sql(store.home)
+    edge = f"SELECT started_ns FROM runs WHERE {condition} ORDER BY started_ns {{}} LIMIT 1"
+    with store.read() as connection:
+        first, last = connection.execute(
+            f"SELECT ({edge.format('ASC')}), ({edge.format('DESC')})", parameters * 2
+        ).fetchone()
+    if first is None:
+        return []
+    if where.since_ns:
+        first, last = where.since_ns, max(last, min(where.until_ns - 1, time.time_ns()))
+    least = (last - first) // 10**9 // max(periods, 1)
+    seconds = next((size for size in _PERIODS if size >= least), (least // 86_400 + 1) * 86_400)
+    size = seconds * 10**9
+    sums = "count(*), count(trip_reason), sum(nanos), max(estimated), max(assumed)"
+    found = {row[0]: row[1:] for row in _over_runs(store, where, f"started_ns / {size}", sums)}
+    rows = []
+    for period in range(first // size, last // size + 1):
+        runs, tripped, *priced = found.get(period, (0, 0, 0, 0, 0))
+        start = to_datetime(period * size)
+        rows += [
+            SpendRow(start=start, seconds=seconds, runs=runs, trips=tripped, **_priced(*priced))
+        ]
+    return rows
+
+
+def percentile(ordered: Sequence[int], share: float) -> float | None:
+    """In seconds, interpolated as by DuckDB's `quantile_cont` and NumPy's default."""
+    if not ordered:
+        return None
+    index, fraction = divmod((len(ordered) - 1) * share, 1)
+    low, high = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
+    return (low + (high - low) * fraction) / 1e9
+
+
+def _over_tallies(store: Store, where: RunFilter, dimension: str, extra: str = "") -> list[Any]:
+    condition, parameters = "1", list[object]()
+    if not where.by_time_alone:
+        condition, parameters = where.sql(store.home)
+        condition = f"+run IN (SELECT key FROM runs WHERE {condition})"
+    query = f"""SELECT name, sum(errors), sum(input_tokens), sum(output_tokens), sum(nanos),
+        max(estimated), max(assumed), substr(group_concat(latencies, ''), 2) {extra} FROM tallies
+        WHERE dimension = ? AND started_ns BETWEEN ? AND ? AND {condition} GROUP BY name"""
+    times = (where.since_ns, where.until_ns - 1)
+    with store.read() as connection:
+        return connection.execute(query, (dimension, *times, *parameters)).fetchall()
+
+
+def _over_runs(
+    store: Store, where: RunFilter, group: str | None, sums: str, *, also: str = "1"
+) -> list[Any]:
+    condition, parameters = where.sql(store.home)
+    columns, grouping = (f"{group}, {sums}", "GROUP BY 1 ORDER BY 1") if group else (sums, "")
+    query = f"SELECT {columns} FROM runs WHERE {condition} AND {also} {grouping}"
+    with store.read() as connection:
+        return connection.execute(query, parameters).fetchall()
+
+
+def _over_labels(store: Store, where: RunFilter, key: str | None, sums: str) -> list[Any]:
+    condition, parameters = where.sql(store.home)
+    name = "label || '=' || value"
+    if key is not None:
+        name, condition = "value", f"{condition} AND label IN (?, ?)"
+        parameters += stored_forms(store.home, key)
+    query = f"""SELECT {name}, {sums} FROM labels CROSS JOIN runs ON runs.key = labels.run
+        WHERE {condition} GROUP BY label, value"""
+    with store.read() as connection:
+        return connection.execute(query, parameters).fetchall()
+
+
+def _with_runs_as_calls(store: Store, where: RunFilter, agents: list[StatRow]) -> list[StatRow]:
+    """Work outside any agent span goes by its run's name, so its calls are those runs."""
+    if all(agent.calls for agent in agents):
+        return agents
+    runs = {row[0]: row for row in _over_runs(store, where, "runs.name", _RUN_SUMS)}
+    for index, agent in enumerate(agents):
+        if not agent.calls and agent.name in runs:
+            run = _stat(*runs[agent.name])
+            agents[index] = replace(
+                agent, calls=run.calls, errors=run.errors, p50=run.p50, p95=run.p95, p99=run.p99
+            )
+    return agents
+
+
+def _priced(nanos: int | None, estimated: int | None, assumed: int | None) -> dict[str, Any]:
+    return {"nanos": nanos or 0, "estimated": bool(estimated), "assumed": bool(assumed)}
+
+
+def _stat_fields(*row: Any) -> dict[str, Any]:
+    name, errors, input_tokens, output_tokens, *priced, latencies = row
+    ordered = sorted(orjson.loads(f"[{latencies or ''}]"))
+    return {
+        "name": name,
+        "calls": len(ordered),
+        "errors": errors,
+        "p50": percentile(ordered, 0.5),
+        "p95": percentile(ordered, 0.95),
+        "p99": percentile(ordered, 0.99),
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        **_priced(*priced),
+    }
+
+
+def _stat(*row: Any) -> StatRow:
+    return StatRow(**_stat_fields(*row))
+
+
+def _task(*row: Any) -> TaskRow:
+    name, runs, successes, errors, tripped, revenue, *priced = row
+    return TaskRow(
+        name=name,
+        runs=runs,
+        successes=successes or 0,
+        errors=errors or 0,
+        trips=tripped,
+        revenue_nanos=revenue,
+        **_priced(*priced),
+    )
