@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agentguard.engine.messages import Attachment, Message, PromptChange, ToolCall
+from agentguard.privacy.options import READ_CHARS
 
 Piece = Sequence[Any]
 
@@ -23,7 +24,7 @@ def to_piece(value: object) -> Piece:
         return "prompt", value.base_id, value.kept, [_flatten(m) for m in value.added], tools
     if isinstance(value, Message):
         return "message", _flatten(value)
-    return "value", value
+    return "value", value[:READ_CHARS] if type(value) is str else value
 
 
 def from_piece(piece: Piece) -> object:
@@ -62,7 +63,7 @@ def map_leaves(piece: Piece, change: Callable[[Any], Any]) -> Piece:
 def _flatten(message: Message) -> Sequence[Any]:
     return (
         message.role,
-        message.text,
+        message.text[:READ_CHARS],
         [call[:] for call in message.calls] if message.calls else (),
         message.call_id,
         message.failed,

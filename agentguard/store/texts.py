@@ -7,19 +7,23 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
 from agentguard.engine.sinks import Part
 from agentguard.privacy.endpoint import worker_pid
 from agentguard.runtime.database import Database
+from agentguard.runtime.errors import UserError
 from agentguard.runtime.home import private_file
 from agentguard.store import slots
 from agentguard.store.pieces import Piece, from_piece, map_leaves
 from agentguard.store.transcript import Reason, RunText, State, Text
 
 FILE_NAME = "texts.db"
+
+STORE_ERRORS = (OSError, sqlite3.Error, UserError)
+"""What a full disk, a read-only folder or a damaged file raises."""
 
 _RUNS_PER_ERASURE = 200  # Readers and the worker get their turn between transactions.
 _NEVER = 2**63 - 1
@@ -97,6 +101,15 @@ class Texts:
         expires_ns = min((row[2] for row in rows), default=None)
         return RunText(_state(spans, run[1]), spans, expires_ns, bool(run[1] and spans))
 
+    def contents(self, run_id: str) -> Iterator[bytes]:
+        """Each distinct text of a run, as JSON."""
+        if not self._path.exists():
+            return
+        with self._database.read() as db:
+            query = "SELECT json FROM runs JOIN contents ON run = runs.id"
+            query += " JOIN slots ON slots.id = slot WHERE run_id = ?"
+            yield from (json for (json,) in db.execute(query, (run_id,)))
+
     def lacking(self) -> Counter[str]:
         """How many unexpired parts are `pending`, and how many were withheld for each reason."""
         if not self._path.exists():
@@ -150,11 +163,10 @@ class Texts:
                     _insert(db, run, entry)
         return refused
 
-    def give_up_pending(self) -> None:
-        """For a new worker: what its predecessor had not stored went with it."""
+    def give_up_pending(self, reason: Reason) -> None:
         if self._path.exists():
             with self._write() as db:
-                db.execute("UPDATE entries SET lack = 'worker_died' WHERE lack = 'pending'")
+                db.execute("UPDATE entries SET lack = ? WHERE lack = 'pending'", (reason,))
 
     def close(self) -> None:
         self._database.close()
@@ -171,7 +183,9 @@ class Texts:
 
 def _run(db: sqlite3.Connection, run_id: str) -> tuple[int, bool]:
     row = db.execute("SELECT id, erased FROM runs WHERE run_id = ?", (run_id,)).fetchone()
-    return row or (db.execute("INSERT INTO runs (run_id) VALUES (?)", (run_id,)).lastrowid, False)
+    if row is None:
+        return db.execute("INSERT INTO runs (run_id) VALUES (?)", (run_id,)).lastrowid or 0, False
+    return row[0], row[1]
 
 
 def _insert(db: sqlite3.Connection, run: int, entry: Entry) -> None:
@@ -220,14 +234,14 @@ def _erase(db: sqlite3.Connection, runs: Iterable[int], until_ns: int) -> int:
     return erased
 
 
-def _text(db: sqlite3.Connection, run: int, piece: bytes | None, lack: Reason | None) -> Text:
+def _text(db: sqlite3.Connection, run: int, piece: bytes | None, lack: Any) -> Text:
     def content(key: int) -> object:
         query = "SELECT json FROM contents JOIN slots ON id = slot WHERE run = ? AND key = ?"
         return orjson.loads(db.execute(query, (run, key)).fetchone()[0])
 
     if piece is not None:
         return Text("stored", from_piece(map_leaves(orjson.loads(piece), content)))
-    return Text("pending") if str(lack) == "pending" else Text("withheld", reason=lack)
+    return Text("pending") if lack == "pending" else Text("withheld", reason=lack)
 
 
 def _state(spans: dict[int, dict[Part, Text]], expired: bool) -> State:

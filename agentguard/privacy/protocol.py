@@ -1,0 +1,47 @@
+"""What a sender and the worker say to each other. It is all JSON: nothing is unpickled.
+
+A request is a batch, or empty to ask for news. A batch is a line `[number, scrub options]`, then a
+line for each text: `[run, span, part, expires_ns]`, a tab, and a piece or the reason it has none.
+Each request gets one `Reply` at once, before any scrubbing.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import orjson
+
+from agentguard.engine.sinks import Part
+from agentguard.store.transcript import Reason
+
+Place = tuple[str, int, Part, int]
+
+
+class Reply(NamedTuple):
+    done: list[tuple[int, dict[Reason, int]]]
+    """The batches finished since the last reply, each with the texts of it that were withheld."""
+    problems: dict[Reason, str]
+    """What stands in the way, in words that quote no text."""
+
+
+def heading(number: int, options: str) -> bytes:
+    return orjson.dumps((number, options)) + b"\n"
+
+
+def line(place: Place, piece: bytes) -> bytes:
+    return b"%b\t%b\n" % (orjson.dumps(place), piece)
+
+
+def instead(reason: Reason) -> bytes:
+    """What stands in the place of a piece that was withheld."""
+    return orjson.dumps(reason)
+
+
+def reason_of(piece: bytes) -> Reason | None:
+    return orjson.loads(piece) if piece.startswith(b'"') else None
+
+
+def read_batch(request: bytes) -> tuple[int, str, Iterator[tuple[Place, bytes]]]:
+    first, *lines, _ = request.split(b"\n")
+    number, options = orjson.loads(first)
+    texts = (text.partition(b"\t") for text in lines)
+    return number, options, ((tuple(orjson.loads(place)), piece) for place, _, piece in texts)

@@ -1,0 +1,218 @@
+"""Raw text on its way from the agent to the worker. It is only ever in memory and in the pipe."""
+
+import itertools
+import math
+import threading
+import time
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import orjson
+
+from agentguard.engine.sinks import Part, Sink
+from agentguard.engine.spans import RunRecord, Span
+from agentguard.privacy import protocol
+from agentguard.privacy.endpoint import BROKEN, LOCK_NAME
+from agentguard.privacy.launch import reach_worker
+from agentguard.privacy.options import ScrubOptions, find_model
+from agentguard.privacy.retention import keep_erasing
+from agentguard.privacy.snapshot import snapshot
+from agentguard.runtime import faults
+from agentguard.runtime.pump import Pump
+from agentguard.store.transcript import REASONS, Reason
+
+if TYPE_CHECKING:
+    from agentguard.settings import Settings
+
+MAX_QUEUED_BYTES = 16 << 20
+_NOTE_BYTES = 1 << 20  # Past the limit, room to say which texts were dropped.
+_BATCH_BYTES = 1 << 20
+_MAX_HANDOVERS = 2  # A text that kills the worker must not do so for ever.
+_REPLY_SECONDS = 60.0
+_REST_SECONDS = 10.0
+
+
+@dataclass(slots=True, eq=False)
+class _Batch:
+    number: int
+    data: bytearray
+    texts: int = 0
+    handovers: int = 0
+    with_worker: bool = False
+
+
+class Outbox:
+    """Holds each batch until the worker has stored it, so a worker that dies loses nothing."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self.shortest_ttl = math.inf
+        self._numbers = itertools.count()
+        self._connection: Connection | None = None
+        self._start_afresh()
+        self._pump = Pump("agentguard-text", self._drain, delay=0.5, reset=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
+        self._batches: dict[int, _Batch] = {}
+        self._filling: dict[str, _Batch] = {}
+        self._size = 0
+        self._losses = self._losses_reported = 0
+        self._problems: dict[Reason, str] = {}
+        self._rest_until = 0.0
+        self._begun = False
+        self._disconnect()
+
+    def put(self, options: str, place: protocol.Place, value: object) -> None:
+        piece, room = b"", MAX_QUEUED_BYTES - self._size
+        try:
+            piece = snapshot(value) if room > 0 else piece
+            reason: Reason | None = None if len(piece) < room else "overload"
+        except Exception:  # Such as a dict that another thread is changing.
+            reason = "failed"
+        if reason:
+            self._lose(reason, 1)
+            if room < -_NOTE_BYTES:
+                return
+            piece = protocol.instead(reason)
+        line = protocol.line(place, piece)
+        with self._lock:
+            batch = self._filling.get(options)
+            if batch is None or len(batch.data) > _BATCH_BYTES:
+                batch = self._new_batch(options)
+            batch.data += line
+            batch.texts += not reason
+            self._size += len(line)
+        self._pump.wake()
+        if not self._begun:  # The worker starts while the agent works, and not as it exits.
+            self._begun = True
+            self._pump.hurry()
+
+    def flush(self, timeout: float | None) -> bool:
+        """Whether all text since the last flush is now scrubbed and on disk."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        with self._lock:
+            waiting, reported = list(self._batches), self._losses_reported
+        while any(number in self._batches for number in waiting):
+            left = None if deadline is None else deadline - time.monotonic()
+            if left is not None and left <= 0:
+                return False
+            self._pump.wake()
+            if self._pump.flush(left):
+                time.sleep(0.02)
+        self._losses_reported = self._losses
+        return self._losses == reported
+
+    def _new_batch(self, options: str) -> _Batch:
+        number = next(self._numbers)
+        batch = _Batch(number, bytearray(protocol.heading(number, options)))
+        self._size += len(batch.data)
+        self._batches[number] = self._filling[options] = batch
+        return batch
+
+    def _drain(self) -> None:
+        keep_erasing(self._home, self.shortest_ttl)
+        with self._lock:
+            self._filling.clear()
+            batches = list(self._batches.values())
+        for _ in range(_MAX_HANDOVERS + 1):
+            batches = [batch for batch in batches if batch.number in self._batches]
+            if not batches or not self._connect():
+                break
+            try:
+                for batch in [batch for batch in batches if not batch.with_worker] or [None]:
+                    self._exchange(batch)
+            except BROKEN:
+                self._take_back(batches)
+            else:
+                self._pump.wake()  # To hear that they are stored, or that the worker is gone.
+                return
+        for batch in batches:
+            self._settle(batch.number, {"worker_died": batch.texts})
+
+    def _connect(self) -> bool:
+        if self._connection is None and time.monotonic() >= self._rest_until:
+            try:
+                self._connection = reach_worker(self._home)
+                self._problems.clear()
+            except OSError as error:
+                self._rest_until = time.monotonic() + _REST_SECONDS
+                why = faults.describe(error)
+                self._problems["worker_died"] = f"no worker could run in {self._home} ({why})."
+        return self._connection is not None
+
+    def _exchange(self, batch: _Batch | None) -> None:
+        assert self._connection is not None
+        self._connection.send_bytes(b"" if batch is None else batch.data)
+        if not self._connection.poll(_REPLY_SECONDS):
+            raise TimeoutError
+        reply = protocol.Reply(*orjson.loads(self._connection.recv_bytes()))
+        if batch is not None:
+            batch.with_worker = True
+            batch.handovers += 1
+        self._problems = reply.problems
+        for reason in reply.problems:  # A short script is gone before its batch is done.
+            faults.warn_once(f"text_{reason}", self._explain(reason))
+        for number, withheld in reply.done:
+            self._settle(number, withheld)
+
+    def _take_back(self, batches: list[_Batch]) -> None:
+        self._disconnect()
+        deleted = not (self._home / LOCK_NAME).exists()
+        for batch in batches:
+            if batch.with_worker and deleted:  # Sending it again would undo the deletion.
+                self._losses += batch.texts
+                self._settle(batch.number, {})
+            elif batch.handovers >= _MAX_HANDOVERS:
+                self._settle(batch.number, {"worker_died": batch.texts})
+            batch.with_worker = False
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _settle(self, number: int, withheld: dict[Reason, int]) -> None:
+        if number in self._batches:
+            for reason, count in withheld.items():
+                self._lose(reason, count)
+            with self._lock:
+                self._size -= len(self._batches.pop(number).data)
+
+    def _lose(self, reason: Reason, count: int) -> None:
+        self._losses += count
+        faults.lost(f"text_{reason}", self._explain(reason), count)
+
+    def _explain(self, reason: Reason) -> str:
+        why = self._problems.get(reason, f"{REASONS[reason]}.")
+        return f"text is being withheld from traces, and the guard works on: {why}"
+
+
+class Sender(Sink):
+    """A way into the outbox. Guards that share a home may scrub and expire differently."""
+
+    def __init__(self, home: Path, options: ScrubOptions, ttl: float) -> None:
+        self._outbox = _outboxes.get(home) or _outboxes.setdefault(home, Outbox(home))
+        if options.ner_model is not None:  # The worker has another working folder.
+            options = replace(options, ner_model=find_model(options) or options.ner_model)
+        self._options = options.to_json()
+        self._ttl_ns = round(ttl * 1e9)
+        self._outbox.shortest_ttl = min(self._outbox.shortest_ttl, ttl)
+
+    def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
+        place = (run.id, span.id, part, time.time_ns() + self._ttl_ns)
+        self._outbox.put(self._options, place, value)
+
+    def flush(self, timeout: float | None) -> bool:
+        return self._outbox.flush(timeout)
+
+
+_outboxes: dict[Path, Outbox] = {}
+_senders: dict[tuple[Path, ScrubOptions, float], Sender] = {}
+
+
+def sender_for(settings: "Settings") -> Sink:
+    key = (settings.home.absolute(), settings.scrub_options, settings.payload_ttl)
+    return _senders.get(key) or _senders.setdefault(key, Sender(*key))

@@ -1,0 +1,44 @@
+"""The scrubbing worker, which outlives the process that started it."""
+
+from contextlib import suppress
+
+import psutil
+
+from agentguard.privacy import retention, sender
+from agentguard.privacy.options import ScrubOptions, find_model
+from tests.support.needs import require
+
+
+def require_model():
+    require(find_model(ScrubOptions()), "a name model: run `agentguard setup`")
+
+
+def workers(home):
+    """The workers of `home`, those that are still starting included."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            if str(home) in words and any("agentguard.privacy.worker" in word for word in words):
+                found.append(process)
+    return found
+
+
+def kill_worker(home):
+    """End it as the kernel does when memory runs out."""
+    while running := workers(home):
+        for process in running:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(running, timeout=0.05)
+
+
+def stop_worker(home):
+    """Call this at the end of any test that had `payloads` on. Queued text is given up."""
+    if outbox := sender._outboxes.get(home):
+        outbox._pump.flush(30)
+        outbox._batches.clear()  # Or it would start another worker, to store them.
+        outbox._pump.flush(30)
+        outbox._start_afresh()
+    retention._timers.pop(home, None)
+    kill_worker(home)
