@@ -21,9 +21,7 @@ class Pattern:
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         for match in self._compiled.finditer(text):
-            start, end = match.span(self._group)
-            if start < end:
-                yield start, end
+            yield match.span(self._group)
 
 
 def any_word(words: Iterable[str]) -> str:

@@ -1,0 +1,223 @@
+"""What a single word is likely to be, out of context.
+
+Three sources vote: Faker's lists of names from some seventy locales, the dictionary that spaCy's
+lemmatizer carries, and where the word's vector lies. A model without the last two still works.
+"""
+
+import pkgutil
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import lru_cache
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+from faker.providers import person
+from faker.providers.address.en import Provider as Countries
+from faker.providers.address.en_US import Provider as States
+from faker.providers.lorem.en_US import Provider as English
+from spacy.language import Language
+from spacy.lookups import Lookups
+from spacy.strings import hash_string
+
+from agentguard.privacy.recognizers.base import words
+
+
+class Sort(IntEnum):
+    """From the least like a name to the most."""
+
+    GRAMMAR = 0  # the, please, Monday
+    WORD = 1  # table, Python
+    PLACE = 2  # Norway
+    RARE = 3  # Arafat, sphinx: a noun that only a large dictionary has
+    POSSIBLE = 4  # Page, Young: a word that is someone's name somewhere
+    UNKNOWN = 5  # Varvio, numpy
+    LIKELY = 6  # Mark, Rose: a word that is often a name
+    NAME = 7  # Priya, Kaczmarek
+
+
+class Entry(NamedTuple):
+    sort: Sort
+    given: bool = False
+    """Listed as a given name."""
+    family: bool = False
+    personal: bool = False
+    """Its vector lies among people's names."""
+    unheard_of: bool = False
+    """The model has vectors, and none for this word."""
+
+
+_SEEDS = (
+    "michael jennifer david susan kevin linda jeff sara priya ahmed carlos olga giovanni lars yuki",
+    "johnson miller garcia thompson schmidt kowalski patel rossi nguyen tanaka ivanov murphy cohen",
+    "london texas germany chicago brazil ohio paris tokyo houston sweden india madrid ontario kenya",
+    "microsoft linux python google sql javascript config toyota verizon oracle api inc stdout",
+    "table quickly running important meeting report money tuesday christmas english manager river",
+)
+_GRAMMAR = words(
+    """monday tuesday wednesday thursday friday saturday sunday mon tue tues wed thu thur thurs fri
+    sat january february march july september october november december feb mar apr jun jul aug sep
+    sept oct nov dec hi hello hey dear thanks thank thx regards cheers sincerely best sorry ok okay
+    yes sir madam mr mrs ms mx dr prof miss fw fwd cc bcc fyi asap ps pm am est cst pst utc gmt
+    today tomorrow yesterday true false null none nan unknown unnamed said says sent subject attn"""
+)
+_TRADE = words(
+    """admin agent anonymous api app args assistant async auth backend boolean bot claude config
+    copilot csv dataset django email emails enum gemini gmail html http init inbox int json kafka
+    kwargs len lambda llama llm login metadata mistral numpy openai online param params postgres
+    redis regex repo sql stderr stdout str timestamp todo traceback tuple url username val var
+    website workflow yaml jinja ubuntu iphone internet blog def elif del mastercard visa"""
+)
+_ENDINGS = (
+    ("s", ""),
+    ("es", ""),
+    ("ies", "y"),
+    ("ed", ""),
+    ("ed", "e"),
+    ("ied", "y"),
+    ("ing", ""),
+    ("ing", "e"),
+    ("ly", ""),
+)
+_BEGINNINGS = ("un", "re", "pre", "sub", "non", "auto", "multi", "de")
+
+
+def _listed(locales: list[str], part: str) -> frozenset[str]:
+    lists = (
+        names
+        for locale in locales
+        for attribute, names in vars(import_module(f"{person.__name__}.{locale}").Provider).items()
+        if part in attribute and isinstance(names, tuple | list | dict)
+    )
+    return frozenset(name.lower() for names in lists for name in names if isinstance(name, str))
+
+
+def _stems(word: str) -> Iterator[str]:
+    for ending, restored in _ENDINGS:
+        if word.endswith(ending) and len(word) > len(ending) + 2:
+            stem = word.removesuffix(ending)
+            yield stem + restored
+            if stem[-1] == stem[-2]:
+                yield stem[:-1]
+
+
+class Lexicon:
+    def __init__(self, nlp: Language) -> None:
+        locales = [module.name for module in pkgutil.iter_modules(person.__path__)]
+        self._given = _listed(locales, "first_")
+        self._family = _listed(locales, "last_")
+        self._everyday = _listed(["en_US", "en_GB"], "first_") | words(
+            "bill bob chuck jack max nick pat ray rich rick rob sue will don drew grant chip art"
+        )
+        self._places = frozenset(p.lower() for p in (*Countries.countries, *States.states))
+        self._grammar = (_GRAMMAR | nlp.Defaults.stop_words) - {"will", "may"}
+        self._frequent = frozenset(
+            word.lower()
+            for group in (English.word_list, *English.parts_of_speech.values())
+            for word in group
+        )
+        self._nouns, self._other_words = _dictionary(nlp)
+        self._vectors = nlp.vocab.vectors
+        self.english = nlp.lang == "en"
+        self._leanings = self._lean() if self.english and self._vectors.key2row else None
+        self.look_up = lru_cache(maxsize=30_000)(self._look_up)
+
+    def _lean(self) -> list[list[float]]:
+        """How near each vector is to people, places, products and plain words."""
+        unit = self._vectors.data
+        lengths = np.linalg.norm(unit, axis=1, keepdims=True) + 1e-9
+        centres = []
+        for seeds in _SEEDS:
+            rows = [row for word in seeds.split() if (row := self._row(word)) is not None]
+            centre = (unit[rows] / lengths[rows]).sum(axis=0)
+            centres.append(centre / (np.linalg.norm(centre) + 1e-9))
+        nearness: list[list[float]] = (unit @ np.array(centres).T / lengths).tolist()
+        return nearness
+
+    def _row(self, word: str) -> int | None:
+        rows = self._vectors.key2row
+        row: int | None = rows.get(hash_string(word.title()), rows.get(hash_string(word)))
+        return row
+
+    def _look_up(self, word: str) -> Entry:
+        """`word` is in lower case."""
+        if word in self._grammar or _uncontracted(word) in self._grammar:
+            return Entry(Sort.GRAMMAR)
+        if word in _TRADE:
+            return Entry(Sort.WORD)
+        if "-" in word:
+            parts = [self.look_up(part) for part in word.split("-")]
+            least, most = min(parts), max(parts)
+            return (
+                most
+                if least.sort >= Sort.POSSIBLE or word.startswith(("al-", "el-"))
+                else Entry(Sort.WORD)
+            )
+        row = self._row(word) if self._leanings else None
+        personal = placed = technical = False
+        if self._leanings and row is not None:
+            given, family, place, product, plain = self._leanings[row]
+            people = max(given, family)
+            personal = people > 0.33 and people > max(place, product, plain) + 0.07
+            placed = place > 0.45 and place > max(people, product, plain)
+            technical = product > 0.2 and product > max(people, place, plain) + 0.05
+        sort = self._sort(word, personal, placed or word in self._places, technical)
+        return Entry(
+            sort,
+            word in self._given,
+            word in self._family,
+            personal,
+            bool(self._leanings) and row is None,
+        )
+
+    def _sort(self, word: str, personal: bool, placed: bool, technical: bool) -> Sort:
+        listed = word in self._given or word in self._family
+        everyday = word in self._everyday
+        if word in self._frequent or word in self._other_words or word in ("april", "june", "may"):
+            if everyday or (personal and listed):
+                return Sort.LIKELY
+            return Sort.POSSIBLE if listed else Sort.RARE if personal else Sort.WORD
+        if placed:
+            return Sort.LIKELY if everyday else Sort.PLACE
+        if everyday or (personal and listed):
+            return Sort.NAME
+        if word in self._nouns:
+            return Sort.POSSIBLE if listed or personal else Sort.WORD if technical else Sort.RARE
+        if self._is_derived(word):
+            return Sort.POSSIBLE if listed or personal else Sort.WORD
+        if technical:
+            return Sort.POSSIBLE if listed else Sort.WORD
+        return Sort.NAME if listed and len(word) > 3 else Sort.UNKNOWN
+
+    def _is_derived(self, word: str) -> bool:
+        bare = (
+            word.removeprefix(b)
+            for b in _BEGINNINGS
+            if word.startswith(b) and len(word) > len(b) + 4
+        )
+        return any(
+            stem in self._nouns or stem in self._other_words or stem in self._frequent
+            for form in (word, *bare)
+            for stem in (form, *_stems(form))
+        )
+
+
+def _uncontracted(word: str) -> str:
+    head, mark, tail = word.replace("’", "'").partition("'")
+    return (
+        "not"
+        if mark and tail in ("t", "m", "re", "ve", "ll", "d")
+        else head
+        if tail == "s"
+        else word
+    )
+
+
+def _dictionary(nlp: Language) -> tuple[frozenset[str], frozenset[str]]:
+    """The nouns, among which are famous names, and the other words."""
+    folder = nlp.path / "lemmatizer" / "lookups" if nlp.path else None
+    lookups = Lookups().from_disk(folder) if folder and folder.is_dir() else Lookups()
+    index = lookups.get_table("lemma_index", {})
+    irregular = lookups.get_table("lemma_exc", {}).get("verb", ())
+    others = (word for part in ("verb", "adj", "adv") for word in index.get(part, ()))
+    return frozenset(index.get("noun", ())), frozenset((*others, *irregular))

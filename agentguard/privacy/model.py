@@ -1,0 +1,69 @@
+"""The spaCy model, reduced to finding entities."""
+
+import re
+from collections.abc import Iterable
+from contextlib import nullcontext
+from pathlib import Path
+
+import spacy
+from spacy.language import Language
+
+from agentguard.privacy.options import ModelMissing, ScrubOptions, find_model, model_missing
+from agentguard.privacy.placeholders import fingerprint, keep_recent
+from agentguard.privacy.recognizers.base import Finding
+
+_NOT_NEEDED = (
+    *("tagger", "morphologizer", "parser", "senter", "attribute_ruler", "lemmatizer"),
+    "strings",  # 140 MB of spellings; the model itself works on hashes.
+)
+_PERSON_LABELS = frozenset({"PERSON", "PER", "PRS", "PS", "persName"})
+_MAX_VOCABULARY = 30_000
+# The tokenizer takes quadratic time over runs of punctuation, and neither these nor blobs are names.
+_NOISE = re.compile(r"[^\w\s]{4,}+|(?<![!-~])[!-~]{48,}+")
+
+
+class Model:
+    def __init__(self, options: ScrubOptions) -> None:
+        self.nlp = _load(options)
+        self._known: dict[bytes, tuple[Finding, ...]] = {}
+
+    def entities(self, passages: Iterable[str]) -> list[tuple[Finding, ...]]:
+        """The entities of each short passage. Lines recur, so each is read only once."""
+        keyed = [(fingerprint(passage), passage) for passage in passages]
+        found = {key: self._known[key] for key, _ in keyed if key in self._known}
+        new = {key: passage for key, passage in keyed if key not in found}
+        quiet = (_NOISE.sub(lambda noise: " " * len(noise[0]), text) for text in new.values())
+        # spaCy keeps every word that it meets for good, except within a memory zone.
+        with (
+            self.nlp.memory_zone()
+            if new and len(self.nlp.vocab) > _MAX_VOCABULARY
+            else nullcontext()
+        ):
+            for key, doc in zip(new, self.nlp.pipe(quiet, batch_size=12), strict=True):
+                found[key] = tuple(
+                    Finding(
+                        e.start_char,
+                        e.end_char,
+                        "PERSON" if e.label_ in _PERSON_LABELS else e.label_,
+                    )
+                    for e in doc.ents
+                )
+                keep_recent(self._known, key, found[key], 20_000)
+        return [found[key] for key, _ in keyed]
+
+
+def _load(options: ScrubOptions) -> Language:
+    name = find_model(options)
+    if name is None:
+        raise model_missing(options)
+    try:
+        nlp = spacy.load(name if name.isidentifier() else Path(name), exclude=_NOT_NEEDED)
+    except Exception as error:
+        raise ModelMissing(
+            f"The name model {name} cannot be loaded ({error}). Run `agentguard setup`."
+        ) from None
+    if not any(_PERSON_LABELS.intersection(labels) for labels in nlp.pipe_labels.values()):
+        raise ModelMissing(f"{name} finds no people, so it cannot be the ner_model.")
+    if nlp.has_pipe("tok2vec") and not getattr(nlp.get_pipe("tok2vec"), "listeners", True):
+        nlp.remove_pipe("tok2vec")
+    return nlp

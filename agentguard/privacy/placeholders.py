@@ -1,0 +1,88 @@
+"""One run's memory: the placeholder of each value, and the values to watch for from now on."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import TypeVar
+
+from agentguard.privacy.recognizers.base import LETTER, Finding
+
+MAX_REMEMBERED = 10_000
+"""Past this many values a run forgets the least recently seen. Numbers are never used again."""
+
+_NUMERIC = frozenset({"PHONE", "CARD", "SSN", "IBAN", "BANK_ACCOUNT"})
+_TELLTALE = _NUMERIC | {"SECRET", "GOVERNMENT_ID", "USERNAME"}
+_WORD = re.compile(rf"{LETTER}{{2,}}+")
+_TOKEN = re.compile(r"[^\s\"'”‟‛`,;:=<>()\[\]{}|/]{6,}+")
+_LONGEST_WATCHED = 200
+
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+
+
+def fingerprint(text: str) -> bytes:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def keep_recent(table: dict[_K, _V], key: _K, value: _V, limit: int = MAX_REMEMBERED) -> None:
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > limit:
+        for old in list(table)[: limit // 10]:
+            del table[old]
+
+
+class Placeholders:
+    def __init__(self) -> None:
+        self._issued: dict[bytes, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._names: dict[str, bool] = {}
+        self._tokens: dict[str, str] = {}
+
+    def __len__(self) -> int:
+        """How many entries it holds, each of about 200 bytes."""
+        return len(self._issued) + len(self._names) + len(self._tokens)
+
+    def of(self, kind: str, value: str) -> str:
+        """The same value keeps its placeholder, however it is spaced or capitalised."""
+        if kind in _NUMERIC:
+            value = re.sub(r"[\W_]", "", value)
+        if kind != "SECRET":
+            value = " ".join(value.casefold().split())
+        key = fingerprint(value)
+        placeholder = self._issued.get(key)
+        if placeholder is None:
+            self._counts[kind] += 1
+            placeholder = f"<{kind}_{self._counts[kind]}>"
+        keep_recent(self._issued, key, placeholder)
+        return placeholder
+
+    def watch_name(self, word: str, *, any_case: bool) -> None:
+        if len(word) <= _LONGEST_WATCHED:
+            keep_recent(self._names, word.lower(), any_case)
+
+    def watch(self, kind: str, value: str) -> None:
+        """A password is known by its key once, and may come again with nothing to mark it."""
+        if kind in _TELLTALE and len(value) <= _LONGEST_WATCHED and _TOKEN.fullmatch(value):
+            keep_recent(self._tokens, value.rstrip(".!?"), kind)
+
+    def repeats(self, text: str) -> Iterator[Finding]:
+        if self._names and not self._names.keys().isdisjoint(_WORD.findall(text.lower())):
+            for match in _WORD.finditer(text):
+                any_case = self._names.get(match[0].lower())
+                if any_case or (any_case is False and _stands_as_name(match)):
+                    yield Finding(*match.span(), "PERSON")
+        if self._tokens:
+            for match in _TOKEN.finditer(text):
+                token = match[0].rstrip(".!?")
+                if token in self._tokens:
+                    yield Finding(match.start(), match.start() + len(token), self._tokens[token])
+
+
+def _stands_as_name(match: re.Match[str]) -> bool:
+    """For a name that is also a word: "Will said", but not "will", "Will you" or "May 5"."""
+    following = match.string[match.end() : match.end() + 8]
+    return match[0].istitle() and not re.match(
+        r"[\d_(]| (?:\d|(?:I|you|we|he|she|it|they|the|this|be)\b)", following
+    )

@@ -1,0 +1,5 @@
+"""What finds private values. Each module covers one family, as a Presidio recognizer.
+
+Presidio skips a pattern that times out, and the value leaks. These patterns have no timeout: each
+repeats a bounded number of times, or possessively from a boundary, so it takes linear time.
+"""

@@ -1,0 +1,141 @@
+"""The words around a name: titles, greetings, signatures, headers, and verbs that take a person."""
+
+import re
+from collections.abc import Iterator
+
+from agentguard.privacy.lexicon import Lexicon, Sort
+from agentguard.privacy.recognizers.base import LETTER, MONTH, UPPER, Finding, either, words
+
+PARTICLES = words(
+    "al bin ben bint da das de del della den der di dos du el ibn la le ter van von zu"
+)
+SUFFIXES = words("jr sr ii iii")
+ROLES = words(
+    """president vice senator governor mayor minister secretary chairman chair director manager
+    officer chief senior junior professor doctor judge justice general captain king queen prince
+    lord lady saint team everyone folks guys friend friends customer colleague colleagues world
+    support user member members sirs mom dad analyst engineer counsel associate executive"""
+)
+
+_TITLES = words("mr mrs ms mx dr prof mme mlle herr frau sra")
+_OFFICES = words(
+    """miss sir dame doctor professor president senator sen rep gov governor mayor minister judge
+    secretary chairman captain capt gen col lt sgt rev sheikh uncle aunt officer nurse coach"""
+)
+_GREETINGS = words(
+    "hi hello hey dear hiya howdy morning afternoon evening attn bye congratulations"
+)
+_SIGN_OFFS = words("thanks thx regards cheers sincerely best love yours wishes rgds truly warmly")
+_RELATIONS = words(
+    """wife husband son daughter brother sister mother father mom dad friend colleague boss cousin
+    partner neighbour neighbor assistant manager patient customer client named ask asked tell told
+    thank met meet call called email emailed contact cc cc'd ping invite remind says said per"""
+)
+_LAST_WORD = re.compile(r"(?:\A|[^\w'’])([\w'’]+)([\s.,:!>-]{1,12})\Z")
+_INTRODUCTION = re.compile(
+    r"(?i)\b(?:(?:my|his|her|their|first|last|full|maiden) name(?: is|['’]s| was)|surname is|name['’]s|signed by)[ :]+\Z"
+)
+_SELF = re.compile(r"(?i)\b(?:i am|i['’]m|this is|it['’]s|call me|calls me|known as|by|with) \Z")
+_ACTS = re.compile(
+    r" (?:said|says|wrote|writes|asked|told|replied|thinks|wants|agreed|emailed|phoned|lives|and I)\b"
+    r"|, who\b|['’]s (?:wife|husband|son|daughter|mother|father|office|e-?mail|phone|birthday|address)\b"
+    r"|\"? ?[<(\[](?:mailto:)?[\w.+-]{1,64}@|/[A-Z]\w{1,15}/[A-Z]\w{1,15}@"
+)
+_LINE_START = re.compile(r"(?:\A|\n)[ \t>]*(-{1,2} ?|~)?\Z")
+_LINE_END = re.compile(r"[ \t.]*(?:\r?\n|\Z)")
+_ADDRESSED = re.compile(
+    r" ?(?:,|:|--?)[ \t]*(?:\r?\n|\Z| (?:I|[Pp]lease|[Cc]an|[Cc]ould|[Hh]ere|[Tt]hanks|[Aa]ttached)\b)"
+)
+_ENDS_NAME = re.compile(rf"\s*(?:\Z|[\n,.!:;-])| {UPPER}")
+
+THING_AFTER = re.compile(
+    rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
+    r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands|Bay"
+    r"|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award|Act)\b"
+)
+PLACE_BEFORE = re.compile(
+    r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel) \Z"
+)
+LOCATED = re.compile(
+    rf"\b{either('in at near of')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) (?:to|from) \Z"
+)
+ARTICLE = re.compile(rf"\b{either('the a an in class import def using')} \Z")
+OPENS_FIELD = re.compile(r"(?:\A|[\n:;\"'|])[ \t]*\Z")
+
+
+def least_sort(text: str, start: int, end: int, capital: bool) -> Sort | None:
+    """How much like a name the word must be, if its context calls for one."""
+    preceding = text[max(0, start - 32) : start]
+    least = _after_cue(preceding, text[start:end], bool(_ENDS_NAME.match(text, end)))
+    if least is not None:
+        return (
+            least if capital else max(least, Sort.UNKNOWN if least > Sort.WORD else Sort.POSSIBLE)
+        )
+    if _ACTS.match(text, end):
+        return Sort.POSSIBLE if capital and not text[start:end].isupper() else Sort.LIKELY
+    line = _LINE_START.search(preceding)
+    if line and (_ADDRESSED.match(text, end) or _LINE_END.match(text, end)):
+        return Sort.LIKELY if capital else Sort.NAME
+    return None
+
+
+def _after_cue(preceding: str, word: str, ends: bool) -> Sort | None:
+    last = _LAST_WORD.search(preceding)
+    if last is None:
+        return None
+    cue, gap = last[1].lower(), last[2]
+    if cue in _TITLES and gap in (" ", ". ", ".") and last[1] != "MS":
+        return Sort.WORD if last[1][0].isupper() or cue != "ms" else Sort.NAME
+    if cue in _OFFICES and gap in (" ", ". ") and last[1][0].isupper():
+        return Sort.PLACE
+    if ends and (
+        (cue in _GREETINGS and gap in (" ", ", ", ": "))
+        or (cue in _SIGN_OFFS and (gap != " " or cue == "thanks"))
+    ):
+        return Sort.WORD if len(word) < 4 and word.isupper() else Sort.RARE
+    if _INTRODUCTION.search(preceding):
+        return Sort.WORD
+    if (cue in _RELATIONS and gap == " ") or _SELF.search(preceding):
+        if not word.istitle():
+            return Sort.NAME
+        return Sort.POSSIBLE if cue in _RELATIONS else Sort.LIKELY
+    return None
+
+
+_AS_MONTH = re.compile(MONTH)
+_OPENS_SENTENCE = re.compile(r"(?:\A|[\n.!?:#\"'(*>|-])\s*\Z")
+_DOES = re.compile(
+    r"['’]s\b|,| (?:and|is|was|has|had|will|would|can|should|did|does|[a-z]{2,}ed)\b"
+)
+
+
+def reads_as_word(text: str, start: int, end: int) -> bool:
+    """Whether a capitalised "Mark" or "June" is the verb or the month here."""
+    if _AS_MONTH.fullmatch(text, start, end) or re.match(r" \d", text[end : end + 2]):
+        return True
+    preceding = text[max(0, start - 8) : start]
+    if _OPENS_SENTENCE.search(preceding):
+        return not (_DOES.match(text, end) or _LINE_END.match(text, end))
+    return bool(ARTICLE.search(preceding))
+
+
+_JOINED = re.compile(rf"(?<!{LETTER})(?=({LETTER}{{3,20}}+)[._+-]({LETTER}{{2,20}}+))")
+_CAMEL = re.compile(r"(?<![A-Za-z])(?=([A-Z][a-z]{2,20}+)([A-Z][a-z]{2,20}+))")
+
+
+def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
+    """A full name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`."""
+    for pattern in (_JOINED, _CAMEL):
+        for match in pattern.finditer(text):
+            given = lexicon.look_up(match[1].lower())
+            if given.given and given.sort == Sort.NAME and (given.personal or len(match[1]) > 4):
+                family = lexicon.look_up(match[2].lower())
+                if family.sort >= Sort.POSSIBLE and (
+                    family.sort == Sort.NAME
+                    or family.personal
+                    or (given.personal and len(match[2]) > 4)
+                    or family.family
+                ):
+                    yield Finding(match.start(1), match.end(2), "PERSON")
+                elif given.personal:
+                    yield Finding(*match.span(1), "PERSON")

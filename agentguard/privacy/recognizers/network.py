@@ -1,0 +1,69 @@
+"""E-mail, IP and hardware addresses, and the account named in a home folder's path."""
+
+import re
+from ipaddress import ip_address
+
+from agentguard.privacy.recognizers.base import Rule, after, before, words
+
+_FILE_ENDINGS = words("png jpg jpeg gif svg webp js css service")
+_SHARED_ACCOUNTS = words("user users runner ubuntu admin app node shared public default jovyan")
+
+
+def _email(match: re.Match[str]) -> bool:
+    local, _, domain = match[0].rpartition("@")
+    if local == "git" or domain.rpartition(".")[2] in _FILE_ENDINGS:
+        return False
+    if re.search(r"://[^\s/]*:$", before(match, 140)):
+        return False  # A URL's password and host.
+    if "." in domain:
+        return not re.fullmatch(r"v?[\d.x]+(?:-.*)?", domain)  # A package and its version.
+    return (
+        min(len(local), len(domain)) > 2
+        and not re.fullmatch(r"latest|main|master|next|beta|stable|sha\d+|[\da-f]+|v\d+", domain)
+        and after(match, 1) != "("
+    )
+
+
+def _ip(match: re.Match[str]) -> bool:
+    text = match[0]
+    if ":" not in text:
+        if re.search(r"(?i)(?:version\W{0,4}|==|[a-z]{3}e/)$", before(match, 12)):
+            return False
+        text = ".".join(str(int(part)) for part in text.split("."))
+    elif len(re.sub(r"\W", "", text)) < 5 or not re.search(r"\d", text):
+        return False  # A slice or a scope in code: `a[1::2]`, `Face::Add`.
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return False
+    return not (address.is_loopback or address.is_unspecified or text.startswith("255."))
+
+
+FINDERS = (
+    Rule(
+        "EMAIL",
+        r"(?<![^\W_])\w(?:[\w.+%-]|['’](?=\w)){0,127}+@[^\W_][\w-]{0,62}+(?:\.[^\W_][\w-]{0,62}+){0,8}",
+        _email,
+        needs=r"@\w",
+    ),
+    Rule(
+        "EMAIL",
+        r"(?i)\b[\w.+-]{1,64}+ ?[\[(]at[\])] ?[\w-]{1,63}+(?:(?:\.| ?[\[(]dot[\])] ?)[\w-]{1,63}+){1,4}",
+        needs=r"[\[(](?i:at)[\])]",
+    ),
+    Rule(
+        "IP", r"(?<![^\W_])(?<!\d\.)\d{1,3}(?:\.\d{1,3}){3}(?![^\W_]|\.\d)", _ip, needs=r"\.\d+\.\d"
+    ),
+    Rule(
+        "IP",
+        r"(?i)(?<!\w)(?:[\da-f]{1,4}|(?=::))(?::[\da-f]{0,4}){1,7}:(?:\d{1,3}(?:\.\d{1,3}){3}|[\da-f]{1,4}|(?<=::))(?!\w)",
+        _ip,
+        needs=r"::|:\w{1,4}:\w{1,4}:",
+    ),
+    Rule("MAC", r"(?i)(?<![\w:-])[\da-f]{2}(?::[\da-f]{2}){5}(?![\w:])", needs=r":\w\w:\w\w:"),
+    Rule(
+        "USERNAME",
+        r"(?:/home/(?<![\w.]/home/)|/Users/|\\Users\\{1,4})(\w[\w.-]{1,63}+)",
+        lambda match: match[1].lower() not in _SHARED_ACCOUNTS,
+    ),
+)

@@ -1,0 +1,80 @@
+"""Phone numbers. Some layouts speak for themselves; the rest need words around them."""
+
+import re
+
+from agentguard.privacy.recognizers.base import Rule, after, before, either
+from agentguard.privacy.recognizers.numbers import digits
+
+_START = r"(?=[\d+(])(?<![^\W_])(?<![\d][.,:/-])"
+_EXTENSION = r"(?: ?(?i:x|ext\.?) ?\d{1,6})?"
+_END = rf"{_EXTENSION}(?![^\W_]|[.:-]\d)"
+_GROUPS = (
+    r"(?:\(\d{1,5}\)[ .-]?)?\d{1,15}+(?:(?:[ .-]| ?\(\d{1,4}\) ?| - )\d{1,10}+(?![:/]\d)){0,6}"
+)
+_DEVICE = either(
+    r"(?:tele|cell)?phones? tel ph mob mobile cell fax facsimile pager whatsapp sms hotline landline "
+    r"tél téléphone telefon[eo]? teléfono voicemail"
+)
+_PLACE = either("office desk home work direct main voice")
+_ACT = either(
+    r"call(?:s|ed|ing)? dial(?:led|ed|ing)? ring rang text(?:ed)? reach(?:ed|able)? contact(?:ed)? "
+    r"answer(?:s|ed|ing)? messages?"
+)
+_DEVICE_BEFORE = re.compile(rf"\b{_DEVICE}\b[^\d\n]{{0,40}}\s?$|\b(?:{_PLACE}|[TMPFC])\b[:.]\s*$")
+_ACT_BEFORE = re.compile(
+    rf"\b{_ACT}(?: [\w'’]+){{0,5}}:? $|\b(?i:my|his|her|their|your|our) (?:\w+ )?number\b\D{{0,12}}$"
+)
+_LABEL_AFTER = re.compile(rf"[ (-]{{1,3}}(?:{_DEVICE}|{_PLACE})\b")
+_OTHER_BEFORE = re.compile(r"(?i)(?:\b(?:id|order|invoice|ticket|isbn|line|ref)s?\W{0,4}|[$€£] ?)$")
+_NOT_A_PHONE = re.compile(
+    r"(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d(?!\d).*|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)?\d\d(?: .*)?"
+    r"|\d+\.\d+|(?:1[5-9]|20)\d\d ?- ?(?:1[5-9]|20)\d\d|\d{1,3}(?: 000)+|\d{1,3}(?:\.\d{1,3}){3}"
+)
+
+
+def _count(match: re.Match[str]) -> int:
+    return len(digits(re.split("[xXeE]", match[0])[0]))
+
+
+def _international(match: re.Match[str]) -> bool:
+    return 8 <= _count(match) <= 16 and not re.fullmatch(
+        r"\+\d{1,3}\.\d{1,8}|\+\d{3,}\.\d+", match[0]
+    )
+
+
+def _national(match: re.Match[str]) -> bool:
+    number, count = match[0], _count(match)
+    if not 6 <= count <= 15 or _NOT_A_PHONE.fullmatch(number):
+        return False
+    preceding = before(match, 60)
+    if _OTHER_BEFORE.search(preceding):
+        return False
+    if _DEVICE_BEFORE.search(preceding):
+        return True
+    if count < 7:
+        return False
+    if _ACT_BEFORE.search(preceding) or _LABEL_AFTER.match(after(match, 16)):
+        return True
+    if re.fullmatch(r"\((?!19\d\d|20\d\d)\d{2,5}\) ?\d{2,}[\d .-]+", number):
+        return True
+    if 9 <= count <= 13 and re.fullmatch(r"0\d{1,4}(?:[ .-]\d{2,8}){1,4}", number):
+        return True
+    # In a sentence, rather than in a table or an array, several groups are seldom anything else.
+    in_sentence = re.search(r"[A-Za-z]{2}[:,]? $", preceding) and count <= 12
+    grouped = r"\d{2,4}(?:[ -]\d{2,4}){2,4}|[2-9]\d\d-\d\d(?!00)\d\d"
+    return bool(in_sentence and re.fullmatch(grouped, number))
+
+
+FINDERS = (
+    Rule("PHONE", rf"\+(?<![\w+]\+) ?(?=\(?[1-9]){_GROUPS}{_END}", _international),
+    Rule(
+        "PHONE",
+        rf"{_START}(?:(?:00)?1[ .-])?(?:\(\d{{3}}\)[ -]{{0,2}}\d{{3}}[ .-]?|\d{{3}}(?:[-/ ] ?\d{{3}} ?-|\.\d{{3}}\.|(?<!\d \d{{3}})[ -]\d{{3}} ))\d{{4}}{_END}",
+    ),
+    Rule("PHONE", rf"{_START}(?=[\d ().-]{{6}}){_GROUPS}{_END}", _national),
+    Rule(
+        "PHONE",
+        r"\b(?:(?i:ext\.?|extension) ?|x(?=\d-|\d{5}\b))(\d-?\d{3,4})\b",
+        needs=r"(?i)ext|x\d",
+    ),
+)

@@ -1,0 +1,180 @@
+"""Replace what is private in a string or a JSON-like value with placeholders."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from presidio_anonymizer import AnonymizerEngine
+from presidio_anonymizer.entities import OperatorConfig, RecognizerResult
+
+from agentguard.privacy.analysis import Analyzer
+from agentguard.privacy.decoding import Decoded
+from agentguard.privacy.options import (
+    CUT_MARK,
+    MAX_FIELD_CHARS,
+    READ_CHARS,
+    ModelMissing,
+    ScrubOptions,
+)
+from agentguard.privacy.placeholders import Placeholders, fingerprint, keep_recent
+from agentguard.privacy.recognizers.base import Finding
+from agentguard.privacy.recognizers.keys import Hint, hint_of
+from agentguard.runtime.errors import UserError
+
+__all__ = ["ModelMissing", "Placeholders", "Scrubber"]
+
+MAX_DEPTH = 200
+_CACHED_TEXTS = 10_000
+_CACHED_FINDINGS = 100_000
+_FINDINGS_AT_ONCE = 8  # Presidio's anonymizer takes quadratic time in the number that it is given.
+_JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*"|\[\s*["\d])')
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
+
+_Field = tuple[str, Hint | None]
+_Change = Callable[[str, Hint | None], str]
+
+
+class Scrubber:
+    """For one thread at a time. It raises rather than return text that it could not scrub."""
+
+    def __init__(self, options: ScrubOptions) -> None:
+        self._analyzer = Analyzer(options)
+        self._anonymizer = AnonymizerEngine()
+        self._found: dict[tuple[bytes, Hint | None], tuple[Finding, ...]] = {}
+        self._found_count = 0
+
+    def scrub(self, value: Any, placeholders: Placeholders, *, cut: bool = True) -> Any:
+        """A scrubbed copy of `value`. With `cut`, no string keeps more than `MAX_FIELD_CHARS`."""
+        limit = READ_CHARS if cut else None
+        fields: dict[_Field, None] = {}
+        _map(value, None, lambda text, hint: fields.setdefault((text, hint)) or text)
+        # Read everything before replacing anything: a name found late may have come bare earlier.
+        decoded = {field: Decoded(field[0][:limit]) for field in fields}
+        keys = {field: (fingerprint(text.text), field[1]) for field, text in decoded.items()}
+        if len(fields) > 1:
+            new = (decoded[field].text for field in fields if keys[field] not in self._found)
+            self._analyzer.names.prepare([text for text in new if len(text) < 500][:5000])
+        found = {field: self._find(decoded[field].text, keys[field]) for field in fields}
+        for field in fields:
+            self._analyzer.teach(decoded[field].text, found[field], placeholders)
+        scrubbed = {
+            field: self._replace(field[0], decoded[field], found[field], placeholders, cut)
+            for field in fields
+        }
+        return _map(value, None, lambda text, hint: scrubbed[text, hint])
+
+    def _find(self, text: str, key: tuple[bytes, Hint | None]) -> tuple[Finding, ...]:
+        """History is sent again at every turn, so offsets are cached, under the text's hash."""
+        findings = self._found.get(key)
+        if findings is None:
+            findings = tuple(self._analyzer.find(text, key[1]))
+            self._found_count += len(findings)
+        if self._found_count > _CACHED_FINDINGS:
+            self._found.clear()
+            self._found_count = 0
+        else:
+            keep_recent(self._found, key, findings, _CACHED_TEXTS)
+        return findings
+
+    def _replace(
+        self,
+        text: str,
+        decoded: Decoded,
+        found: tuple[Finding, ...],
+        placeholders: Placeholders,
+        cut: bool,
+    ) -> str:
+        keep = min(len(text), MAX_FIELD_CHARS) if cut else len(text)
+        changes = []
+        for start, end, kind in self._analyzer.with_repeats(decoded.text, found, placeholders):
+            if (first := decoded.original_offset(start)) < keep:
+                placeholder = placeholders.of(kind, decoded.text[start:end])
+                changes.append(Finding(first, decoded.original_offset(end), placeholder))
+        if changes and _JSON_START.match(text):
+            changes = list(_quoting_numbers(text, changes))
+        pieces, position = [], 0
+        for index in range(0, len(changes), _FINDINGS_AT_ONCE):
+            batch = changes[index : index + _FINDINGS_AT_ONCE]
+            pieces.append(self._anonymize(text, position, batch))
+            position = batch[-1].end
+        return (
+            "".join(pieces)
+            + text[position:keep]
+            + (CUT_MARK if len(text) > max(keep, position) else "")
+        )
+
+    def _anonymize(self, text: str, offset: int, changes: list[Finding]) -> str:
+        """The text from `offset` to the last change. Each change's kind is its placeholder."""
+        results = [
+            RecognizerResult(new, start - offset, end - offset, 1.0) for start, end, new in changes
+        ]
+        operators = {new: OperatorConfig("replace", {"new_value": new}) for _, _, new in changes}
+        return self._anonymizer.anonymize(
+            text[offset : changes[-1].end], results, operators, merge_entities_with_spaces=False
+        ).text
+
+
+def _quoting_numbers(text: str, changes: list[Finding]) -> Iterator[Finding]:
+    """Serialised JSON stays valid: a number's placeholder becomes a string."""
+    strings = (string.span() for string in _JSON_STRING.finditer(text))
+    start = end = 0
+    for change in changes:
+        while end <= change.start:
+            start, end = next(strings, (len(text), len(text) + 1))
+        if change.end <= start and re.fullmatch(r"-?[\d.]+", text[change.start : change.end]):
+            rest = re.match(r"[\d.]*", text[change.end : change.end + 20])
+            sign = text[change.start - 1] == "-"
+            yield Finding(
+                change.start - sign, change.end + (rest.end() if rest else 0), f'"{change.kind}"'
+            )
+        else:
+            yield change
+
+
+def _map(value: Any, hint: Hint | None, change: _Change, depth: int = 0) -> Any:
+    """A copy of `value` with `change(text, hint)` applied to each string, key and number."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return change(value, hint)
+    if depth > MAX_DEPTH:
+        raise UserError(
+            f"Cannot scrub a value that holds itself, or is over {MAX_DEPTH} levels deep."
+        )
+    if isinstance(value, Mapping):
+        return _map_items(value, hint, change, depth + 1)
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_map(item, hint, change, depth + 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, int | float | Decimal):
+        text = str(value).removesuffix(".0")
+        changed = change(text, hint) if hint or len(text) > 5 else text
+        return value if changed == text else changed
+    if isinstance(value, bytes | bytearray):
+        return change(value.decode(errors="backslashreplace"), hint)
+    return change(str(value), hint)
+
+
+def _map_items(
+    value: Mapping[Any, Any], hint: Hint | None, change: _Change, depth: int
+) -> dict[Any, Any]:
+    # Everything under `credentials` is secret; `{"name": "API_KEY", "value": …}` is a pair.
+    inherited = (
+        hint if hint and hint.sure and hint.kind in ("SECRET", "BIRTH_DATE", "PHONE") else None
+    )
+    label = value.get("name", value.get("key"))
+    copy: dict[Any, Any] = {}
+    for key, item in value.items():
+        own = hint_of(label if key == "value" and isinstance(label, str) else str(key))
+        if hint and hint.kind == "PERSON" and key in ("first", "last", "middle", "given", "family"):
+            own = Hint("PERSON", True)
+        elif inherited and key not in _SELF_DESCRIBING and not (own and own.sure):
+            own = inherited
+        new_key = _map(key, None, change, depth)
+        # Two spellings of one value share a placeholder, and neither entry may be lost.
+        while new_key in copy:
+            new_key = f"{new_key} ({len(copy)})"
+        copy[new_key] = _map(item, own, change, depth)
+    return copy
