@@ -116,7 +116,8 @@ class Inbox:
             if self._held + batch.weigh() > MAX_HELD_BYTES:
                 batch.withhold("overload")
             if self._held > MAX_HELD_BYTES + _NOTE_BYTES:
-                return self.finish(batch)
+                self.finish(batch)
+                return
             batch.size = batch.weigh()
             self._held += batch.size
             self._arrived.append(batch)

@@ -92,18 +92,26 @@ class Outbox:
 
     def flush(self, timeout: float | None) -> bool:
         """Whether all text since the last flush is now scrubbed and on disk."""
+        reported = self._losses_reported
+        if not self.wait_for(self.backlog(), timeout):
+            return False
+        self._losses_reported = self._losses
+        return self._losses == reported
+
+    def backlog(self) -> list[int]:
+        return list(self._batches)
+
+    def wait_for(self, backlog: list[int], timeout: float | None) -> bool:
+        """Wait until each text in `backlog` is stored or withheld."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        with self._lock:
-            waiting, reported = list(self._batches), self._losses_reported
-        while any(number in self._batches for number in waiting):
+        while any(number in self._batches for number in backlog):
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
                 return False
             self._pump.wake()
             if self._pump.flush(left):
                 time.sleep(0.02)
-        self._losses_reported = self._losses
-        return self._losses == reported
+        return True
 
     def _new_batch(self, options: str) -> _Batch:
         number = next(self._numbers)
@@ -122,8 +130,11 @@ class Outbox:
             if not batches or not self._connect():
                 break
             try:
-                for batch in [batch for batch in batches if not batch.with_worker] or [None]:
+                unsent = [batch for batch in batches if not batch.with_worker]
+                for batch in unsent:
                     self._exchange(batch)
+                if not unsent:
+                    self._exchange(None)
             except BROKEN:
                 self._take_back(batches)
             else:
@@ -194,7 +205,7 @@ class Sender(Sink):
     """A way into the outbox. Guards that share a home may scrub and expire differently."""
 
     def __init__(self, home: Path, options: ScrubOptions, ttl: float) -> None:
-        self._outbox = _outboxes.get(home) or _outboxes.setdefault(home, Outbox(home))
+        self._outbox = outbox_for(home)
         if options.ner_model is not None:  # The worker has another working folder.
             options = replace(options, ner_model=find_model(options) or options.ner_model)
         self._options = options.to_json()
@@ -213,6 +224,10 @@ _outboxes: dict[Path, Outbox] = {}
 _senders: dict[tuple[Path, ScrubOptions, float], Sender] = {}
 
 
+def outbox_for(home: Path) -> Outbox:
+    return _outboxes.get(home) or _outboxes.setdefault(home, Outbox(home))
+
+
 def sender_for(settings: "Settings") -> Sink:
-    key = (settings.home.absolute(), settings.scrub_options, settings.payload_ttl)
+    key = (settings.home, settings.scrub_options, settings.payload_ttl)
     return _senders.get(key) or _senders.setdefault(key, Sender(*key))

@@ -78,7 +78,7 @@ class _Copier:
 
     def _copy_inside(self, value: object) -> object:
         if isinstance(value, dict):
-            pairs = {}
+            pairs: dict[str, object] = {}
             for key, item in value.items():
                 if self._room <= 0:
                     return {**pairs, "...": CUT_MARK}

@@ -77,19 +77,21 @@ def _message(fields: Sequence[Any]) -> Message:
     return Message(role, text, [ToolCall(*call) for call in calls], call_id, failed, attachments)
 
 
-def _definition(schema: object) -> dict[str, Any]:
-    """The part of a tool's schema that holds its name: OpenAI nests it under `function`."""
-    inner = schema.get("function", schema) if isinstance(schema, dict) else None
+def definition(schema: object) -> dict[str, Any]:
+    """The part of a tool's schema that holds its name: OpenAI and Bedrock nest it."""
+    if not isinstance(schema, dict):
+        return {}
+    inner = schema.get("function") or schema.get("toolSpec") or schema
     return inner if isinstance(inner, dict) else {}
 
 
 def _tool_name(schema: object) -> str | None:
-    name = _definition(schema).get("name")
+    name = definition(schema).get("name")
     return name if isinstance(name, str) else None
 
 
 def _named(schema: object, name: str | None) -> object:
     # A tool's name is metadata, and must match its calls even if it reads like a person's.
     if name is not None:
-        _definition(schema)["name"] = name
+        definition(schema)["name"] = name
     return schema

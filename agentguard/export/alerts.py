@@ -1,0 +1,118 @@
+"""One alert for each trip, and one for each exhausted budget and window."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from agentguard.engine.sinks import Sink
+from agentguard.engine.spans import RunRecord
+from agentguard.engine.trips import Trip
+from agentguard.export.destinations import Callback, Destination, PagerDuty, Webhook
+from agentguard.export.incidents import CLAIM_SECONDS, Incidents, alert_id
+from agentguard.runtime import faults
+from agentguard.runtime.pump import Pump
+
+if TYPE_CHECKING:
+    from agentguard.settings import Settings
+
+MAX_QUEUED = 1000
+_MAX_REMEMBERED = 10_000
+
+
+class _Channel:
+    """A destination with its own thread, so that a slow one holds up no other."""
+
+    def __init__(self, destination: Destination, home: Path) -> None:
+        self._destination = destination
+        self._home = home
+        self._incidents = Incidents(home)
+        self._reset()
+        self._pump = Pump("agentguard-alerts", self._drain, delay=0, reset=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._queue: deque[tuple[RunRecord, Trip]] = deque()
+        self._queued_at: dict[str, float] = {}
+        self._thread: threading.Thread | None = None
+        self._losses = self._losses_reported = 0
+
+    def put(self, run: RunRecord, trip: Trip) -> None:
+        cause, now = alert_id(trip), time.monotonic()
+        with self._lock:
+            if cause in self._queued_at and now - self._queued_at[cause] < CLAIM_SECONDS:
+                return
+            if len(self._queue) >= MAX_QUEUED:
+                self._lose(f"{MAX_QUEUED:,} are waiting already")
+                return
+            if len(self._queued_at) >= _MAX_REMEMBERED:
+                self._queued_at.clear()
+            self._queued_at[cause] = now
+            self._queue.append((run, trip))
+        self._pump.wake()
+
+    def flush(self, timeout: float | None) -> bool:
+        if threading.current_thread() is self._thread:  # An `on_trip` cannot wait for itself.
+            return True
+        reported = self._losses_reported
+        if not self._pump.flush(timeout):
+            return False
+        self._losses_reported = self._losses
+        return self._losses == reported
+
+    def _drain(self) -> None:
+        self._thread = threading.current_thread()
+        while self._queue:
+            run, trip = self._queue.popleft()
+            incident = trip.incident and f"{self._destination.identity} {alert_id(trip)}"
+            if incident and not self._incidents.claim(incident):
+                continue
+            if problem := self._destination.send(run, trip, self._home):
+                self._lose(problem)
+            elif incident:
+                self._incidents.close(incident)
+
+    def _lose(self, why: str) -> None:
+        self._losses += 1
+        faults.counts["alerts_lost"] += 1
+        message = f"an alert did not reach {self._destination.name}: {why}."
+        faults.warn_once(message, message)
+
+
+class Alerts(Sink):
+    def __init__(self, channels: Sequence[_Channel]) -> None:
+        self._channels = channels
+
+    def tripped(self, run: RunRecord, trip: Trip) -> None:
+        for channel in self._channels:
+            channel.put(run, trip)
+
+    def flush(self, timeout: float | None) -> bool:
+        started, delivered = time.monotonic(), True
+        for channel in self._channels:
+            left = None if timeout is None else max(0.0, started + timeout - time.monotonic())
+            delivered &= channel.flush(left)
+        return delivered
+
+
+_channels: WeakValueDictionary[tuple[Destination, Path], _Channel] = WeakValueDictionary()
+
+
+def alerts_for(settings: "Settings") -> Sink:
+    destinations: list[Destination] = [
+        Callback(function, position) for position, function in enumerate(settings.on_trip)
+    ]
+    if settings.webhook:
+        destinations.append(Webhook(settings.webhook))
+    if settings.pagerduty_key:
+        destinations.append(PagerDuty(settings.pagerduty_url, settings.pagerduty_key))
+    return Alerts([_channel(destination, settings.home) for destination in destinations])
+
+
+def _channel(destination: Destination, home: Path) -> _Channel:
+    """Guards that see one run, and alert the same place, share a channel and so alert once."""
+    key = destination, home
+    return _channels.get(key) or _channels.setdefault(key, _Channel(*key))
