@@ -66,6 +66,7 @@ class Stream(Generic[_Item]):
 
     def __init__(self, signal: Signal, home: Path, delay: float) -> None:
         self._signal = signal
+        self._lost = False
         self._home = home
         self._exporter_class = exporter_class(signal)
         self._reset()

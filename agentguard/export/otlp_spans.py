@@ -14,6 +14,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from agentguard.engine.spans import RunRecord, Span
@@ -115,7 +116,7 @@ class Spans(Stream[tuple[RunRecord, Span]]):
                 for id_ in (span.id, span.parent_id)
             )
             failed = "error.type" in attributes
-            error = text.value(span.id, "error") if failed else None
+            error = str(text.value(span.id, "error") or "") or None
             made = ReadableSpan(
                 conventions.span_name(span, names),
                 own,
@@ -124,7 +125,7 @@ class Spans(Stream[tuple[RunRecord, Span]]):
                 self._limited(attributes),
                 _trip_events(run, span, names) if span is root else (),
                 kind=SpanKind.CLIENT if span.kind in ("model", "embedding") else SpanKind.INTERNAL,
-                status=Status(StatusCode.ERROR, error and str(error)) if failed else Status(),
+                status=Status(StatusCode.ERROR, error) if failed else Status(),
                 start_time=span.started_ns,
                 end_time=span.ended_ns,
                 instrumentation_scope=SCOPE,
@@ -146,8 +147,8 @@ class Spans(Stream[tuple[RunRecord, Span]]):
                 self._parents.move_to_end((run.id, root.id))
             above = trace.set_span_in_context(trace.NonRecordingSpan(outer), above)
         trace_id = outer.trace_id if outer else _hashed(run.id, 16)
-        sampled = self._sampler.should_sample(above, trace_id, root.name).decision.is_sampled()
-        return outer, trace_id if sampled else None
+        decision = self._sampler.should_sample(above, trace_id, root.name).decision
+        return outer, trace_id if decision is Decision.RECORD_AND_SAMPLE else None
 
     def _limited(self, attributes: conventions.Attributes) -> conventions.Attributes:
         if self._max_chars is None:

@@ -54,7 +54,7 @@ def _request(url: str, data: bytes) -> urllib.request.Request:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         """urllib would follow with a GET, drop the alert and report success."""
 
 

@@ -1,0 +1,126 @@
+"""Conversations that went well, as the chat JSONL that OpenAI's fine-tuning takes."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from agentguard.engine.messages import Message, PromptChange, ToolCall
+from agentguard.privacy.options import CUT_MARK
+from agentguard.runtime import faults
+from agentguard.runtime.errors import UserError
+from agentguard.settings.values import MAX_TTL_SECONDS
+from agentguard.store.filters import RunFilter
+from agentguard.store.pieces import definition
+from agentguard.store.queries import Store
+from agentguard.store.texts import Texts
+from agentguard.store.transcript import RunText
+
+_CUT = CUT_MARK.strip().encode()
+
+
+def write_finetune(home: Path, file: Path) -> int:
+    """Write one line for each conversation, and count them. With none, `file` is left alone."""
+    lines = _lines(home)
+    if (first := next(lines, None)) is None:
+        return 0
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".agentguard-") as folder:
+            draft, written = Path(folder, "draft"), 0
+            draft.touch(0o600)
+            with draft.open("wb") as out:
+                for line in itertools.chain([first], lines):
+                    out.write(line)
+                    written += 1
+            draft.replace(file.resolve())
+    except OSError as error:
+        raise UserError(f"Cannot write {file}: {faults.describe(error)}.") from None
+    return written
+
+
+def _lines(home: Path) -> Iterator[bytes]:
+    store, texts = Store(home), Texts(home)
+    recent = RunFilter.of(outcome="ok", since=timedelta(seconds=MAX_TTL_SECONDS))
+    for run_id in store.run_ids(recent):
+        run = store.run(run_id)
+        if run.trip is None and run.succeeded and (text := texts.read(run_id)).complete:
+            spans = store.trace(run_id).spans
+            answered = [span.id for span in spans if span.kind == "model" and span.outcome == "ok"]
+            for span_id in _last_turns(text, answered):
+                line = orjson.dumps(example := _example(text, span_id))
+                if example and _CUT not in line:
+                    yield line + b"\n"
+
+
+def _last_turns(text: RunText, span_ids: list[int]) -> list[int]:
+    """The model calls that no later prompt holds whole: one for each agent's conversation."""
+    continued = set()
+    for span_id in span_ids:
+        change = text.value(span_id, "input")
+        # A retry comes between a call and the one that continues it, and adds nothing.
+        while isinstance(change, PromptChange) and change.base_id is not None:
+            base = text.value(change.base_id, "input")
+            if not isinstance(base, PromptChange) or change.kept != base.kept + len(base.added):
+                break
+            if change.added:
+                if change.added[0].role == "assistant":
+                    continued.add(change.base_id)
+                break
+            change = base
+    return [span_id for span_id in span_ids if span_id not in continued]
+
+
+def _example(text: RunText, span_id: int) -> dict[str, Any] | None:
+    prompt, reply = text.conversation(span_id), text.value(span_id, "output")
+    if prompt is None or prompt.missing or not prompt.messages or not isinstance(reply, Message):
+        return None
+    messages = [*prompt.messages, reply]
+    # Images and files are not stored, and an answer without them would teach guessing.
+    if any(each.attachments for each in messages) or not _worth_learning(reply):
+        return None
+    example: dict[str, Any] = {"messages": [_message(each) for each in messages]}
+    if tools := [tool for schema in prompt.tools if (tool := _tool(schema))]:
+        example["tools"] = tools
+    return example
+
+
+def _worth_learning(reply: Message) -> bool:
+    valid = all(call.known and isinstance(call.args, dict) for call in reply.calls)
+    return valid and bool(reply.text or reply.calls)
+
+
+def _message(message: Message) -> dict[str, Any]:
+    made: dict[str, Any] = {"role": message.role}
+    if message.text or not message.calls:
+        made["content"] = message.text
+    if message.calls:
+        made["tool_calls"] = [_call(call) for call in message.calls]
+    if message.role == "tool":
+        made["tool_call_id"] = message.call_id
+    if message.role == "assistant" and not _worth_learning(message):
+        made["weight"] = 0  # The model learns the recovery, and not the mistake.
+    return made
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    arguments = call.args if isinstance(call.args, str) else orjson.dumps(call.args).decode()
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _tool(schema: object) -> dict[str, Any] | None:
+    """An OpenAI, Anthropic or Bedrock schema in OpenAI's form. A provider's own tool has none."""
+    given = definition(schema)
+    parameters = given.get("parameters", given.get("input_schema"))
+    if "inputSchema" in given:
+        parameters = given["inputSchema"].get("json")
+    if "name" not in given or (parameters is None and given.get("type", "function") != "function"):
+        return None
+    function = {key: given[key] for key in ("name", "description", "strict") if key in given}
+    function["parameters"] = parameters or {"type": "object", "properties": {}}
+    return {"type": "function", "function": function}
