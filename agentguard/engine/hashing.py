@@ -15,18 +15,17 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 _NOISE = 1e-4
-_MAX_OBJECTS = 50_000  # An object can reach the whole heap, or make up new parts without end.
+_MAX_OBJECTS = 20_000  # An object can reach the whole heap, or make up new parts without end.
 _MAPPING, _SET = b"{", b"<"
 
 
-def digest(value: object) -> bytes:
+def digest(value: object, prefix: bytes = b"") -> bytes:
     """SHA-256 of the canonical form of `value`.
 
     Key order, `1` against `1.0` and float noise make no difference. Objects count by their type
     and state; only one that hides its state, such as a lock or a generator, counts by identity.
     """
-    scalar = _SCALARS.get(type(value))
-    return sha256(scalar(value) if scalar else _Walk().form(value)).digest()
+    return sha256(_binary(prefix) + (_flat_form(value) or _Walk().form(value))).digest()
 
 
 def utf8(text: str) -> bytes:
@@ -76,6 +75,17 @@ _SCALARS: dict[type, Callable[[Any], bytes]] = {
     bytearray: _binary,
     Decimal: _decimal,
 }
+
+
+def _flat_form(value: object) -> bytes | None:
+    """The form that a walk would give to a scalar or a dict of scalars, as most arguments are."""
+    try:
+        if type(value) is not dict:
+            return _SCALARS[type(value)](value)
+        pairs = [_SCALARS[type(k)](k) + _SCALARS[type(v)](v) for k, v in value.items()]
+    except KeyError:
+        return None
+    return _join(_MAPPING, sorted(pairs))
 
 
 class _Walk:
@@ -128,6 +138,10 @@ def _close(tag: bytes, forms: list[bytes]) -> bytes:
         forms.sort()
     elif tag == _MAPPING and len(forms) > 2:
         forms = sorted(map(bytes.__add__, forms[::2], forms[1::2]))
+    return _join(tag, forms)
+
+
+def _join(tag: bytes, forms: list[bytes]) -> bytes:
     return b"#" + sha256(tag + b"".join(forms)).digest()
 
 

@@ -1,61 +1,71 @@
-"""Watches one agent's turns for loops."""
+"""Watches one agent for loops: turns its text into hashes and flags, and asks the breakers."""
 
+from collections import deque
 from collections.abc import Sequence
 
-from agentguard.engine.breakers.repeat import Repeat
+from agentguard.engine.actions import ActionReader
+from agentguard.engine.breakers.panel import Panel
+from agentguard.engine.breakers.stream import StreamWatch
 from agentguard.engine.hashing import digest
-from agentguard.engine.messages import ToolCall
+from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
+from agentguard.engine.results import read_result
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import Action, Turn
+from agentguard.engine.turns import Turn
+
+__all__ = ["LoopWatch", "StreamWatch"]
+
+_KEPT_INPUTS = 32
 
 
 class LoopWatch:
+    """Not thread-safe: the run that owns it serialises the calls."""
+
     def __init__(self, limits: LoopLimits, agent: int) -> None:
-        self._limits, self._agent = limits, agent
-        self._repeat = Repeat(limits)
-        self._heard: set[bytes] = set()
-        self._fresh = False
-        self._polled: dict[bytes, bytes | None] = {}
         self.turn: Turn | None = None
+        self._limits, self._agent = limits, agent
+        self._reader = ActionReader(limits)
+        self._panel = Panel(limits)
+        self._heard: deque[bytes] = deque(maxlen=_KEPT_INPUTS)
+        self._fresh = False
 
     def hear(self, text: str) -> None:
+        """Input that is neither the model's reply nor a tool's result.
+
+        Something new, straight after a finished answer, is a new question. A nudge after a tool's
+        result is not, nor is a prompt that a ReAct agent rebuilt around that result.
+        """
         key = digest(text)
-        if key not in self._heard and self.turn and not self.turn.actions:
+        if key in self._heard:
+            self._heard.remove(key)
+        elif self.turn and not self.turn.actions:
             self._fresh = True
-        self._heard.add(key)
+        self._heard.append(key)
 
     def review(self) -> Verdict | None:
-        for action in self.turn.actions if self.turn else ():
-            if self._limits.rule(action.tool).polls:
-                if self._polled.get(action.key) != action.result:
-                    self._repeat.progressed()
-                self._polled[action.key] = action.result
-        return None
+        """Before a model call, or a tool call that no model proposed."""
+        return None if self._fresh else self._panel.review()
 
     def propose(
         self, calls: Sequence[ToolCall], reply: str, span_id: int, step: int
     ) -> Verdict | None:
-        actions = [Action(call.label, digest((call.name, call.args))) for call in calls]
-        self.turn = Turn(self._agent, span_id, step, actions, self._fresh)
+        """Begin a turn. A verdict means that none of its calls may run."""
         if self._fresh:
-            self._repeat, self._fresh = Repeat(self._limits), False
-        return self._repeat.propose(self.turn) if actions else None
+            self._reader = ActionReader(self._limits)
+        actions, rehash = self._reader.read(calls)
+        said = None if calls else digest(reply.strip())
+        self.turn = Turn(self._agent, span_id, step, actions, self._fresh, rehash, said)
+        self._fresh = False
+        return self._panel.propose(self.turn)
 
     def answer(self, index: int, result: object, failed: bool) -> None:
-        if self.turn and index < len(self.turn.actions):
-            action = self.turn.actions[index]
-            action.result, action.failed = digest(result), failed
-
-
-class StreamWatch:
-    def __init__(self, limits: LoopLimits) -> None:
-        self._on = limits.max_no_progress is not None
-        self._last, self._count = "", 0
-
-    def feed(self, text: str) -> Verdict | None:
-        self._count = self._count + 1 if text == self._last else 1
-        self._last = text
-        if self._on and self._count >= 50:
-            return Verdict("no_progress", "the model repeated itself", "Set max_no_progress=None.")
-        return None
+        """The result of a call of the current turn. After a retry, the last one holds."""
+        if self.turn is None or index >= len(self.turn.actions):
+            return
+        action = self.turn.actions[index]
+        action.result, looks_failed = read_result(result)
+        action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
+        if not action.failed:
+            # Last, so that the turn is whole even if the user's function raises.
+            is_error = self._limits.rule(action.tool).is_error
+            action.failed = bool(is_error(result)) if is_error else looks_failed

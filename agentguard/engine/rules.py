@@ -1,6 +1,6 @@
 """The limits of the loop rules, and what users say about single tools."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -56,6 +56,14 @@ class ToolRule:
         object.__setattr__(self, "fee", fee)
         object.__setattr__(self, "fee_nanos", to_nanos(fee))
 
+    def repeats(self, general: int | None) -> int | None:
+        """This tool's limit on identical calls, where it differs from the general one."""
+        if not self.polls:
+            return self.max_repeats
+        if self.max_repeats:
+            return max(self.max_repeats, 3)  # It takes two results to see a change.
+        return general and max(general, POLL_REPEATS)
+
 
 NO_RULE = ToolRule()
 
@@ -95,8 +103,8 @@ class LoopLimits:
 
     max_repeats: int | None = 3
     max_cycles: int | None = 3
-    max_error_streak: int | None = 5
-    max_no_progress: int | None = 5
+    max_error_streak: int | None = 7
+    max_no_progress: int | None = 8
     tools: Mapping[str, ToolRule] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -105,3 +113,8 @@ class LoopLimits:
 
     def rule(self, tool: str) -> ToolRule:
         return self.tools.get(tool, NO_RULE)
+
+    def stretched(self, limit: int | None, rules: Iterable[ToolRule]) -> int | None:
+        """`limit`, raised so that no other rule cuts short the repeats that a tool is allowed."""
+        allowed = (rule.repeats(limit) or 0 for rule in rules)
+        return limit and max(limit, max(allowed, default=0))

@@ -5,6 +5,9 @@ from hashlib import blake2s
 
 import orjson
 
+RECENT_CALLS = 8
+"""How many earlier calls a call or a result is compared with."""
+
 _VERSION = 1
 
 
@@ -17,6 +20,8 @@ class Action:
     """Equal for identical calls."""
     result: bytes | None = None
     failed: bool = False
+    ignored: int = 0
+    """A mark of the `ToolRule.ignore` under which `key` was made."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,21 +34,36 @@ class Turn:
     actions: list[Action]
     fresh: bool = False
     """It follows a finished answer and a new question, so no earlier turn counts against it."""
+    rehash: bool = False
+    """Each of its calls is an earlier one again, perhaps with words added."""
+    reply: bytes | None = None
+    """The hash of a reply that has no calls."""
+
+    @property
+    def failed(self) -> bool:
+        return all(action.failed for action in self.actions) and bool(self.actions)
 
     def to_bytes(self, key: bytes) -> bytes:
         """Without `key`, the stored hashes cannot be used to test a guess at an argument."""
 
-        def seal(value: bytes | None) -> str | None:
-            return value and blake2s(value, key=key[:32], digest_size=8).hexdigest() or None
+        def seal(value: bytes | None) -> str:
+            return blake2s(value, key=key[:32], digest_size=8).hexdigest() if value else ""
 
-        actions = [(a.tool, seal(a.key), seal(a.result), a.failed) for a in self.actions]
-        return orjson.dumps((_VERSION, self.agent, self.span_id, self.step, self.fresh, actions))
+        actions = [
+            (a.tool, seal(a.key), seal(a.result), +a.failed, a.ignored) for a in self.actions
+        ]
+        head = (_VERSION, self.agent, self.span_id, self.step, +self.fresh, +self.rehash)
+        return orjson.dumps((*head, seal(self.reply), actions))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Turn":
-        _, agent, span_id, step, fresh, rows = orjson.loads(data)
+        version, *fields = orjson.loads(data)
+        if version != _VERSION:
+            raise ValueError(f"a turn is stored in format {version}; upgrade agentguard to read it")
+        agent, span_id, step, fresh, rehash, reply, rows = fields
         actions = [
-            Action(tool, bytes.fromhex(key), result and bytes.fromhex(result), failed)
-            for tool, key, result, failed in rows
+            Action(tool, bytes.fromhex(key), bytes.fromhex(result) or None, bool(failed), ignored)
+            for tool, key, result, failed, ignored in rows
         ]
-        return cls(agent, span_id, step, actions, fresh)
+        flags = bool(fresh), bool(rehash)
+        return cls(agent, span_id, step, actions, *flags, bytes.fromhex(reply) or None)

@@ -1,49 +1,62 @@
 """The same call, or the same set of parallel calls, again and again."""
 
-from collections import deque
-from collections.abc import Sequence
-
-from agentguard.engine.rules import POLL_REPEATS, LoopLimits
+from agentguard.engine.breakers.history import History, listed, tool_names
+from agentguard.engine.rules import ToolRule
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import Action, Turn
+from agentguard.engine.turns import Turn
 
 
 class Repeat:
-    def __init__(self, limits: LoopLimits) -> None:
-        self._limits = limits
-        self._call, self._calls = b"", 0
-        self._set: list[bytes] = []
-        self._sets = 0
-        self._spans: deque[int] = deque(maxlen=32)
+    """Results play no part: a write that returns a new id each time is still a loop."""
 
-    def progressed(self) -> None:
-        self._calls, self._sets = min(self._calls, 1), min(self._sets, 1)
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._key = b""
+        self._calls = self._turns = 0
+
+    def poll_moved(self) -> None:
+        self._calls = self._turns = 1
 
     def propose(self, turn: Turn) -> Verdict | None:
-        verdict = None
-        for action in turn.actions:
-            self._spans.append(turn.span_id)
-            self._calls = self._calls + 1 if action.key == self._call else 1
-            self._call = action.key
-            if self._calls > 1:
-                verdict = verdict or self._judge([action], self._calls)
-        keys = sorted(action.key for action in turn.actions)
-        self._sets = self._sets + 1 if keys == self._set else 1
-        self._set = keys
-        return verdict or self._judge(turn.actions, self._sets)
+        return self._same_call(turn) or self._same_set(turn)
 
-    def _judge(self, actions: Sequence[Action], count: int) -> Verdict | None:
-        rules = [self._limits.rule(action.tool) for action in actions]
-        own = [r.max_repeats or POLL_REPEATS for r in rules if r.max_repeats or r.polls]
-        limit = min(own, default=self._limits.max_repeats)
-        if limit is None or count < limit:
+    def _same_call(self, turn: Turn) -> Verdict | None:
+        self._turns += 1
+        for action in turn.actions:
+            if action.key != self._key:
+                self._key, self._calls, self._turns = action.key, 1, 1
+                continue
+            self._calls += 1
+            rules = [self._history.limits.rule(action.tool)]
+            if limit := self._reached(self._calls, rules):
+                what = f"{action.tool} was called {self._calls} times in a row"
+                return self._verdict(what, rules, limit, action.tool, self._turns)
+        return None
+
+    def _same_set(self, turn: Turn) -> Verdict | None:
+        count = self._history.echoes[1] + 1
+        if count == 1:
             return None
-        tool = actions[0].tool
-        return Verdict(
-            "repeat",
-            f"{tool} was called {count} times in a row with the same arguments",
-            "If it polls, set ToolRule(polls=True).",
-            limit,
-            tool,
-            tuple(dict.fromkeys(list(self._spans)[-count * len(actions) :])),
-        )
+        rules = self._history.rules([turn])
+        if limit := self._reached(count, rules):
+            names = tool_names([turn])
+            what = f"{len(turn.actions)} calls ({listed(names)}) were made {count} turns in a row"
+            return self._verdict(what, rules, limit, names[0], count)
+        return None
+
+    def _reached(self, count: int, rules: list[ToolRule]) -> int | None:
+        general = self._history.limits.max_repeats
+        limit = min(filter(None, (rule.repeats(general) for rule in rules)), default=general)
+        return limit if limit and count >= limit else None
+
+    def _verdict(
+        self, what: str, rules: list[ToolRule], limit: int, tool: str, turns: int
+    ) -> Verdict:
+        what += " with the same arguments"
+        advice = "If it polls, set ToolRule(polls=True); otherwise raise max_repeats."
+        if any(rule.polls for rule in rules):
+            what += " and no change in the result"
+            advice = "To wait longer, raise max_repeats in its ToolRule."
+        elif any(rule.max_repeats for rule in rules):
+            advice = "To allow more, raise max_repeats in its ToolRule."
+        return Verdict("repeat", what, advice, limit, tool, self._history.span_ids(turns))

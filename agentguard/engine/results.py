@@ -1,0 +1,60 @@
+"""What the loop rules need from a result: a hash of all of it, and whether it is an error."""
+
+import re
+from hashlib import sha256
+
+import orjson
+
+from agentguard.engine.hashing import digest, utf8
+
+_SHORT = 400
+
+# However long it is, a result that opens like this is an error.
+_OPENING = re.compile(
+    r"""\s*(?:
+        Traceback\ \(most\ recent | [\w.]{0,60}(?:Error|Exception)[:(]
+      | \{ [^{\[]*? ["'](?:                                   # A key of the outermost object.
+            errors?["']:\s*+(?!null|None|[Ff]alse|0|""|''|\[\]|\{\})
+          | (?:ok|success)["']:\s*[Ff]alse | is_?[eE]rror["']:\s*[Tt]rue
+          | status["']:\s*["']error["'] | status(?:_?[cC]ode)?["']:\s*[45]\d\d\b
+        )
+    )""",
+    re.VERBOSE,
+)
+# Articles and logs open with these words too, so they count only in a short message.
+_MESSAGE = re.compile(
+    r"""(?![{\[]\s*["'{])(?:[\W\d]|(?<=\d)[TZ])*+(?:          # Past a timestamp or a symbol.
+        (?i: (?:an?\ )?(?:\w+\ )?(?:error|exception)(?:\s*[:\]]|\ occurred|\ while|\ \w+ing\b|\ \d)
+           | (?:error|fatal|failed|invalid|cannot|could\ not|couldn't|unable\ to)\b
+           | (?:\w+\ )?failed(?::|\ to\b|\ with\b)
+        )
+    ) | \s*(?:HTTP\S*\ [45]\d\d\b | [45]\d\d:?\ (?i:
+        bad\ |unauthorized|forbidden|not\ found|too\ many|internal|service\ un|gateway|client\ err
+    ))""",
+    re.VERBOSE,
+)
+
+
+def read_result(result: object) -> tuple[bytes, bool]:
+    """Its hash, and whether it plainly is an error. In doubt, it is not."""
+    if isinstance(result, str):
+        return sha256(utf8(result)).digest(), _reads_as_error(result)
+    try:
+        # Faster than `digest`, and here the least change in a number is news.
+        data = orjson.dumps(result)
+    except TypeError:
+        return digest(result), isinstance(result, BaseException)
+    match result:
+        case [{"type": "text", "text": str(text)}]:  # A content block, as MCP tools return.
+            pass
+        case dict():
+            text = data[: _SHORT + 1].decode(errors="replace")
+        case _:
+            text = ""
+    return sha256(data).digest(), _reads_as_error(text)
+
+
+def _reads_as_error(text: str) -> bool:
+    if _OPENING.match(text, 0, _SHORT):
+        return True
+    return len(text) <= _SHORT and text.count("\n") <= 2 and _MESSAGE.match(text) is not None
