@@ -103,8 +103,8 @@ class LoopLimits:
 
     max_repeats: int | None = 3
     max_cycles: int | None = 3
-    max_error_streak: int | None = 7
-    max_no_progress: int | None = 8
+    max_error_streak: int | None = 6
+    max_no_progress: int | None = 9
     tools: Mapping[str, ToolRule] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:

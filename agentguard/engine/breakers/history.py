@@ -28,6 +28,13 @@ class History:
         self._calls.appendleft(calls)
         self._turns.append(turn)
 
+    def periodic(self, count: int) -> bool:
+        """Whether the last `count` turns are nothing but one turn, or one lap, over again."""
+        return any(
+            echo >= min(period, 2) and count <= echo + period
+            for period, echo in enumerate(self.echoes[1:], 1)
+        )
+
     def last(self, count: int) -> list[Turn]:
         return list(self._turns)[-count:]
 

@@ -42,8 +42,8 @@ class NoProgress:
         limit = min(own, default=history.limits.max_no_progress)
         if not limit or self._strikes < limit or any(rule.polls for rule in rules):
             return None
-        if history.echoes[1] or max(history.echoes) > 1:
-            return None  # An exact repeat or cycle is under way, and has a limit of its own.
+        if history.periodic(self._turns + 1):
+            return None  # An exact repeat or cycle has a limit of its own.
         tool = turn.actions[0].tool
         return Verdict(
             "no_progress",
