@@ -23,6 +23,7 @@ _HARMLESS = re.compile(
         [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
       | (?:19|20)\d\d-[01]\d-[0-3]\d(?:[T\ ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?
       | 20\d\d[01]\d[0-3]\d(?:[-T_]\d{4}(?:\d\d)?)?
+      | (?=\d*[a-f])(?-i:(?:[0-9a-f]{8}){3,8})
       | arn:aws[\w-]*:[\w-]+:[\w-]*:\d{12}
     )(?![0-9a-z])""",
     re.ASCII | re.IGNORECASE | re.VERBOSE,
@@ -31,10 +32,11 @@ _PERSONAL = re.compile(
     r"""[\w.+-](?:@|%40)[a-z0-9-]*[a-z]                             # e-mail, or a URL's password
       | (?<![\d.])(?:\d{1,3}\.){3}\d{1,3}(?!\d)                     # IPv4
       | (?<![a-z0-9])(?:[0-9a-f]{1,4}:){4}[0-9a-f]                  # IPv6, MAC
-      | (?<![a-z0-9:])[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*::(?:[0-9a-f]{1,4}:?)*(?![a-z0-9])
+      | (?<![a-z0-9:])[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*::(?:[0-9a-f]{1,4}(?::|\b)|$)
+      | ^::[0-9a-f]
       | (?<![a-z0-9])[a-z]{2}\d\d(?:\ ?[a-z0-9]{4})(?:\ ?\d{4}){2}  # IBAN
       | (?<![a-z0-9])[a-z]{2}(?:\ ?\d\d){3}\ ?[a-d](?![a-z0-9])     # UK National Insurance
-      | \+\d{7}|(?<![\w.-])\d{3}[-.\ ]\d{4}$                        # short phone numbers
+      | \+\d{7}|(?<![\w.-])\d{3}[-.\ ]\d{4}$|^\(?\d+\)?\ [\d\ -]{6}   # short phone numbers
       | (?<![\d.])-?\d{1,3}\.\d{3,},\ ?-?\d{1,3}\.\d{3}             # coordinates
       | (?<!\d)\d\d?[/.]\d\d?[/.](?:19|20)\d\d(?!\d)                # a date as a person writes it
       | \d.*\ (?:st|street|ave|avenue|rd|road|blvd|lane|ln|drive|way|court|square)\b
@@ -45,7 +47,7 @@ _PERSONAL = re.compile(
 _SECRET = re.compile(
     r"""(?<![A-Za-z0-9])(?:
         (?:sk|pk|rk|gsk|hf|gh[pousr]|github_pat|glpat|xox[a-z]|xai|npm|pypi|whsec|lsv2)
-            [-_](?=[\w-]*[A-Z0-9])[\w-]{12}
+            [-_][\w-]*?(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{10}
       | A[KS]IA[A-Z0-9]{12} | AIza[\w-]{20} | eyJ[\w-]{10} | (?i:bearer|basic)\ \S{12}
       | (?i:password|passwd|pwd|secret|token|api[-_]?key)\ ?[=:]
       | (?=[A-Za-z0-9+]*[a-z])(?=[A-Za-z0-9+]*[A-Z])(?=(?:[A-Za-z+]*\d){3})[A-Za-z0-9+]{30}
@@ -53,12 +55,16 @@ _SECRET = re.compile(
     re.ASCII | re.VERBOSE,
 )
 _PROSE = re.compile(
-    r"""[?!;"`{}]|[,.]\ |\w\.$|'
+    r"""[?!;"'`]|[,.]\ |\w\.$
       | ^(?:select\ .*\bfrom|select\ [*\d]|insert\ into|update\ \S+\ set|delete\ from)\b
       | ^select\ \*""",
     re.IGNORECASE | re.VERBOSE,
 )
-_NUMBER = re.compile(r"(?<![A-Za-z0-9])\d(?:[-./ ()]{0,2}\d){8,}(?![A-Za-z0-9]{2}|\d)", re.ASCII)
+_CAPITALISED = re.compile(r"[A-Z][A-Za-z-]*")
+_COMPANY = re.compile(r",? (?:inc|corp|corporation|co|ltd|limited|llc|plc|gmbh)\.?$", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"(?<![A-Za-z0-9])[A-Z]?(\d(?:[-./ ()]{0,2}\d){8,})(?:x\d+)?(?![A-Za-z0-9]{2}|\d)", re.ASCII
+)
 
 
 def is_sensitive(text: str, key: str | None = None) -> bool:
@@ -102,6 +108,9 @@ def _told_by_key(key_words: list[str], value: str) -> bool:
         return len(key_words) == 1 or key_words[-2] in vocabulary.NAME_OWNERS
     if key_words[-1] in vocabulary.TEXT_KEYS:
         return " " in value
+    if key_words[-1] in ("customer", "client") and " " in value:
+        is_company = _COMPANY.search(value) or any(map(vocabulary.is_business_word, _words(value)))
+        return not is_company and len(_words(value)) > 1
     # `user=u_1842` is an id, and `user=jdoe` is somebody.
     return key_words[-1] in vocabulary.PERSON_KEYS and not any(map(str.isdigit, value))
 
@@ -109,8 +118,8 @@ def _told_by_key(key_words: list[str], value: str) -> bool:
 def _has_long_number(text: str, key_words: list[str]) -> bool:
     for match in _NUMBER.finditer(text):
         before = _words(text[: match.start()]) or key_words
-        is_id = match[0].isdigit() and before and before[-1] in vocabulary.ID_WORDS
-        if not is_id or _is_card(match[0]):
+        is_id = match[1].isdigit() and before and before[-1] in vocabulary.ID_WORDS
+        if not is_id or _is_card(match[1]):
             return True
     return False
 
@@ -126,20 +135,16 @@ def _is_prose(text: str) -> bool:
     return (
         len(words) > _MAX_WORDS
         or (len(words) > 1 and not vocabulary.SENTENCE_WORDS.isdisjoint(words))
-        or bool(_PROSE.search(text))
+        or bool(_PROSE.search(_COMPANY.sub("", text)))
     )
 
 
 def _is_person(text: str) -> bool:
-    # Random ids spell short names by chance, so only parts without digits are read.
+    # Random ids spell short names by chance, so digits may only follow a word.
     parts = [part.rstrip("0123456789") for part in re.split(r"[^A-Za-z0-9]+", text)]
     if any(vocabulary.NAMES.intersection(_words(part)) for part in parts if part.isalpha()):
         return True
-    # Unknown capitalised words side by side are a name, unless they say what the thing is.
-    run = 0
-    for word in text.split():
-        capitalised = word[0].isupper() and word.replace("-", "").isalpha()
-        if capitalised and vocabulary.is_business_word(word.lower()):
-            return False
-        run += capitalised
-    return run >= 2
+    # Two capitalised words that do not say what the thing is may say who.
+    capitalised = (word.lower() for word in text.split() if _CAPITALISED.fullmatch(word))
+    unknown = [word for word in capitalised if not vocabulary.is_business_word(word)]
+    return len(unknown) >= 2 and not _COMPANY.search(text)

@@ -51,7 +51,7 @@ NAMES = _set("""
     charlotte cheryl chloe chris christian christina christine christopher cindy claire clara
     claudia craig cynthia dan daniel daniela danielle dave david deborah debra deepak denise dennis
     diana diane diego dmitri donald donna dorothy douglas dylan eduardo edward elena elizabeth ella
-    ellen emily emma eric erik erin ethan eugene eva evelyn fatima felix fernando fiona francesca
+    ellen emily emma eric erik erin ethan eugene evelyn fatima felix fernando fiona francesca
     francesco francisco francois fred gabriel gabriela gary george gerald giovanni giulia giuseppe
     gloria greg gregory hannah hans harold harry hassan heather helen henry hiroshi hussein ian
     ibrahim igor ingrid irene irina isaac isabel isabella ivan jack jacob jacqueline jacques jake

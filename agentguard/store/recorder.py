@@ -1,11 +1,8 @@
 """Writes the metadata of runs to the store, off the agent's path."""
 
 import sqlite3
-import threading
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict, deque
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,33 +10,42 @@ from agentguard.engine.sinks import Sink
 from agentguard.engine.spans import RunRecord, Span
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_under
 from agentguard.runtime import faults
-from agentguard.runtime.database import Database
 from agentguard.runtime.errors import UserError
-from agentguard.runtime.forks import after_fork
 from agentguard.runtime.pump import Pump
+from agentguard.store import losses
 from agentguard.store.keys import store_key
-from agentguard.store.schema import HEARTBEAT_SECONDS, open_store
-from agentguard.store.writing import Changes, write_losses, write_runs
+from agentguard.store.schema import HEARTBEAT_SECONDS, STORE_ERRORS, open_store
+from agentguard.store.writing import Changes, write_runs
 
 if TYPE_CHECKING:
     from agentguard.engine.turns import Turn
 
 DELAY_SECONDS = 0.5
+RETRY_SECONDS = 30.0
 
 # An event keeps about 500 bytes of metadata alive. Spans give way first, so that a run's
 # outcome and cost still get through.
 MAX_EVENTS = 100_000
 _ROOM_FOR_RUNS = 20_000
 _BATCH_EVENTS = 5_000
+_PROBE_EVENTS = 100  # While writes fail, each try is cheap.
 
 _CHANGED, _OPENED, _ENDED, _TURN = range(4)
-_WRITE_ERRORS = (OSError, sqlite3.OperationalError, UserError)
+_BAD_VALUE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    sqlite3.IntegrityError,
+    sqlite3.ProgrammingError,
+)
 
 Event = tuple[int, RunRecord, Any, int]
 
 
 class Recorder(Sink):
-    """What cannot be written stays queued and is tried again. What does not fit is counted."""
+    """Retries a failed write for `RETRY_SECONDS`, and counts what it has to drop."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -53,7 +59,7 @@ class Recorder(Sink):
         self._queue: deque[Event] = deque()
         self._open: set[RunRecord] = set()
         self._next_heartbeat = 0.0
-        self._failing = False
+        self._failing_since: float | None = None
 
     def run_changed(self, run: RunRecord) -> None:
         self._put((_CHANGED, run, None, run.nanos), MAX_EVENTS + _ROOM_FOR_RUNS)
@@ -68,7 +74,7 @@ class Recorder(Sink):
         self._put((_TURN, run, turn, run.nanos), MAX_EVENTS)
 
     def flush(self, timeout: float | None) -> bool:
-        return self._pump.flush(timeout) and not self._failing
+        return self._pump.flush(timeout) and self._failing_since is None
 
     def _put(self, event: Event, limit: int) -> None:
         if len(self._queue) < limit:
@@ -80,51 +86,57 @@ class Recorder(Sink):
         self._pump.wake()
 
     def _drain(self) -> None:
-        self._queue_heartbeats()
-        waiting = len(self._queue)
         try:
+            if self._failing_since is not None:
+                self._write(min(len(self._queue), _PROBE_EVENTS))
+            self._queue_heartbeats()
+            waiting = len(self._queue)
             for done in range(0, waiting, _BATCH_EVENTS):
                 self._write(min(waiting - done, _BATCH_EVENTS))
-            if _losses.unstored():
+            if losses.unstored():
                 self._write(0)
-            self._failing = False
-        except _WRITE_ERRORS as error:
+            self._failing_since = None
+        except STORE_ERRORS as error:
             self._note_failure(error)
         finally:
             if self._queue or self._open:
                 self._pump.wake()
 
     def _queue_heartbeats(self) -> None:
-        now = time.monotonic()
-        if now >= self._next_heartbeat and not self._failing:
+        # This also stores the outcome of a run whose last events were dropped.
+        if (now := time.monotonic()) >= self._next_heartbeat:
             self._next_heartbeat = now + HEARTBEAT_SECONDS
-            self._queue.extend((_CHANGED, run, None, run.nanos) for run in self._open)
+            self._queue.extend([(_CHANGED, run, None, run.nanos) for run in self._open])
 
     def _write(self, size: int) -> None:
         """Store the oldest `size` events in one transaction, or put them back."""
         events: list[Event] = []
         try:
-            with _writing_losses(self._database) as connection:
+            with losses.transaction(self._database) as connection:
                 names = pseudonyms_under(store_key(self._home))
                 events = [self._queue.popleft() for _ in range(size)]
                 batch = _by_run(events)
                 # Read before the write: a run that ends during it has another event to come.
                 still_open = {run for run in batch if run.ended_ns is None}
                 still_open -= _write_apart(connection, batch, names)
-        except _WRITE_ERRORS:
+        except STORE_ERRORS:
             self._queue.extendleft(reversed(events))
             raise
         self._open = self._open.difference(batch) | still_open
 
     def _note_failure(self, error: Exception) -> None:
-        if not self._failing:
-            cause = str(error) if isinstance(error, UserError) else faults.describe(error)
+        cause = str(error) if isinstance(error, UserError) else faults.describe(error)
+        if self._failing_since is None:
+            self._failing_since = time.monotonic()
             faults.lost(
                 "store_outages",
                 f"traces cannot be stored in {self._home} ({cause}). The agent is still guarded. "
                 "To store them elsewhere, set AGENTGUARD_HOME.",
             )
-        self._failing = True
+        # A home that is read-only for good must not fill memory with runs that have ended.
+        if time.monotonic() - self._failing_since > RETRY_SECONDS and self._queue:
+            dropped = [self._queue.popleft() for _ in range(len(self._queue))]
+            faults.lost("metadata_dropped", f"dropping trace metadata ({cause}).", len(dropped))
 
 
 def _by_run(events: list[Event]) -> dict[RunRecord, Changes]:
@@ -151,9 +163,7 @@ def _write_apart(
     refused: set[RunRecord] = set()
     try:
         write_runs(connection, batch, names, time.time_ns())
-    except _WRITE_ERRORS:
-        raise
-    except Exception as error:
+    except _BAD_VALUE as error:
         connection.execute("ROLLBACK TO batch")
         if len(batch) == 1:
             faults.bug("the recorder", error)
@@ -165,50 +175,15 @@ def _write_apart(
     return refused
 
 
-@contextmanager
-def _writing_losses(database: Database) -> Iterator[sqlite3.Connection]:
-    """A transaction that also stores what `faults.counts` has gained since the last one."""
-    with _losses.lock:
-        counts = faults.counts.copy()
-        with database.write() as connection:
-            yield connection
-            write_losses(connection, counts - _losses.stored, time.time_ns())
-        _losses.stored = counts
-
-
-class _Losses:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.lock = threading.Lock()
-        self.stored: Counter[str] = Counter()
-
-    def unstored(self) -> bool:
-        return bool(faults.counts.copy() - self.stored)
-
-
-_losses = _Losses()
-after_fork(_losses.reset)
-
-
-def store_losses(home: Path) -> bool:
-    """Add this process's new `faults.counts` to the store now, and say whether that worked.
-
-    For a process that records no runs. What could not be stored is kept for the next call.
-    """
-    if _losses.unstored():
-        try:
-            with _writing_losses(open_store(home)):
-                pass
-        except _WRITE_ERRORS:
-            return False
-    return True
-
-
 _recorders: dict[Path, Recorder] = {}
 
 
 def recorder_for(home: Path) -> Recorder:
     """The one recorder of this process for `home`. It touches no file until there is a run."""
     return _recorders.get(home) or _recorders.setdefault(home, Recorder(home))
+
+
+def flush_recorder(home: Path, timeout: float) -> None:
+    """Store what this process has recorded for `home`, if anything."""
+    if home in _recorders:
+        _recorders[home].flush(timeout)

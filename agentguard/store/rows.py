@@ -12,6 +12,7 @@ from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+DAY_NS = 86_400 * 10**9
 
 
 def to_datetime(ns: int) -> datetime:

@@ -3,11 +3,16 @@
 A released migration never changes. To alter the format, append one.
 """
 
+import sqlite3
 from pathlib import Path
 
 from agentguard.runtime.database import Database
+from agentguard.runtime.errors import UserError
 
 FILE = "traces.db"
+
+STORE_ERRORS = (OSError, sqlite3.Error, UserError)
+"""What a full disk, a read-only folder, a damaged file or a newer format raises."""
 
 # A writer marks its open runs as seen this often. One that is not seen for longer has lost its
 # process, whichever host or container that was in.
@@ -15,9 +20,6 @@ HEARTBEAT_SECONDS = 5
 ABANDONED_SECONDS = 20
 
 _VERSION_1 = """
-CREATE TABLE store (id TEXT NOT NULL);
-INSERT INTO store VALUES (lower(hex(randomblob(8))));
-
 CREATE TABLE runs (
     key INTEGER PRIMARY KEY,
     started_ns INTEGER NOT NULL,

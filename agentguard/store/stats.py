@@ -12,11 +12,10 @@ from agentguard.runtime.errors import UserError
 from agentguard.store.figures import SpendRow, StatRow, TaskRow, ToolRow, TripRow
 from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, one_of
 from agentguard.store.queries import Store
-from agentguard.store.rows import to_datetime
+from agentguard.store.rows import DAY_NS, to_datetime
 
 GROUPINGS = ("tool", "model", "agent", "span", "label", "day")
 
-_DAY_NS = 86_400 * 10**9
 _PERIODS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
 
 _RUN_SUMS = """sum(runs.outcome = 'error'), sum(runs.input_tokens), sum(runs.output_tokens),
@@ -37,8 +36,8 @@ def statistics(
     if by == "tool":
         return tools(store, where)
     if by == "day":
-        rows = _over_runs(store, where, f"runs.started_ns / {_DAY_NS}", _RUN_SUMS)
-        return [_stat(f"{to_datetime(day * _DAY_NS):%Y-%m-%d}", *sums) for day, *sums in rows]
+        rows = _over_runs(store, where, f"runs.started_ns / {DAY_NS}", _RUN_SUMS)
+        return [_stat(f"{to_datetime(day * DAY_NS):%Y-%m-%d}", *sums) for day, *sums in rows]
     if by == "label":
         found = [_stat(*row) for row in _over_labels(store, where, key, _RUN_SUMS)]
     else:

@@ -27,9 +27,6 @@ _PUT_PLAIN_SPAN = f"""REPLACE INTO spans (run, id, parent_id, kind, name, agent,
     ended_ns, outcome, error_type, step, chosen_by, nanos) VALUES ({", ".join("?" * 13)})"""
 _PUT_METERED_SPAN = f"REPLACE INTO spans VALUES ({', '.join('?' * 29)})"
 
-_ADD_LOSS = """INSERT INTO losses VALUES (?, ?, ?)
-    ON CONFLICT (kind) DO UPDATE SET count = count + excluded.count, last_ns = excluded.last_ns"""
-
 
 @dataclass(slots=True)
 class Changes:
@@ -68,11 +65,6 @@ def write_runs(
     connection.executemany(_PUT_METERED_SPAN, metered)
     connection.executemany("REPLACE INTO turns VALUES (?, ?, ?, ?)", turns)
     connection.executemany(tallies.ADD, sums)
-
-
-def write_losses(connection: sqlite3.Connection, counts: Mapping[str, int], now_ns: int) -> None:
-    if counts:
-        connection.executemany(_ADD_LOSS, [(*loss, now_ns) for loss in counts.items()])
 
 
 def _put_run(

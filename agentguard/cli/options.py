@@ -1,0 +1,46 @@
+"""The options that select runs, shared by the commands that read the store."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from agentguard.runtime.errors import UserError
+from agentguard.store.filters import OUTCOMES, REASONS, RunFilter, parse_label
+from agentguard.store.queries import Store
+
+_OPTIONS = (
+    click.option("--since", metavar="WHEN", help="An age (30m, 24h, 7d), today, or a UTC date."),
+    click.option("--until", metavar="WHEN", help="Likewise. A date includes that day."),
+    click.option("--outcome", metavar="OUTCOME", help=f"One of {', '.join(OUTCOMES)}."),
+    click.option("--reason", metavar="REASON", help=f"Why it tripped: {', '.join(REASONS)}."),
+    click.option("--name", metavar="NAME", help="The name of the run."),
+    click.option("--label", multiple=True, metavar="KEY=VALUE", help="Repeat to require several."),
+    click.option("--min-cost", metavar="DOLLARS", help="Runs that cost at least this."),
+    click.option("--max-cost", metavar="DOLLARS", help="Runs that cost at most this."),
+)
+_PLAIN = ("since", "until", "outcome", "reason", "name", "min_cost", "max_cost")
+
+
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options, and hand them to `command` as one `RunFilter`, `where`."""
+
+    @wraps(command)
+    def with_filter(*, label: tuple[str, ...], **given: Any) -> None:
+        pairs = {parse_label(text) for text in label}
+        if len(pairs) != len(dict(pairs)):
+            raise UserError("A run has one value for each label, so give each KEY once.")
+        where = RunFilter.of(labels=dict(pairs), **{name: given.pop(name) for name in _PLAIN})
+        command(where=where, **given)
+
+    for option in reversed(_OPTIONS):
+        option(with_filter)
+    return with_filter
+
+
+def no_runs(store: Store) -> str:
+    """Why there is nothing to show."""
+    if store.is_empty():
+        return store.nothing_stored()
+    return f"No run matches these filters ({store.count():,} stored)."

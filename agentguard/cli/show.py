@@ -1,0 +1,223 @@
+"""`agentguard show`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import click
+from rich.padding import Padding
+from rich.text import Text
+
+from agentguard.cli.output import (
+    Cell,
+    Column,
+    console,
+    json_option,
+    print_json,
+    print_table,
+    safe,
+    say,
+    styled,
+)
+from agentguard.cli.runs import OUTCOME_STYLES, outcome
+from agentguard.engine.messages import Message, PromptChange
+from agentguard.engine.money import to_dollars
+from agentguard.engine.sinks import Part
+from agentguard.engine.trips import Trip
+from agentguard.settings import load
+from agentguard.store import display
+from agentguard.store.projection import project
+from agentguard.store.queries import Store
+from agentguard.store.rows import Branch, RunRow, SpanRow
+from agentguard.store.texts import Texts
+from agentguard.store.transcript import RunText
+
+_COLUMNS = (
+    Column("#", numeric=True),
+    Column("Span"),
+    Column("Outcome", optional=1),
+    Column("Step", numeric=True, optional=3),
+    Column("Tokens in", numeric=True, optional=2),
+    Column("Out", numeric=True, optional=2),
+    Column("Cost", numeric=True),
+    Column("Time", numeric=True),
+)
+_PARTS: tuple[Part, ...] = ("input", "output", "error")
+_DEEPEST_INDENT = 10
+_PREVIEW_CHARS = 400
+_PREVIEW_LINES = 6
+_LOOP_MARK = "> "
+
+
+@click.command("show")
+@click.argument("run", default="last")
+@click.option("--span", "span_id", type=int, help="Show all of one span's text, and no other's.")
+@click.option("--full", is_flag=True, help="Do not shorten long text.")
+@click.option("--no-text", is_flag=True, help="Show metadata only.")
+@json_option
+def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: bool) -> None:
+    """Show a run's call tree, costs and scrubbed text.
+
+    RUN is an id, the start of one, or `last`, which is the default.
+    """
+    home = load().home
+    trace = Store(home).trace(run)
+    tree = [branch for branch in trace.tree() if span_id in (None, branch.span.id)]
+    if span_id is not None and not tree:
+        raise click.ClickException(f"Run {trace.run.id} has no span {span_id}.")
+    text = None if no_text else Texts(home).read(trace.run.id)
+    projection = project(trace)
+    if as_json:
+        spans = [_as_json(branch, text) for branch in tree]
+        notice = text and text.notice
+        return print_json(
+            trace.run.to_dict() | {"projection": projection, "text_notice": notice, "spans": spans}
+        )
+    _print_summary(trace.run)
+    if projection:
+        say(display.projected(projection))
+    if tree:
+        say()
+        print_table(_COLUMNS, map(_row, tree))
+    if any(branch.looped for branch in tree):
+        say(f"{_LOOP_MARK}one of the calls that tripped the run.", "dim")
+    for line in display.legend([trace.run, *tree]):
+        say(line, "dim")
+    if text:
+        _print_text(tree, text, full=full or span_id is not None, whole_prompt=span_id is not None)
+    return None
+
+
+def _print_summary(run: RunRow) -> None:
+    say(Text("  ").join([styled(run.id, "bold"), styled(run.name, "bold"), outcome(run)]))
+    facts = [
+        f"{display.moment(run.started_at)} UTC",
+        *([display.duration(run.latency)] if run.latency is not None else []),
+        display.counted(run.steps, "step"),
+        f"{run.input_tokens:,} tokens in, {run.output_tokens:,} out",
+        display.cost(run.cost, run),
+    ]
+    if run.revenue is not None:
+        facts += [f"revenue {display.cost(run.revenue)}{'' if run.succeeded else ' (not earned)'}"]
+    say(" | ".join(facts))
+    if run.labels:
+        say(styled(display.labels(run.labels)))
+    if run.error_type:
+        say(styled(f"It raised {run.error_type}.", "red"))
+    if run.outcome == "abandoned" and run.ended_ns is None:
+        say("Its process stopped before the run had ended.", "yellow")
+    if run.trip:
+        say()
+        say(_trip(run.trip))
+
+
+def _trip(trip: Trip) -> Text:
+    return styled(trip.message, "red" if trip.enforced else "yellow")
+
+
+def _title(branch: Branch, indent: int = 0) -> Text:
+    span = branch.span
+    title = Text("  " * min(indent, _DEEPEST_INDENT))
+    title.append(_LOOP_MARK * branch.looped, "bold red")
+    title.append(f"{span.kind} ", "dim")
+    return title.append(safe(span.name), "red" if branch.looped else "")
+
+
+def _row(branch: Branch) -> list[Cell]:
+    span, usage = branch.span, branch.span.usage
+    title = _title(branch, branch.depth)
+    if span.proposed:
+        title.append(safe(f" -> {_proposals(span.proposed)}"), "red" if branch.looped else "dim")
+    metered = usage.input_tokens or usage.output_tokens
+    return [
+        span.id,
+        title,
+        styled(
+            span.error_type if span.outcome == "error" and span.error_type else span.outcome,
+            OUTCOME_STYLES.get(span.outcome, ""),
+        ),
+        span.step or "",
+        display.count(usage.input_tokens) if metered else "",
+        display.count(usage.output_tokens) if metered else "",
+        display.cost(to_dollars(branch.total_nanos), branch)
+        if branch.total_nanos or metered
+        else "",
+        display.duration(span.latency),
+    ]
+
+
+def _proposals(tools: Sequence[str]) -> str:
+    return ", ".join(tool if n == 1 else f"{tool} x{n}" for tool, n in Counter(tools).items())
+
+
+def _print_text(tree: list[Branch], text: RunText, *, full: bool, whole_prompt: bool) -> None:
+    out, shortened = console(), False
+    seen: set[str] = set()
+    for branch in tree:
+        passages = list(_passages(branch.span, text, whole_prompt, seen))
+        if passages:
+            out.print(Text.assemble("\n", (f"#{branch.span.id} ", "bold"), _title(branch)))
+        for speaker, words in passages:
+            shown = words if full else _preview(words)
+            line = Text.assemble((f"{safe(speaker)}: ", "cyan"), safe(shown, lines=True))
+            if len(shown) < len(words):
+                shortened = True
+                line.append(f" ... ({len(words) - len(shown):,} more characters)", "dim")
+            # Indented, so that no stored line can pass for one of ours.
+            out.print(Padding(line, (0, 0, 0, 2), expand=False))
+    if text.notice or shortened:
+        say()
+    if text.notice:
+        say(text.notice, "yellow")
+    if shortened:
+        say("For all of the text, add --full, or --span NUMBER.", "dim")
+
+
+def _passages(
+    span: SpanRow, text: RunText, whole_prompt: bool, seen: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Who said what. A prompt leaves out the replies and results that were shown above it."""
+    for part in _PARTS:
+        value = text.value(span.id, part)
+        if isinstance(value, PromptChange):
+            conversation = text.conversation(span.id) if whole_prompt else None
+            for message in conversation.messages if conversation else value.added:
+                for speaker, words in _spoken(message):
+                    if message.role in ("system", "user") or words not in seen:
+                        yield speaker, words
+        elif value is not None:
+            said = list(_spoken(value)) if isinstance(value, Message) else [(part, _words(value))]
+            seen.update(words for _, words in said)
+            yield from said
+
+
+def _spoken(message: Message) -> Iterator[tuple[str, str]]:
+    if message.text:
+        yield message.role, message.text
+    for call in message.calls:
+        yield f"{message.role} calls", f"{call.name} {_words(call.args)}"
+
+
+def _words(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _preview(words: str) -> str:
+    return "\n".join(words[:_PREVIEW_CHARS].split("\n")[:_PREVIEW_LINES])
+
+
+def _as_json(branch: Branch, text: RunText | None) -> Mapping[str, object]:
+    fields = branch.span.to_dict()
+    fields |= {"total_cost": to_dollars(branch.total_nanos), "tripped_the_run": branch.looped}
+    if text:
+        fields |= {part: _plain(text.value(branch.span.id, part)) for part in _PARTS}
+    return fields
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, PromptChange):
+        return value._asdict() | {"added": [_plain(message) for message in value.added]}
+    if isinstance(value, Message):
+        calls = [{"id": call.id, "name": call.name, "args": call.args} for call in value.calls]
+        return {"role": value.role, "text": value.text, "calls": calls, "call_id": value.call_id}
+    return value

@@ -1,0 +1,261 @@
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from agentguard.runtime import faults
+from agentguard.runtime.errors import UserError
+from agentguard.store import filters, stats
+from agentguard.store import recorder as recording
+from agentguard.store.filters import RunFilter
+from agentguard.store.losses import store_losses
+from agentguard.store.queries import Store
+from tests.support.records import Script
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or resource limits")
+
+PRELUDE = """
+import os, sys, time
+from pathlib import Path
+from agentguard.runtime import faults
+from agentguard.store.recorder import recorder_for
+from tests.support.records import Script
+recorder = recorder_for(Path(os.environ["AGENTGUARD_HOME"]))
+def play(name, steps=5):
+    script = Script(recorder, name)
+    for _ in range(steps):
+        script.step("search")
+    script.end()
+"""
+
+
+@pytest.fixture
+def start():
+    children = []
+
+    def run(code):
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
+        root = Path(__file__).parents[2]
+        children.append(subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True))
+        return children[-1]
+
+    yield run
+    for child in children:
+        child.kill()
+        child.communicate()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def assert_consistent(store):
+    with store.read() as db:
+        assert db.execute("PRAGMA quick_check").fetchall() == [("ok",)]
+        sums = ("runs", "spans", "tallies WHERE dimension = 'model'")
+        assert len({db.execute(f"SELECT total(nanos) FROM {s}").fetchone() for s in sums}) == 1
+
+
+def test_a_run_in_progress_can_be_read_without_a_flush(home, recorder):
+    script, store = Script(recorder), Store(home)
+    script.step("search")
+    waiting = script.open("tool", "slow")
+
+    eventually(lambda: store.any_live() and len(store.trace("last").spans) == 3)
+
+    trace = store.trace("last")
+    assert (trace.run.outcome, trace.run.nanos) == ("running", script.run.nanos)
+    assert (trace.spans[-1].outcome, trace.spans[-1].latency) == ("running", None)
+    script.close(waiting), script.end()
+    eventually(lambda: not store.any_live())
+    assert store.trace("last").spans[-1].outcome == "ok"
+
+
+def test_a_run_that_reopens_is_still_one_run(recorder, stored):
+    script = Script(recorder, labels={"stage": "one"})
+    script.step("ask"), script.end("interrupted")
+    assert stored().run("last").outcome == "interrupted"
+    script.run.labels["stage"] = "two"
+    script.reopen()
+    assert stored().any_live()
+    script.step("ask"), script.end()
+
+    (run,) = stored().runs()
+
+    assert (run.outcome, run.steps, run.nanos, run.input_tokens) == (
+        "ok",
+        2,
+        script.run.nanos,
+        2000,
+    )
+    assert [row.name for row in stats.statistics(stored(), "label")] == ["stage=two"]
+
+
+def test_a_quiet_run_is_kept_alive(recorder, stored, monkeypatch):
+    monkeypatch.setattr(recording, "HEARTBEAT_SECONDS", 0)
+    Script(recorder)
+    store = stored()
+    seen = store.run("last").seen_ns
+    eventually(lambda: store.run("last").seen_ns > seen)
+
+
+@posix
+def test_a_killed_process_leaves_its_trace_and_does_not_look_live(home, start, monkeypatch):
+    child = start("Script(recorder).open('tool', 'slow'); time.sleep(60)")
+    store = Store(home)
+    eventually(lambda: store.any_live() and store.trace("last").spans)
+    child.kill()
+    monkeypatch.setattr(filters, "ABANDONED_SECONDS", 1)
+
+    eventually(lambda: not store.any_live())
+
+    (run,) = store.runs(RunFilter.of(outcome="abandoned"))
+    assert store.trace(run.id).spans[0].outcome == "abandoned"
+
+
+def test_eight_processes_write_while_one_reads(home, start):
+    code = "for _ in range(40): play('writer'); assert recorder.flush(60)"
+    children, store = [start(code) for _ in range(8)], Store(home)
+    while any(child.poll() is None for child in children):
+        assert_consistent(store)
+        time.sleep(0.05)
+
+    assert [child.returncode for child in children] == [0] * 8
+    assert (store.count(), stats.tools(store)[0].calls, store.losses()) == (320, 1600, [])
+
+
+@posix
+def test_kill_9_at_random_moments_leaves_a_consistent_store(home, start):
+    rng = random.Random(1)
+    for _ in range(12):
+        child = start("print(flush=True)\nwhile True: play('victim', 50); recorder.flush(None)")
+        child.stdout.readline()
+        time.sleep(rng.uniform(0, 0.08))
+        child.kill(), child.wait()
+        assert_consistent(Store(home))
+    assert start("play('survivor')").wait() == 0
+    assert Store(home).run("last").name == "survivor"
+
+
+@posix
+def test_sigterm_loses_nothing(home, start):
+    child = start("play('ended'); os.kill(os.getpid(), 15); time.sleep(60)")
+    assert child.wait() == -signal.SIGTERM
+    assert Store(home).run("last").outcome == "ok"
+
+
+@posix
+def test_forked_children_store_their_own_runs_and_not_their_parents(home, start):
+    code = """
+        import multiprocessing
+        play("stored"); recorder.flush(None); play("queued")
+        faults.counts["test_loss"] += 1
+        fork = multiprocessing.get_context("fork")
+        children = [fork.Process(target=play, args=("child",)) for _ in range(3)]
+        [child.start() for child in children], [child.join() for child in children]
+    """
+    assert start(code).wait() == 0
+    store = Store(home)
+    assert sorted(run.name for run in store.runs()) == ["child"] * 3 + ["queued", "stored"]
+    assert [loss.count for loss in store.losses()] == [1]
+    assert_consistent(store)
+
+
+@posix
+def test_what_a_full_disk_refused_is_written_once_there_is_room(home, start):
+    code = """
+        import resource
+        play("before"); assert recorder.flush(10)
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, usual[1]))
+        play("during", 500); assert not recorder.flush(10) and not recorder.flush(10)
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert recorder.flush(10) and not faults.bugs
+    """
+    assert start(code).wait() == 0
+    store = Store(home)
+    assert stats.tools(store)[0].calls == 505
+    assert [(loss.kind, loss.count) for loss in store.losses()] == [("store_outages", 1)]
+    assert_consistent(store)
+
+
+@pytest.mark.parametrize("obstacle", ["read-only", "a file"])
+def test_a_home_that_cannot_be_written_holds_no_memory_and_warns_once(
+    home, recorder, stored, monkeypatch, caplog, obstacle
+):
+    monkeypatch.setattr(recording, "RETRY_SECONDS", -1)
+    home.mkdir(mode=0o500) if obstacle == "read-only" else home.touch()
+    if home.is_dir() and os.access(home, os.W_OK):
+        pytest.skip("this user can write anywhere")
+    for _ in range(3):
+        Script(recorder).end()
+        assert not recorder.flush(10)
+        assert not recorder._queue
+    assert caplog.text.count("traces cannot be stored") == 1
+
+    home.rmdir() if home.is_dir() else home.unlink()
+    Script(recorder).end()
+
+    counted = {loss.kind: loss.count for loss in stored().losses()}
+    assert counted == {"store_outages": 1, "metadata_dropped": 6}
+
+
+def test_a_full_queue_drops_spans_and_keeps_the_runs_outcome_and_cost(
+    home, recorder, stored, monkeypatch
+):
+    monkeypatch.setattr(recording, "MAX_EVENTS", 0)
+    script = Script(recorder)
+    script.step("search"), script.trip()
+
+    trace = stored().trace("last")
+
+    assert (trace.run.outcome, trace.run.nanos, trace.spans) == ("tripped", script.run.nanos, ())
+    assert [(loss.kind, loss.count) for loss in stored().losses()] == [("metadata_dropped", 5)]
+
+
+def test_a_value_that_cannot_be_stored_costs_no_other_run(recorder, stored, swallowed):
+    Script(recorder, "good").end()
+    Script(recorder, "bad", revenue=10**30).end()
+    assert [run.name for run in stored().runs()] == ["good"]
+    assert "OverflowError" in swallowed.pop()
+
+
+def test_each_loss_is_counted_once(home, recorder):
+    assert store_losses(home) and not home.exists()
+    for _ in range(2):
+        faults.counts["text_dropped"] += 3
+        assert store_losses(home) and store_losses(home)
+    assert [(loss.kind, loss.count) for loss in Store(home).losses()] == [("text_dropped", 6)]
+
+
+def test_a_newer_format_is_neither_read_nor_written(home, recorder, caplog):
+    home.mkdir()
+    with closing(sqlite3.connect(home / "traces.db")) as db:
+        db.execute("PRAGMA user_version = 99")
+    before = (home / "traces.db").read_bytes()
+    Script(recorder).end()
+
+    assert not recorder.flush(10)
+
+    assert "newer agentguard" in caplog.text
+    with pytest.raises(UserError, match="Upgrade agentguard"):
+        Store(home).runs()
+    assert (home / "traces.db").read_bytes() == before
+
+
+@posix
+def test_only_the_owner_can_read_the_files(home, recorder, stored):
+    Script(recorder).end()
+    stored().runs()
+    assert {file.stat().st_mode & 0o077 for file in (home, *home.iterdir())} == {0}
