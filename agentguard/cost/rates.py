@@ -1,0 +1,135 @@
+"""The arithmetic of one model's price, in integers."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from agentguard.engine.spans import Usage
+from agentguard.runtime import faults
+
+# Rates are billionths of a nano-dollar a token, as some listed prices have many digits.
+_PARTS = 10**9
+_PER_MILLION = 10**12
+_PER_THOUSAND = 10**15
+
+
+class _Rates(NamedTuple):
+    """What applies to a call whose prompt has more than `above` tokens."""
+
+    above: int
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+    reasoning: int
+    input_audio: int
+    output_audio: int
+    request: int
+
+
+def _rates_above(above: int, listed: Mapping[str, Any]) -> _Rates:
+    def rate(name: str, otherwise: int, scale: int = _PER_MILLION) -> int:
+        dollars = listed.get(name)
+        if dollars is None:
+            return otherwise
+        if not isinstance(dollars, Decimal):
+            reached = [tier for tier in dollars.tiers if tier.start <= above]
+            dollars = max(reached, key=lambda tier: tier.start).price if reached else dollars.base
+        return int(dollars * scale)
+
+    plain_input, plain_output = rate("input_mtok", 0), rate("output_mtok", 0)
+    cache_write = rate("cache_write_mtok", plain_input)
+    return _Rates(
+        above,
+        plain_input,
+        plain_output,
+        rate("cache_read_mtok", plain_input),
+        cache_write,
+        rate("cache_write_1h_mtok", cache_write),
+        rate("output_reasoning_mtok", plain_output),
+        rate("input_audio_mtok", plain_input),
+        rate("output_audio_mtok", plain_output),
+        rate("requests_kcount", 0, _PER_THOUSAND),
+    )
+
+
+def _ladder(listed: Mapping[str, Any]) -> list[_Rates]:
+    """The rates for each length of prompt, longest first."""
+    starts = {tier.start for rate in listed.values() for tier in getattr(rate, "tiers", ())}
+    return [_rates_above(above, listed) for above in sorted({-1, *starts}, reverse=True)]
+
+
+class Price:
+    """What a model costs at present. A call's fraction of a nano-dollar is rounded up."""
+
+    __slots__ = ("_ladders", "_standard", "_warning", "assumed", "context_window")
+
+    def __init__(
+        self,
+        by_service_tier: Mapping[str | None, Mapping[str, Any]],
+        context_window: int | None = None,
+        *,
+        warning: str | None = None,
+    ) -> None:
+        self._ladders = {tier: _ladder(listed) for tier, listed in by_service_tier.items()}
+        self._standard = self._ladders[None]
+        self._warning = warning
+        self.assumed = warning is not None
+        self.context_window = context_window
+
+    def _rates(self, input_tokens: int, service_tier: str | None) -> _Rates:
+        for rates in self._ladders.get(service_tier, self._standard):
+            if input_tokens > rates.above:
+                break
+        return rates
+
+    def cost(self, usage: Usage) -> tuple[int, int]:
+        """Nano-dollars for the prompt, and for the reply."""
+        if self._warning is not None:
+            # Not at look-up: a deployment's name is unknown, but its reply may name the model.
+            faults.warn_once(self._warning, self._warning)
+        prompt, reply, read, written, kept_1h, reasoning, heard, spoken, service_tier = usage
+        # Some servers report totals that leave out their own details.
+        written = max(written, kept_1h)
+        if read + written > prompt:
+            prompt += read + written
+        if reasoning + spoken > reply:
+            reply += reasoning + spoken
+        rates = self._rates(prompt, service_tier)
+        uncached = prompt - read - written
+        heard = min(heard, uncached)
+        for_prompt = (
+            (uncached - heard) * rates.input
+            + heard * rates.input_audio
+            + read * rates.cache_read
+            + (written - kept_1h) * rates.cache_write
+            + kept_1h * rates.cache_write_1h
+            + (rates.request if prompt or reply else 0)
+        )
+        for_reply = (
+            (reply - reasoning - spoken) * rates.output
+            + reasoning * rates.reasoning
+            + spoken * rates.output_audio
+        )
+        return -(-for_prompt // _PARTS), -(-for_reply // _PARTS)
+
+    def ceiling(
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        service_tier: str | None = None,
+        *,
+        may_cache: bool = True,
+    ) -> int:
+        """The most that a call of this size can cost, at the service tier that it asks for.
+
+        Pass `may_cache=False` for a request that is known not to ask for a one-hour cache.
+        """
+        rates = self._rates(input_tokens, service_tier)
+        for_input = max(rates.input, rates.cache_write_1h if may_cache else rates.cache_write)
+        if rates.output_audio > rates.output:  # A speech model.
+            for_input = max(for_input, rates.input_audio)
+        for_output = max(rates.output, rates.reasoning, rates.output_audio)
+        for_prompt = input_tokens * for_input + rates.request
+        return -(-for_prompt // _PARTS) - (-output_tokens * for_output // _PARTS)

@@ -1,0 +1,220 @@
+"""Reserve before a call, settle after it: the reason that caps hold."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from agentguard.cost import refusals
+from agentguard.cost.blocking import on_event_loop
+from agentguard.cost.caps import Caps, Charges, charges_for
+from agentguard.cost.refusals import Refusal
+from agentguard.engine.money import to_nanos
+from agentguard.engine.trips import Verdict
+from agentguard.ledger.book import Claim
+from agentguard.ledger.protocol import LedgerDown
+from agentguard.runtime.forks import after_fork
+
+__all__ = ["Caps", "Hold", "Refusal", "Wallet"]
+
+WAIT_SECONDS = 30.0
+"""How long a call off the event loop waits for other calls' reservations."""
+
+_NEGLIGIBLE = 10  # Loose bounds may take up a tenth of what is left.
+_NO_CAP = 1 << 200
+
+# One lock for all wallets: it is held for a few additions, and a fork has just one to replace.
+_lock = threading.RLock()
+
+
+def _new_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+after_fork(_new_lock)
+
+
+class Wallet:
+    """The money of one run. `observed` hears the first thing that `observe` mode would refuse."""
+
+    def __init__(self, labels: Mapping[str, str], observed: Callable[[Verdict], None]) -> None:
+        self.spent = 0
+        self.reserved = 0
+        self._labels = labels
+        self._observed: Callable[[Verdict], None] | None = observed
+        self._guards: list[Caps] = []
+        self._cap = self._observed_cap = _NO_CAP
+        self._holds: set[Hold] = set()
+        self._has_budgets = False
+        self._charges: tuple[Mapping[str, str] | None, list[Charges]] = None, []
+
+    def join(self, caps: Caps) -> None:
+        """Apply a Guard's limits to the calls that are still to come."""
+        with _lock:
+            if caps in self._guards:
+                return
+            self._guards.append(caps)
+            if caps.max_nanos is not None and caps.enforced:
+                self._cap = min(self._cap, caps.max_nanos)
+            elif caps.max_nanos is not None:
+                self._observed_cap = min(self._observed_cap, caps.max_nanos)
+            if caps.books:
+                self._has_budgets = True
+                self._charges = None, []
+
+    def reserve(self, nanos: int, tighter: Callable[[], int] | None = None) -> "Hold":
+        """Set `nanos` aside in the run's cap and in every budget, or in none: raises `Refusal`.
+
+        `tighter` gives a closer bound that costs more to work out. It is called at most once.
+        """
+        charges = self._current_charges() if self._has_budgets else []
+        if tighter is not None and not self._is_negligible(nanos, charges):
+            nanos, tighter = min(nanos, tighter()), None
+        deadline, pause = None, 0.002
+        while True:
+            hold = Hold(self, charges)
+            try:
+                hold._raise_to(nanos, streaming=False)
+                break
+            except Refusal as refusal:
+                hold.settle(0)
+                if tighter is not None and refusal.verdict.reason != "ledger_down":
+                    nanos, tighter = min(nanos, tighter()), None
+                    continue
+                deadline = deadline or time.monotonic() + WAIT_SECONDS
+                if not self._can_wait_out(refusal) or time.monotonic() > deadline:
+                    raise
+            except BaseException:
+                hold.settle(0)
+                raise
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.1)
+        if charges or self._observed_cap != _NO_CAP:
+            self._observe(hold, tighter, streaming=False)
+        return hold
+
+    def _current_charges(self) -> list[Charges]:
+        labels, charges = self._charges
+        if labels != self._labels:
+            with _lock:
+                labels = dict(self._labels)
+                charges = charges_for(self._guards, labels)
+                self._charges = labels, charges
+        return charges
+
+    def _is_negligible(self, nanos: int, charges: list[Charges]) -> bool:
+        if (self.reserved + nanos) * _NEGLIGIBLE > self._cap - self.spent:
+            return False
+        for each in charges:
+            for account, (limit, _) in each.limits.items():
+                tally = each.book.tally(account)
+                calls = len(tally.shares) - len(tally.idle) + 1
+                if calls * nanos * _NEGLIGIBLE > limit - tally.used:
+                    return False
+        return True
+
+    def _can_wait_out(self, refusal: Refusal) -> bool:
+        if refusal.room < 0 or on_event_loop():
+            return False
+        # What this thread holds cannot be released while it sleeps.
+        thread = threading.get_ident()
+        with _lock:
+            own = sum(hold.nanos for hold in self._holds if hold._thread == thread)
+        return own <= refusal.room
+
+    def _observe(self, hold: "Hold", tighter: Callable[[], int] | None, streaming: bool) -> None:
+        if self._observed is None or not hold.nanos:
+            return
+        refusal = self._would_refuse(hold, hold.nanos, streaming)
+        if refusal is not None and tighter is not None:
+            refusal = self._would_refuse(hold, min(hold.nanos, tighter()), streaming)
+        if refusal is not None and (observed := self._observed) is not None:
+            self._observed = None
+            observed(refusal.verdict)
+
+    def _would_refuse(self, hold: "Hold", nanos: int, streaming: bool) -> Refusal | None:
+        if self.spent + nanos > self._observed_cap:
+            return refusals.over_run_cap(self._observed_cap, self.spent, 0, nanos, streaming)
+        for charges in hold._charges:
+            book = charges.book
+            if book.outage is not None:
+                if charges.report_if_down:
+                    return refusals.ledger_down(book.outage)
+                continue
+            for account, budget in charges.observed.items():
+                if book.tally(account).used > to_nanos(budget.amount):
+                    with suppress(LedgerDown):
+                        for balance in book.ledger.balances(account):
+                            found = refusals.over_budget(
+                                budget, balance, hold.nanos, nanos, streaming
+                            )
+                            if found.latches:
+                                return found
+        return None
+
+
+class Hold:
+    """The money set aside for one call."""
+
+    __slots__ = ("_charges", "_claims", "_settled", "_thread", "_wallet", "nanos")
+
+    def __init__(self, wallet: Wallet, charges: list[Charges]) -> None:
+        self.nanos = 0
+        self._wallet = wallet
+        self._charges = charges
+        self._claims: list[Claim] = [each.book.take(each.limits) for each in charges]
+        self._thread = threading.get_ident()
+        self._settled = False
+
+    def grow(self, more_nanos: int) -> None:
+        """Reserve more for a stream, or raise `Refusal`. It never waits: the provider does not."""
+        if more_nanos > 0:
+            self._raise_to(self.nanos + more_nanos, streaming=True)
+            self._wallet._observe(self, None, streaming=True)
+
+    def _raise_to(self, nanos: int, *, streaming: bool) -> None:
+        wallet, before = self._wallet, self.nanos
+        with _lock:
+            if self._settled or nanos <= before:  # A free call passes even a cap that is spent.
+                return
+            others = wallet.reserved - before
+            if wallet.spent + others + nanos > wallet._cap:
+                raise refusals.over_run_cap(wallet._cap, wallet.spent, others, nanos, streaming)
+            wallet.reserved = others + nanos
+            wallet._holds.add(self)
+            self.nanos = nanos
+        if self._claims:
+            try:
+                self._claim(before, nanos, streaming)
+            except Refusal:
+                with _lock:
+                    if not self._settled:
+                        wallet.reserved -= nanos - before
+                        self.nanos = before
+                raise
+
+    def _claim(self, before: int, nanos: int, streaming: bool) -> None:
+        for charges, claim in zip(self._charges, self._claims, strict=True):
+            try:
+                short = claim.hold(nanos)
+            except LedgerDown as error:
+                if charges.refuse_if_down:
+                    raise refusals.ledger_down(str(error)) from None
+                continue
+            if short is not None:
+                budget = charges.enforced[short.account]
+                raise refusals.over_budget(budget, short, before, nanos, streaming)
+
+    def settle(self, nanos: int) -> None:
+        """Charge what the call cost, even if that is more than it held. Only the first counts."""
+        wallet = self._wallet
+        with _lock:
+            if self._settled:
+                return
+            self._settled = True
+            wallet.reserved -= self.nanos
+            wallet.spent += nanos
+            wallet._holds.discard(self)
+        for claim in self._claims:
+            claim.close(nanos)

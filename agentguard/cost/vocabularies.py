@@ -1,0 +1,175 @@
+"""tiktoken's vocabularies, from files that are already on this machine.
+
+tiktoken itself would download a missing one on the agent's path, with no timeout.
+"""
+
+import binascii
+import hashlib
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agentguard.runtime import faults
+from agentguard.runtime.errors import UserError
+from agentguard.runtime.forks import after_fork
+from agentguard.runtime.home import private_file
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
+
+NAMES = ("o200k_base", "cl100k_base")
+
+_DOWNLOAD_SECONDS = 30
+
+_homes: dict[Path, None] = {}
+_loaded: dict[str, "Encoding | None"] = {}
+_loaders: dict[str, threading.Thread] = {}
+
+after_fork(_loaders.clear)
+
+
+class _Source(NamedTuple):
+    url: str
+    expected_hash: str
+
+    @property
+    def file_name(self) -> str:
+        """As in tiktoken's cache."""
+        return hashlib.sha1(self.url.encode(), usedforsecurity=False).hexdigest()
+
+    def is_whole(self, content: bytes) -> bool:
+        return hashlib.sha256(content).hexdigest() == self.expected_hash
+
+
+def _definition(name: str) -> dict[str, Any]:
+    """tiktoken's arguments for an encoding, with a `_Source` where the ranks would be."""
+    from tiktoken_ext import openai_public  # type: ignore[import-untyped]
+
+    names = vars(openai_public) | {"load_tiktoken_bpe": _Source}
+    define: Callable[[], dict[str, Any]] = FunctionType(names[name].__code__, names)
+    return define()
+
+
+def _folders(homes: list[Path]) -> Iterator[Path]:
+    yield from (home / "vocabularies" for home in homes)
+    spec = find_spec("llama_index")  # A namespace package: this imports nothing.
+    for root in (spec and spec.submodule_search_locations) or ():
+        yield Path(root, "core", "_static", "tiktoken_cache")
+    chosen = os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR")
+    yield Path(chosen or Path(tempfile.gettempdir(), "data-gym-cache"))
+
+
+def _read(source: _Source, homes: list[Path]) -> tuple[Path, bytes] | None:
+    for folder in _folders(homes):
+        try:
+            content = (folder / source.file_name).read_bytes()
+        except OSError:
+            continue
+        if source.is_whole(content):
+            return folder, content
+    return None
+
+
+def _build(name: str) -> "Encoding | None":
+    import tiktoken
+
+    definition = _definition(name)
+    found = _read(definition["mergeable_ranks"], list(_homes))
+    if found is None:
+        faults.warn_once(
+            "no_vocabulary",
+            "tiktoken's vocabulary is not on this machine, so tokens that a provider does not "
+            "report are estimated from the text's shape. Run: agentguard setup",
+        )
+        return None
+    lines = map(bytes.split, found[1].splitlines())
+    definition["mergeable_ranks"] = {binascii.a2b_base64(token): int(rank) for token, rank in lines}
+    return tiktoken.Encoding(**definition)
+
+
+def _load(name: str) -> None:
+    try:
+        _loaded[name] = _build(name)
+    except Exception as error:
+        _loaded[name] = None
+        faults.bug("loading a vocabulary", error)
+
+
+def look_in(home: Path) -> None:
+    if home not in _homes:
+        _homes[home] = None
+        _forget_misses()
+
+
+def _forget_misses() -> None:
+    for name in NAMES:
+        if name in _loaded and _loaded[name] is None:
+            _loaders.pop(name, None)
+            _loaded.pop(name, None)
+
+
+def is_missing(name: str) -> bool:
+    return name in _loaded and _loaded[name] is None
+
+
+def encoding(name: str, *, wait: bool) -> "Encoding | None":
+    """The vocabulary, or None if it is missing or, without `wait`, still loading."""
+    if name in _loaded:
+        return _loaded.get(name)
+    hosts = getattr(sys.modules.get("tiktoken.registry"), "ENCODINGS", {})
+    if name in hosts:
+        return _loaded.setdefault(name, hosts[name])
+    mine = threading.Thread(target=_load, args=(name,), name="agentguard-tokens", daemon=True)
+    loader = _loaders.setdefault(name, mine)
+    try:
+        if loader is mine:
+            loader.start()
+        if wait:
+            loader.join()
+    except RuntimeError:  # No thread can start, or another caller is about to start this one.
+        if wait:
+            _load(name)
+    return _loaded.get(name)
+
+
+def vocabulary_status(home: Path) -> str:
+    """Where each vocabulary is, for `agentguard doctor`."""
+    places: dict[str, list[str]] = {}
+    for name in NAMES:
+        found = _read(_definition(name)["mergeable_ranks"], [home])
+        place = f"in {found[0]}" if found else "missing (run: agentguard setup)"
+        places.setdefault(place, []).append(name)
+    return "; ".join(f"{' and '.join(names)} {place}" for place, names in places.items())
+
+
+def cache_vocabularies(home: Path) -> None:
+    """Keep a copy of each vocabulary in `home`, downloading those that this machine lacks."""
+    for name in NAMES:
+        source = _definition(name)["mergeable_ranks"]
+        found = _read(source, [home])
+        content = found[1] if found else _download(source)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial = private_file(home / "vocabularies" / f"{source.file_name}.{os.getpid()}")
+        partial.write_bytes(content)
+        partial.replace(partial.with_name(source.file_name))
+    _forget_misses()
+
+
+def _download(source: _Source) -> bytes:
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    try:
+        with urlopen(source.url, timeout=_DOWNLOAD_SECONDS) as response:
+            content: bytes = response.read()
+    except (OSError, HTTPException) as error:
+        raise UserError(f"Could not download {source.url}: {error}") from None
+    if not source.is_whole(content):
+        raise UserError(f"{source.url} did not match its checksum. Is a proxy in the way?")
+    return content

@@ -1,0 +1,74 @@
+"""The `ledger` setting, which chooses where budgets are kept."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from agentguard.ledger.memory import MemoryLedger
+from agentguard.ledger.protocol import Ledger
+
+_REDIS_SCHEMES = ("redis", "rediss", "unix")
+_SQLITE = "sqlite:///"
+
+
+def parse_ledger(value: object) -> str:
+    """Check the setting. No error quotes it, since it may hold a password."""
+    if isinstance(value, os.PathLike):
+        value = f"{_SQLITE}{os.fspath(value)}"
+    text = value.strip() if isinstance(value, str) else ""
+    if text.lower() in ("memory", "sqlite"):
+        return text.lower()
+    scheme, separator, rest = text.partition("://")
+    scheme = scheme.lower()
+    if scheme == "sqlite" and rest.startswith("/") and rest.strip("/"):
+        return f"{_SQLITE}{Path(rest[1:]).expanduser().absolute()}"
+    if scheme not in _REDIS_SCHEMES or not separator:
+        raise ValueError("expected 'sqlite', 'sqlite:///FILE', 'memory' or a redis:// URL")
+    url = f"{scheme}://{rest}"
+    if not _is_redis_url(url):
+        raise ValueError(
+            "expected a URL such as redis://:PASSWORD@HOST:6379/0, with any of / ? # @ [ ] "
+            "in the password percent-encoded"
+        )
+    return url
+
+
+def _is_redis_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        if "@" in parts.path + parts.query or parts.fragment:
+            return False
+        if parts.scheme == "unix":
+            return bool(parts.path)
+        database = parts.path.strip("/")
+        return bool(parts.hostname) and parts.port != 0 and (not database or database.isdecimal())
+    except ValueError:
+        return False
+
+
+def without_secrets(url: str) -> str:
+    """A parsed setting as it may be shown."""
+    if not url.startswith(_REDIS_SCHEMES):
+        return url
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def locate(setting: str | None, home: Path) -> str:
+    """Spell out the default, so that one ledger has one name."""
+    if setting is None or setting == "sqlite":
+        return f"{_SQLITE}{home.absolute() / 'ledger.db'}"
+    return setting
+
+
+def open_ledger(url: str) -> Ledger:
+    """The ledger at a located URL. Nothing is touched until its first use."""
+    if url == "memory":
+        return MemoryLedger()
+    if url.startswith(_SQLITE):
+        from agentguard.ledger.sqlite import SqliteLedger
+
+        return SqliteLedger(Path(url.removeprefix(_SQLITE)))
+    from agentguard.ledger.redis import RedisLedger
+
+    return RedisLedger(url)
