@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import click
 
-from agentguard.cli.output import counted, json_option, print_json, say
+from agentguard.cli.output import json_option, print_json, say
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.settings import load
+from agentguard.store.display import counted
 from agentguard.store.erasure import remove_label
 from agentguard.store.filters import RunFilter, parse_label
 from agentguard.store.queries import RunNotFound, Store

@@ -121,6 +121,8 @@ def _tool(schema: object) -> dict[str, Any] | None:
         parameters = given["inputSchema"].get("json")
     if "name" not in given or (parameters is None and given.get("type", "function") != "function"):
         return None
-    function = {key: given[key] for key in ("name", "description", "strict") if key in given}
+    function: dict[str, Any] = {
+        key: given[key] for key in ("name", "description", "strict") if key in given
+    }
     function["parameters"] = parameters or {"type": "object", "properties": {}}
     return {"type": "function", "function": function}

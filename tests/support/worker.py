@@ -1,5 +1,6 @@
 """The scrubbing worker, which outlives the process that started it."""
 
+import time
 from contextlib import suppress
 
 import psutil
@@ -42,3 +43,21 @@ def stop_worker(home):
         outbox._start_afresh()
     retention._timers.pop(home, None)
     kill_worker(home)
+
+
+def files_holding(folder, *values):
+    """A byte search: each (file name, value) that is found."""
+    found = []
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # A journal comes and goes.
+            data = path.read_bytes() if path.is_file() else b""
+            found += [(path.name, value) for value in values if value.encode() in data]
+    return found
+
+
+def eventually(check, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+    return result

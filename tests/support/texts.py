@@ -1,0 +1,50 @@
+"""Text with no agent: said to the sender, or written to the store as the worker would."""
+
+import time
+
+import orjson
+
+from agentguard.engine.sinks import Sink
+from agentguard.privacy.sender import sender_for
+from agentguard.privacy.snapshot import snapshot
+from agentguard.settings import load
+from agentguard.store.pieces import map_leaves
+from agentguard.store.texts import Entry, Texts
+from tests.support.records import Script
+
+SCRIPT = """
+import sys
+from agentguard.engine.spans import RunRecord, Span
+from agentguard.privacy.sender import sender_for
+from agentguard.settings import load
+
+sink, run = sender_for(load()), RunRecord(sys.argv[1], "job", {}, 0)
+for n in range(int(sys.argv[2])):
+    text = f"Order {n} is for maria@example.com. " + "The parcel left the depot.\\n" * 75
+    sink.text(run, Span(n, None, "tool", "find", "job", 0), "output", text)
+"""
+
+
+class Speaker:
+    def __init__(self, **settings):
+        self.settings = load(**settings)
+        self.sink = sender_for(self.settings)
+        self.script = Script(Sink())
+        self.id = self.script.run.id
+
+    def say(self, value, part="output"):
+        span = self.script.open("tool", "find")
+        self.sink.text(self.script.run, span, part, value)
+        return span.id
+
+    def read(self):
+        return Texts(self.settings.home).read(self.id)
+
+    def stored(self):
+        assert self.sink.flush(120)
+        return [text.value for span in self.read().spans.values() for text in span.values()]
+
+
+def entry(run_id, span_id, part, value, ttl=3600):
+    piece = map_leaves(orjson.loads(snapshot(value)), orjson.dumps)
+    return Entry(run_id, span_id, part, time.time_ns() + round(ttl * 1e9), piece)
