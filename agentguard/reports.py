@@ -75,11 +75,11 @@ def parse_grouping(by: str) -> tuple[str, str | None]:
     return grouping, key.strip() or None
 
 
-def grouped(store: Store, by: str, where: RunFilter) -> Rows[Any]:
+def grouped(store: Store, by: str, where: RunFilter, limit: int | None = None) -> Rows[Any]:
     grouping, key = parse_grouping(by)
     if grouping == "task":
-        return Rows(sums.tasks(store, where, key=key))
-    return Rows(sums.statistics(store, grouping, where, key=key))
+        return Rows(sums.tasks(store, where, key=key, limit=limit))
+    return Rows(sums.statistics(store, grouping, where, key=key, limit=limit))
 
 
 def _store(home: Home) -> Store:

@@ -25,7 +25,11 @@ DAYS = 30
 
 def play(sink, rng, steps, at=None):
     """One agent's run, with three of the tools. Returns how many spans it had."""
-    labels = {"customer": f"c{rng.randrange(200)}", "env": "prod"}
+    labels = {
+        "customer": f"c{rng.randrange(200)}",
+        "env": "prod",
+        "thread": rng.randbytes(16).hex(),
+    }
     script = Script(sink, rng.choice(["refund", "triage"]), at=at, labels=labels, revenue=10**9)
     agent = script.open("agent", rng.choice(["planner", "researcher"]))
     tools, carried = rng.sample(TOOLS, 3), {}
@@ -80,7 +84,10 @@ def time_queries(store):
     month = RunFilter.of(since="29d")
     label = RunFilter.of(labels={"env": "prod"})
     queries = {
-        **{f"by {by}": lambda w, by=by: stats.statistics(store, by, w) for by in stats.GROUPINGS},
+        **{
+            f"by {by}": lambda w, by=by: stats.statistics(store, by, w, limit=50)
+            for by in stats.GROUPINGS
+        },
         "tasks": lambda where: stats.tasks(store, where),
         "totals": lambda where: stats.totals(store, where),
         "spend": lambda where: stats.spend(store, where),

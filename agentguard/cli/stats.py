@@ -73,11 +73,11 @@ def command(by: str, where: RunFilter, limit: int | None, as_json: bool) -> None
     """Calls, errors, latency, tokens and cost, of the runs that the filters select."""
     store = Store(load().home)
     grouping, key = parse_grouping(by)
-    found = grouped(store, by, where)
-    most = limit or (len(found) if as_json else 50)
-    rows = found[-most:] if grouping == "day" else found[:most]
     if as_json:
-        return print_json(rows)
+        return print_json(grouped(store, by, where, limit))
+    most = limit or 50
+    found = grouped(store, by, where, most + 1)
+    rows = found[-most:] if grouping == "day" else found[:most]
     totals = stats.totals(store, where)
     if not totals.runs:
         return say(no_runs(store))
@@ -86,7 +86,7 @@ def command(by: str, where: RunFilter, limit: int | None, as_json: bool) -> None
     else:
         say(_no_rows(store, grouping, key))
     if len(rows) < len(found):
-        say(f"{len(rows):,} of {len(found):,} rows. For more, raise --limit.", "dim")
+        say(f"There are more than {most:,} rows. To see them, raise --limit.", "dim")
     say()
     say(_summary(totals))
     for line in legend([*rows, totals]):

@@ -27,24 +27,33 @@ _TASK_SUMS = f"""count(*), sum({SUCCEEDED}), sum(runs.outcome = 'error'), count(
 
 
 def statistics(
-    store: Store, by: str = "tool", where: RunFilter = ALL_RUNS, *, key: str | None = None
+    store: Store,
+    by: str = "tool",
+    where: RunFilter = ALL_RUNS,
+    *,
+    key: str | None = None,
+    limit: int | None = None,
 ) -> Sequence[StatRow]:
-    """One row for each name. By label, that is each `key=value`, or each value of `key`."""
+    """One row for each name. By label, that is each `key=value`, or each value of `key`.
+
+    `limit` keeps the costliest rows, or the latest days. Give one where a label may be an id.
+    """
     by = one_of("by", by, GROUPINGS)
     if key is not None and by != "label":
         raise UserError(f"A label's key does not go with statistics by {by}.")
     if by == "tool":
-        return tools(store, where)
+        return tools(store, where)[:limit]
     if by == "day":
         rows = _over_runs(store, where, f"runs.started_ns / {DAY_NS}", _RUN_SUMS)
+        rows = rows[-limit:] if limit else rows
         return [_stat(f"{to_datetime(day * DAY_NS):%Y-%m-%d}", *sums) for day, *sums in rows]
     if by == "label":
-        found = [_stat(*row) for row in _over_labels(store, where, key, _RUN_SUMS)]
+        found = [_stat(*row) for row in _over_labels(store, where, key, _RUN_SUMS, limit)]
     else:
         found = [_stat(*row) for row in _over_tallies(store, where, by)]
     if by == "agent":
         found = _with_runs_as_calls(store, where, found)
-    return sorted(found, key=lambda row: (-row.nanos, -row.calls, row.name))
+    return sorted(found, key=lambda row: (-row.nanos, row.name))[:limit]
 
 
 def tools(store: Store, where: RunFilter = ALL_RUNS) -> list[ToolRow]:
@@ -64,16 +73,18 @@ def tools(store: Store, where: RunFilter = ALL_RUNS) -> list[ToolRow]:
                 carrying_nanos=carrying,
             )
         )
-    return sorted(found, key=lambda row: (-row.nanos, -row.calls, row.name))
+    return sorted(found, key=lambda row: (-row.nanos, row.name))
 
 
-def tasks(store: Store, where: RunFilter = ALL_RUNS, *, key: str | None = None) -> list[TaskRow]:
+def tasks(
+    store: Store, where: RunFilter = ALL_RUNS, *, key: str | None = None, limit: int | None = None
+) -> list[TaskRow]:
     """Economics by the name of the run, or by the values of the label `key`."""
     if key is None:
-        rows = _over_runs(store, where, "runs.name", _TASK_SUMS)
+        rows = _over_runs(store, where, "runs.name", _TASK_SUMS, order=_costliest(limit))
     else:
-        rows = _over_labels(store, where, key, _TASK_SUMS)
-    return sorted((_task(*row) for row in rows), key=lambda row: (-row.nanos, row.name))
+        rows = _over_labels(store, where, key, _TASK_SUMS, limit)
+    return [_task(*row) for row in rows]
 
 
 def totals(store: Store, where: RunFilter = ALL_RUNS) -> TaskRow:
@@ -146,25 +157,39 @@ def _over_tallies(store: Store, where: RunFilter, dimension: str, extra: str = "
 
 
 def _over_runs(
-    store: Store, where: RunFilter, group: str | None, sums: str, *, also: str = "1"
+    store: Store,
+    where: RunFilter,
+    group: str | None,
+    sums: str,
+    *,
+    also: str = "1",
+    order: str = "1",
 ) -> list[Any]:
     condition, parameters = where.sql(store.home)
-    columns, grouping = (f"{group}, {sums}", "GROUP BY 1 ORDER BY 1") if group else (sums, "")
+    columns, grouping = (
+        (f"{group}, {sums}", f"GROUP BY 1 ORDER BY {order}") if group else (sums, "")
+    )
     query = f"SELECT {columns} FROM runs WHERE {condition} AND {also} {grouping}"
     with store.read() as connection:
         return connection.execute(query, parameters).fetchall()
 
 
-def _over_labels(store: Store, where: RunFilter, key: str | None, sums: str) -> list[Any]:
+def _over_labels(
+    store: Store, where: RunFilter, key: str | None, sums: str, limit: int | None
+) -> list[Any]:
     condition, parameters = where.sql(store.home)
     name = "label || '=' || value"
     if key is not None:
         name, condition = "value", f"{condition} AND label IN (?, ?)"
         parameters += stored_forms(store.home, key)
     query = f"""SELECT {name}, {sums} FROM labels CROSS JOIN runs ON runs.key = labels.run
-        WHERE {condition} GROUP BY label, value"""
+        WHERE {condition} GROUP BY label, value ORDER BY {_costliest(limit)}"""
     with store.read() as connection:
         return connection.execute(query, parameters).fetchall()
+
+
+def _costliest(limit: int | None) -> str:
+    return f"sum(runs.nanos) DESC, 1 LIMIT {-1 if limit is None else min(int(limit), 2**62)}"
 
 
 def _with_runs_as_calls(store: Store, where: RunFilter, agents: list[StatRow]) -> list[StatRow]:

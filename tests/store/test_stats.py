@@ -141,6 +141,16 @@ def test_days_and_labels_are_named(week):
     assert list(by_name(stats.statistics(week, "label", key="customer"))) == ["acme", "globex"]
 
 
+def test_a_limit_keeps_the_costliest_rows_or_the_latest_days(recorder, stored):
+    for day, tokens in enumerate([100, 900, 500]):
+        script = Script(recorder, f"n{tokens}", at=MIDNIGHT + day * DAY, labels={"n": str(tokens)})
+        script.model(tokens), script.end()
+    store = stored()
+    assert list(by_name(stats.statistics(store, "label", limit=2))) == ["n=900", "n=500"]
+    assert list(by_name(stats.tasks(store, limit=1))) == ["n900"]
+    assert list(by_name(stats.statistics(store, "day", limit=1))) == ["2024-10-06"]
+
+
 def test_spend_has_the_quiet_periods_too(week):
     periods = stats.spend(week, periods=4)
     assert [(p.start.day, p.runs, p.trips) for p in periods] == [

@@ -1,0 +1,52 @@
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from agentguard.store import stats
+from agentguard.store.filters import RunFilter
+from agentguard.store.projection import project
+from agentguard.store.queries import Store
+from agentguard.store.schema import open_store
+from tests.support.records import Script
+
+
+@pytest.fixture
+def old(home):
+    home.mkdir()
+    (home / "store.key").write_bytes(b"k" * 32)
+    with closing(sqlite3.connect(home / "traces.db")) as db:
+        db.executescript(Path(__file__).with_name("format_1.sql").read_text())
+    return Store(home)
+
+
+def test_a_store_in_format_1_opens_whole(old):
+    killed, tripped, done = old.runs()
+    assert [run.outcome for run in (killed, tripped, done)] == ["abandoned", "tripped", "ok"]
+    assert (done.cost, done.revenue, done.estimated) == (Decimal("0.00725"), 1, True)
+    assert (tripped.trip.limit, tripped.trip.span_ids) == (Decimal("0.50"), (0, 2))
+    assert old.run_ids(RunFilter.of(labels={"email": "jo@example.com"})) == [done.id]
+    assert [span.kind for span in old.trace(done.id).spans] == ["agent", *["model", "tool"] * 2]
+    assert project(old.trace(tripped.id)).turns == 126
+    turns = next(old.recordings()).turns
+    assert [(t.step, t.actions[0].tool, t.actions[0].failed) for t in turns] == [
+        (1, "search", False),
+        (2, "search", True),
+    ]
+    search = stats.tools(old, RunFilter(name="refund"))[0]
+    assert (search.calls, search.errors, search.p50, search.carrying_nanos) == (2, 1, 0.2, 10**6)
+    assert [(loss.kind, loss.count) for loss in old.losses()] == [("metadata_dropped", 2)]
+
+
+def test_new_runs_join_the_old_ones(old, recorder, stored):
+    script = Script(recorder, labels={"email": "jo@example.com"})
+    script.step("search"), script.end()
+    assert stats.statistics(stored(), "label", key="email")[0].calls == 2
+
+
+def test_migrating_it_gives_the_schema_of_a_new_store(old, tmp_path):
+    query = "SELECT name, sql FROM sqlite_schema ORDER BY name"
+    with old.read() as migrated, open_store(tmp_path / "new").read() as new:
+        assert migrated.execute(query).fetchall() == new.execute(query).fetchall()
