@@ -9,7 +9,8 @@ from zlib import crc32
 import orjson
 
 from agentguard.engine.hashing import digest, utf8
-from agentguard.engine.messages import ToolCall
+from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
+from agentguard.engine.results import read_result
 from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.turns import RECENT_CALLS, Action
 
@@ -30,6 +31,14 @@ class ActionReader:
         rehash = bool(attempts) and all(map(self._rehashes, attempts))
         self._recent.extend(attempts)
         return [attempt.action for attempt in attempts], rehash
+
+    def answer(self, action: Action, result: object, failed: bool) -> None:
+        action.result, looks_failed = read_result(result)
+        action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
+        if not action.failed:
+            # Last, so that the action is whole even if the user's function raises.
+            is_error = self._limits.rule(action.tool).is_error
+            action.failed = bool(is_error(result)) if is_error else looks_failed
 
     def _rehashes(self, new: "_Attempt") -> bool:
         """It is a recent call again, or only adds words to the last call or to one that failed.
@@ -83,7 +92,7 @@ def _without(args: object, path: str) -> object:
 
 
 def _words(args: object) -> list[str]:
-    """The words of the values in order. None where they are too long, or are not JSON."""
+    """The words of the values in order; no words where they are too long, or are not JSON."""
     try:
         values = [args[name] for name in sorted(args)] if isinstance(args, dict) else [args]
         texts = [v if isinstance(v, str) else _as_text(v) for v in values]

@@ -7,8 +7,7 @@ from agentguard.engine.actions import ActionReader
 from agentguard.engine.breakers.panel import Panel
 from agentguard.engine.breakers.stream import StreamWatch
 from agentguard.engine.hashing import digest
-from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
-from agentguard.engine.results import read_result
+from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import Turn
@@ -60,12 +59,5 @@ class LoopWatch:
 
     def answer(self, index: int, result: object, failed: bool) -> None:
         """The result of a call of the current turn. After a retry, the last one holds."""
-        if self.turn is None or index >= len(self.turn.actions):
-            return
-        action = self.turn.actions[index]
-        action.result, looks_failed = read_result(result)
-        action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
-        if not action.failed:
-            # Last, so that the turn is whole even if the user's function raises.
-            is_error = self._limits.rule(action.tool).is_error
-            action.failed = bool(is_error(result)) if is_error else looks_failed
+        if self.turn and index < len(self.turn.actions):
+            self._reader.answer(self.turn.actions[index], result, failed)
