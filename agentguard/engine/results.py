@@ -23,15 +23,16 @@ _OPENING = re.compile(
 )
 # Articles and logs open with these words too, so they count only in a short message.
 _MESSAGE = re.compile(
-    r"""(?![{\[]\s*["'{])(?:[\W\d]|(?<=\d)[TZ])*+(?:          # Past a timestamp or a symbol.
-        (?i: (?:an?\ )?(?:\w+\ )?(?:error|exception)(?:\s*[:\]]|\ occurred|\ while|\ \w+ing\b|\ \d)
-           | (?:error|fatal|failed|invalid|cannot|could\ not|couldn't|unable\ to)\b
-           | (?:\w+\ )?failed(?::|\ to\b|\ with\b)
-        )
-    ) | \s*(?:HTTP\S*\ [45]\d\d\b | [45]\d\d:?\ (?i:
-        bad\ |unauthorized|forbidden|not\ found|too\ many|internal|service\ un|gateway|client\ err
-    ))""",
-    re.VERBOSE,
+    r"""[^\w"'{]*+ (?:[\d/ TZ-]{0,12}\d:\d\d[\d:.,+TZ-]*+\W*+)?    # A symbol, a timestamp.
+    (?:
+        (?:an?\ )?(?:\w+\ )?(?:error|exception)(?:\s*[:\]]|\ occurred|\ while)(?!\s*0\b)
+      | (?:error|fatal|invalid|cannot|could\ not|couldn't|unable\ to)\b(?!\ handling|:\s*0\b)
+      | (?:[a-z]+\ )?failed(?::(?!\s*\d+\b)|\ to\b|\ with\b)
+      | HTTP\S*\ [45]\d\d\b
+      | [45]\d\d:?\ (?:bad\ |unauthorized|forbidden|not\ found|too\ many|internal|service\ un
+                     |gateway|(?:client|server)\ error)
+    )""",
+    re.VERBOSE | re.IGNORECASE,
 )
 
 

@@ -12,23 +12,13 @@ class ErrorStreak:
         self._history = history
         self._streak = 0
 
-    def poll_moved(self) -> None:
-        self._streak = 0
-
     def settle(self, turn: Turn) -> None:
-        self._streak = self._streak + 1 if turn.failed else 0
+        self._streak = self._streak + 1 if turn.failed and self._limit(turn) else 0
 
     def review(self, turn: Turn) -> Verdict | None:
         """Judge the open turn by its results so far, which a retry may yet replace."""
-        if not turn.failed:
-            return None
         history, streak = self._history, self._streak + 1
-        rules = history.rules([turn])
-        own = [rule.max_error_streak for rule in rules if rule.max_error_streak]
-        limit = (
-            min(own) if own else history.limits.stretched(history.limits.max_error_streak, rules)
-        )
-        if not limit or streak < limit or history.poll_moved(turn):
+        if not turn.failed or not (limit := self._limit(turn)) or streak < limit:
             return None
         return Verdict(
             "error_streak",
@@ -40,3 +30,11 @@ class ErrorStreak:
             turn.actions[0].tool,
             history.span_ids(streak),
         )
+
+    def _limit(self, turn: Turn) -> int | None:
+        limits, rules = self._history.limits, self._history.rules([turn])
+        if own := [rule.max_error_streak for rule in rules if rule.max_error_streak]:
+            return min(own)
+        if any(rule.polls for rule in rules):
+            return None  # "Not there yet" often comes as an error.
+        return limits.stretched(limits.max_error_streak, rules)

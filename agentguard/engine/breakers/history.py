@@ -18,7 +18,7 @@ class History:
         """At index `n`: how many turns running had the same calls as the turn `n` before."""
         self._turns: deque[Turn] = deque(maxlen=_KEPT_TURNS)
         self._calls: deque[list[bytes]] = deque(maxlen=MAX_PERIOD)
-        self._polled: dict[bytes | str, bytes] = {}
+        self._polled: dict[bytes, bytes] = {}
 
     def add(self, turn: Turn) -> None:
         calls = sorted([action.key for action in turn.actions])
@@ -48,27 +48,21 @@ class History:
             return []
         return [tools[a.tool] for turn in turns for a in turn.actions if a.tool in tools]
 
-    def poll_moved(self, turn: Turn) -> bool:
-        """Whether a polling tool answered something else than it did last time."""
-        return any(
-            self._polled.get(key, self._polled.get(tool)) != result
-            for tool, key, result in self._polls(turn)
-        )
-
     def settle(self, turn: Turn) -> bool:
-        """Take in the final results of `turn`. A poll that moved clears every echo."""
-        if not self.limits.tools or not self.poll_moved(turn):
-            return False
-        if len(self._polled) > _KEPT_POLLS:
-            self._polled.clear()
-        for tool, key, result in self._polls(turn):
-            self._polled[key] = self._polled[tool] = result
-        self.echoes = [0] * (MAX_PERIOD + 1)
-        return True
+        """Take in the final results of `turn`, and say whether a polling tool's has changed.
 
-    def _polls(self, turn: Turn) -> list[tuple[str, bytes, bytes]]:
-        rule = self.limits.rule
-        return [(a.tool, a.key, a.result) for a in turn.actions if a.result and rule(a.tool).polls]
+        Such a change is progress, so it clears every echo.
+        """
+        moved = False
+        for action in turn.actions:
+            if action.result and self.limits.rule(action.tool).polls:
+                moved |= self._polled.pop(action.key, None) != action.result
+                self._polled[action.key] = action.result
+                if len(self._polled) > _KEPT_POLLS:
+                    del self._polled[next(iter(self._polled))]
+        if moved:
+            self.echoes = [0] * (MAX_PERIOD + 1)
+        return moved
 
 
 def tool_names(turns: Iterable[Turn]) -> list[str]:

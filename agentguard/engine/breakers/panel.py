@@ -52,4 +52,3 @@ class Panel:
         self._progress.settle(turn)
         if self._history.settle(turn):
             self._repeat.poll_moved()
-            self._errors.poll_moved()
