@@ -1,9 +1,11 @@
 """One alert for each trip, and one for each exhausted budget and window."""
 
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_QUEUED = 1000
 _MAX_REMEMBERED = 10_000
+_NO_WINDOW = ":None:"  # Such a budget lives in one Guard, whatever others call theirs.
 
 
 class _Channel:
@@ -36,21 +39,21 @@ class _Channel:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._queue: deque[tuple[RunRecord, Trip]] = deque()
-        self._queued_at: dict[str, float] = {}
+        self._quiet_until: dict[str, float] = {}
         self._thread: threading.Thread | None = None
         self._losses = self._losses_reported = 0
 
     def put(self, run: RunRecord, trip: Trip) -> None:
-        cause, now = alert_id(trip), time.monotonic()
+        causes, now = (alert_id(trip), f"{trip.run_id} {trip.enforced}"), time.monotonic()
         with self._lock:
-            if cause in self._queued_at and now - self._queued_at[cause] < CLAIM_SECONDS:
+            if any(now < self._quiet_until.get(cause, 0) for cause in causes):
                 return
             if len(self._queue) >= MAX_QUEUED:
                 self._lose(f"{MAX_QUEUED:,} are waiting already")
                 return
-            if len(self._queued_at) >= _MAX_REMEMBERED:
-                self._queued_at.clear()
-            self._queued_at[cause] = now
+            if len(self._quiet_until) >= _MAX_REMEMBERED:
+                self._quiet_until.clear()
+            self._quiet_until.update(dict.fromkeys(causes, now + CLAIM_SECONDS))
             self._queue.append((run, trip))
         self._pump.wake()
 
@@ -72,7 +75,7 @@ class _Channel:
                 continue
             if problem := self._destination.send(run, trip, self._home):
                 self._lose(problem)
-            elif incident:
+            elif incident and trip.reason == "budget":  # An outage may come again.
                 self._incidents.close(incident)
 
     def _lose(self, why: str) -> None:
@@ -85,8 +88,11 @@ class _Channel:
 class Alerts(Sink):
     def __init__(self, channels: Sequence[_Channel]) -> None:
         self._channels = channels
+        self._guard = os.urandom(8).hex()
 
     def tripped(self, run: RunRecord, trip: Trip) -> None:
+        if trip.incident and _NO_WINDOW in trip.incident:
+            trip = replace(trip, incident=f"{trip.incident}:{self._guard}:{os.getpid()}")
         for channel in self._channels:
             channel.put(run, trip)
 

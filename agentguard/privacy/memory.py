@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import orjson
 
 from agentguard.privacy.options import ScrubOptions
+from agentguard.privacy.schemas import scrub_schema
 from agentguard.store.pieces import Piece, map_leaves
 from agentguard.store.texts import STORE_ERRORS, Texts
 
@@ -68,17 +70,19 @@ class RunScrubber:
         run = self._runs.pop(run_id, None) or _Run(self._placeholders(run_id))
         self._runs[run_id] = run
 
-        def leaf(value: object) -> bytes:
-            key = options, hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).digest()
-            if key not in run.scrubbed:
-                clean = self._scrubbers[options].scrub(value, run.placeholders)
+        scrub = partial(self._scrubbers[options].scrub, placeholders=run.placeholders)
+
+        def leaf(value: object, *, schema: bool = False) -> bytes:
+            digest = hashlib.sha256(orjson.dumps([value, schema], option=orjson.OPT_SORT_KEYS))
+            if (key := (options, digest.digest())) not in run.scrubbed:
+                clean = scrub_schema(value, scrub) if schema else scrub(value)
                 # A copy, since orjson's own buffer is several times the size of what it holds.
                 run.scrubbed[key] = json = bytes(memoryview(orjson.dumps(clean)))
                 run.scrubbed_bytes += len(json) + _BYTES_PER_ENTRY
             return run.scrubbed[key]
 
         try:
-            return map_leaves(orjson.loads(piece), leaf)
+            return map_leaves(orjson.loads(piece), leaf, partial(leaf, schema=True))
         finally:
             self._weigh(run)
 

@@ -37,10 +37,12 @@ def from_piece(piece: Piece) -> object:
     return piece[1]
 
 
-def map_leaves(piece: Piece, change: Callable[[Any], Any]) -> Piece:
+def map_leaves(
+    piece: Piece, change: Callable[[Any], Any], change_schema: Callable[[Any], Any] | None = None
+) -> Piece:
     """The same frame, with `change` applied to each leaf that is not empty."""
 
-    def leaf(value: object) -> object:
+    def leaf(value: object, change: Callable[[Any], Any] = change) -> object:
         return value if value is None or (isinstance(value, str) and not value) else change(value)
 
     def message(fields: Sequence[Any]) -> Sequence[Any]:
@@ -53,7 +55,7 @@ def map_leaves(piece: Piece, change: Callable[[Any], Any]) -> Piece:
 
     match piece:
         case "prompt", base_id, kept, added, tools:
-            schemas = None if tools is None else [(name, leaf(schema)) for name, schema in tools]
+            schemas = tools and [(name, leaf(it, change_schema or change)) for name, it in tools]
             return "prompt", base_id, kept, [message(m) for m in added], schemas
         case "message", fields:
             return "message", message(fields)

@@ -57,6 +57,18 @@ def test_call_ids_invented_names_and_schemas_are_text(warm):
     assert not files_holding(warm, "ops@example", "ada@example", "bob@example")
 
 
+def test_a_schema_stays_valid_and_its_sample_values_are_scrubbed(warm):
+    def schema(default):
+        password = {"type": "string", "minLength": 8, "default": default}
+        credentials = {"properties": {"api_key": {"type": "string"}}, "required": ["api_key"]}
+        properties = {"password": password, "credentials": credentials}
+        return {"name": "log_in", "parameters": {"type": "object", "properties": properties}}
+
+    speaker = Speaker()
+    speaker.say(PromptChange(None, 0, [], [schema("hunter22")]), "input")
+    assert speaker.stored()[0].tools == [schema("<SECRET_1>")]
+
+
 def test_a_result_that_returns_in_the_next_prompt_is_stored_once(warm):
     speaker, result = Speaker(), "the quick zebrafinch flew over the depot"
     speaker.say(result)
