@@ -68,6 +68,8 @@ def _field(record: dict[str, Any], name: str, kind: type, *, required: bool = Fa
     value = record.get(name)
     if value is None and required:
         raise _BadLine(f'"{name}" is missing')
+    if kind is int and type(value) is float and value.is_integer():
+        return int(value)  # As data frames write a column that has gaps.
     if value is not None and type(value) is not kind:
         raise _BadLine(f'"{name}" must be {_KINDS[kind]}')
     return value
