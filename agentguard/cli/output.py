@@ -1,6 +1,7 @@
 """What every command prints: tables that fit the terminal, JSON, and text that stays text."""
 
 import dataclasses
+import io
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -20,7 +21,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON i
 # Control characters drive the terminal, and direction marks reorder what it shows.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _GAP = 2
-_NARROWEST_TEXT = 16
+_NARROWEST_TEXT = 22
 _UNLIMITED = 10_000
 
 Cell = str | int | Text
@@ -40,6 +41,8 @@ def console(*, stderr: bool = False) -> Console:
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal:
         made.width = _UNLIMITED
+    if isinstance(made.file, io.TextIOWrapper):  # A pipe on Windows cannot encode every name.
+        made.file.reconfigure(errors="backslashreplace")
     return made
 
 
@@ -57,6 +60,12 @@ def styled(value: object, style: str = "") -> Text:
 def say(message: str | Text = "", style: str = "", *, stderr: bool = False) -> None:
     text = message if isinstance(message, Text) else Text(safe(message, lines=True), style)
     console(stderr=stderr).print(text)
+
+
+def say_indented(out: Console, text: Text) -> None:
+    """Print stored text with every line indented, so that none can pass for one of ours."""
+    lines = text.wrap(out, out.width - _GAP) if out.is_terminal else text.split(allow_blank=True)
+    out.print(Text("\n").join(Text(" " * _GAP) + line for line in lines), soft_wrap=True)
 
 
 def print_json(value: object) -> None:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import click
-from rich.padding import Padding
 from rich.text import Text
 
 from agentguard.cli.output import (
@@ -17,13 +16,13 @@ from agentguard.cli.output import (
     print_table,
     safe,
     say,
+    say_indented,
     styled,
 )
 from agentguard.cli.runs import OUTCOME_STYLES, outcome
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import to_dollars
 from agentguard.engine.sinks import Part
-from agentguard.engine.trips import Trip
 from agentguard.settings import load
 from agentguard.store import display
 from agentguard.store.projection import project
@@ -43,6 +42,7 @@ _COLUMNS = (
     Column("Time", numeric=True),
 )
 _PARTS: tuple[Part, ...] = ("input", "output", "error")
+_FIRST_SPANS, _LAST_SPANS = 100, 300
 _DEEPEST_INDENT = 10
 _PREVIEW_CHARS = 400
 _PREVIEW_LINES = 6
@@ -52,7 +52,7 @@ _LOOP_MARK = "> "
 @click.command("show")
 @click.argument("run", default="last")
 @click.option("--span", "span_id", type=int, help="Show all of one span's text, and no other's.")
-@click.option("--full", is_flag=True, help="Do not shorten long text.")
+@click.option("--full", is_flag=True, help="Do not shorten long text, or a tree of over 400 spans.")
 @click.option("--no-text", is_flag=True, help="Show metadata only.")
 @json_option
 def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: bool) -> None:
@@ -76,11 +76,9 @@ def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: b
     _print_summary(trace.run)
     if projection:
         say(display.projected(projection))
-    if tree:
-        say()
-        print_table(_COLUMNS, map(_row, tree))
-    if any(branch.looped for branch in tree):
-        say(f"{_LOOP_MARK}one of the calls that tripped the run.", "dim")
+    left_out = 0 if full else max(0, len(tree) - _FIRST_SPANS - _LAST_SPANS)
+    del tree[_FIRST_SPANS : _FIRST_SPANS + left_out]
+    _print_tree(tree, left_out)
     for line in display.legend([trace.run, *tree]):
         say(line, "dim")
     if text:
@@ -108,11 +106,19 @@ def _print_summary(run: RunRow) -> None:
         say("Its process stopped before the run had ended.", "yellow")
     if run.trip:
         say()
-        say(_trip(run.trip))
+        say(styled(run.trip.message, "red" if run.trip.enforced else "yellow"))
 
 
-def _trip(trip: Trip) -> Text:
-    return styled(trip.message, "red" if trip.enforced else "yellow")
+def _print_tree(tree: list[Branch], left_out: int) -> None:
+    rows = [_row(branch) for branch in tree]
+    if left_out:
+        gap = styled(f"... {left_out:,} more (--full shows them)", "dim")
+        rows.insert(_FIRST_SPANS, ["", gap, *[""] * (len(_COLUMNS) - 2)])
+    if rows:
+        say()
+        print_table(_COLUMNS, rows)
+    if any(branch.looped for branch in tree):
+        say(f"{_LOOP_MARK}one of the calls that tripped the run.", "dim")
 
 
 def _title(branch: Branch, indent: int = 0) -> Text:
@@ -163,8 +169,7 @@ def _print_text(tree: list[Branch], text: RunText, *, full: bool, whole_prompt: 
             if len(shown) < len(words):
                 shortened = True
                 line.append(f" ... ({len(words) - len(shown):,} more characters)", "dim")
-            # Indented, so that no stored line can pass for one of ours.
-            out.print(Padding(line, (0, 0, 0, 2), expand=False))
+            say_indented(out, line)
     if text.notice or shortened:
         say()
     if text.notice:
