@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from presidio_analyzer import RecognizerResult
 
-from agentguard.privacy.lexicon import Lexicon, Sort
+from agentguard.privacy.lexicon import Sort
 from agentguard.privacy.matching import Pattern, any_word
-from agentguard.privacy.model import Model
+from agentguard.privacy.model import shared_model
 from agentguard.privacy.options import Recognizer, ScrubOptions
 from agentguard.privacy.placeholders import Placeholders
 from agentguard.privacy.recognizers import network, numbers, phones, secrets
@@ -17,6 +17,7 @@ from agentguard.privacy.recognizers.base import LETTER, Family, Finder, Finding
 from agentguard.privacy.recognizers.fields import Fields
 from agentguard.privacy.recognizers.keys import Hint
 from agentguard.privacy.recognizers.names import Names
+from agentguard.privacy.recognizers.values import keyed_value
 from agentguard.runtime.errors import UserError
 
 _PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,39}_\d+>")
@@ -27,18 +28,17 @@ class Analyzer:
     """Presidio's `AnalyzerEngine` compares every result with every other, so we merge our own."""
 
     def __init__(self, options: ScrubOptions) -> None:
-        model = Model(options)
+        model = shared_model(options)
         allow = [word.strip() for word in options.allow if word.strip()]
         self._allowed = Pattern(any_word(allow)) if allow else None
-        self._lexicon = Lexicon(model.nlp)
-        self._fields = Fields(self._lexicon)
-        self.names = Names(model, self._lexicon)
+        self._lexicon = model.lexicon
+        self.names = Names(model)
         self._families = (
             Family("yours", 1.0, map(_users_finder, options.recognizers)),
             Family("secrets", 0.9, secrets.FINDERS),
             Family("network", 0.8, network.FINDERS),
             Family("numbers", 0.7, numbers.FINDERS),
-            Family("fields", 0.6, [self._fields]),
+            Family("fields", 0.6, [Fields(self._lexicon)]),
             Family("phones", 0.5, phones.FINDERS),
             Family("addresses", 0.4, [Addresses(self._lexicon)]),
             Family("names", 0.3, [self.names]),
@@ -48,7 +48,7 @@ class Analyzer:
         """What the text shows by itself, under a key that gives `hint`."""
         results = [result for family in self._families for result in family.analyze(text)]
         if hint:
-            keyed = self._fields.value(hint, text, 0, len(text))
+            keyed = keyed_value(self._lexicon, hint, text, 0, len(text))
             results += [RecognizerResult(kind, start, end, 0.6) for start, end, kind in keyed]
         results.sort(key=lambda result: (result.start, -result.end, -result.score))
         found = (Finding(result.start, result.end, result.entity_type) for result in results)
@@ -59,18 +59,21 @@ class Analyzer:
         for start, end, kind in findings:
             value = text[start:end]
             if kind in ("PERSON", "EMAIL"):
-                least = Sort.RARE if kind == "PERSON" else Sort.NAME
-                for word in _WORD.findall(value.partition("@")[0]):
-                    entry = self._lexicon.look_up(word.lower())
-                    if entry.sort >= least and (len(word) > 2 or word.istitle()):
-                        clear = entry.sort in (Sort.NAME, Sort.UNKNOWN) and (
-                            len(word) > 3 or entry.personal
-                        )
-                        placeholders.watch_name(word, any_case=clear)
-            elif not (
-                value.isalpha() and self._lexicon.look_up(value.lower()[:40]).sort <= Sort.WORD
-            ):
+                self._teach_name(value.partition("@")[0], kind, placeholders)
+            elif not (value.isalpha() and self._lexicon.is_ordinary(value)):
                 placeholders.watch(kind, value)
+
+    def _teach_name(self, name: str, kind: str, placeholders: Placeholders) -> None:
+        parts = {word: self._lexicon.look_up(word.lower()) for word in _WORD.findall(name)}
+        # A lone unknown word may be a library, whose lower-case name is all over the code.
+        sure = any(entry.sort == Sort.NAME for entry in parts.values())
+        least = Sort.RARE if kind == "PERSON" else Sort.UNKNOWN if sure else Sort.NAME
+        for word, entry in parts.items():
+            if entry.sort >= least and (len(word) > 2 or word.istitle()):
+                distinct = entry.sort in (Sort.NAME, Sort.UNKNOWN) and (
+                    len(word) > 3 or entry.personal
+                )
+                placeholders.watch_name(word, any_case=sure and distinct)
 
     def with_repeats(
         self, text: str, findings: Iterable[Finding], placeholders: Placeholders

@@ -59,14 +59,19 @@ _GRAMMAR = words(
     sat january february march july september october november december feb mar apr jun jul aug sep
     sept oct nov dec hi hello hey dear thanks thank thx regards cheers sincerely best sorry ok okay
     yes sir madam mr mrs ms mx dr prof miss fw fwd cc bcc fyi asap ps pm am est cst pst utc gmt
-    today tomorrow yesterday true false null none nan unknown unnamed said says sent subject attn"""
+    today tomorrow yesterday true false null none nan unknown unnamed said says sent subject attn tel fax"""
 )
 _TRADE = words(
     """admin agent anonymous api app args assistant async auth backend boolean bot claude config
     copilot csv dataset django email emails enum gemini gmail html http init inbox int json kafka
     kwargs len lambda llama llm login metadata mistral numpy openai online param params postgres
     redis regex repo sql stderr stdout str timestamp todo traceback tuple url username val var
-    website workflow yaml jinja ubuntu iphone internet blog def elif del mastercard visa"""
+    website workflow yaml jinja ubuntu iphone internet blog def elif del id ids lat lon lang avg func coord bbox mastercard visa christmas congrats arg expr const docstring
+    kubernetes terraform ansible nginx grafana prometheus datadog splunk jira github gitlab postgresql
+    mysql sqlite mongodb elasticsearch kibana pytorch tensorflow pydantic pytest scipy matplotlib
+    jupyter typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce
+    hubspot paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin wikipedia
+    cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt"""
 )
 _ENDINGS = (
     ("s", ""),
@@ -122,6 +127,9 @@ class Lexicon:
         self._leanings = self._lean() if self.english and self._vectors.key2row else None
         self.look_up = lru_cache(maxsize=30_000)(self._look_up)
 
+    def is_ordinary(self, word: str) -> bool:
+        return self.look_up(word.lower()[:40]).sort <= Sort.WORD
+
     def _lean(self) -> list[list[float]]:
         """How near each vector is to people, places, products and plain words."""
         unit = self._vectors.data
@@ -143,14 +151,15 @@ class Lexicon:
         """`word` is in lower case."""
         if word in self._grammar or _uncontracted(word) in self._grammar:
             return Entry(Sort.GRAMMAR)
-        if word in _TRADE:
+        if word in _TRADE or word.removesuffix("s") in _GRAMMAR:
             return Entry(Sort.WORD)
         if "-" in word:
             parts = [self.look_up(part) for part in word.split("-")]
             least, most = min(parts), max(parts)
+            named = least.sort >= Sort.POSSIBLE or word.startswith(("al-", "el-"))
             return (
                 most
-                if least.sort >= Sort.POSSIBLE or word.startswith(("al-", "el-"))
+                if named or most.unheard_of or (most.personal and least.sort >= Sort.RARE)
                 else Entry(Sort.WORD)
             )
         row = self._row(word) if self._leanings else None
@@ -181,7 +190,7 @@ class Lexicon:
             return Sort.LIKELY if everyday else Sort.PLACE
         if everyday or (personal and listed):
             return Sort.NAME
-        if word in self._nouns:
+        if word in self._nouns and not word.endswith(("ing", "tion", "ity", "ment", "ness")):
             return Sort.POSSIBLE if listed or personal else Sort.WORD if technical else Sort.RARE
         if self._is_derived(word):
             return Sort.POSSIBLE if listed or personal else Sort.WORD

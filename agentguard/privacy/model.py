@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterable
 from contextlib import nullcontext
+from importlib import invalidate_caches
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import spacy
 from spacy.language import Language
 
+from agentguard.privacy.lexicon import Lexicon
 from agentguard.privacy.options import ModelMissing, ScrubOptions, find_model, model_missing
 from agentguard.privacy.placeholders import fingerprint, keep_recent
 from agentguard.privacy.recognizers.base import Finding
@@ -23,8 +26,9 @@ _NOISE = re.compile(r"[^\w\s]{4,}+|(?<![!-~])[!-~]{48,}+")
 
 
 class Model:
-    def __init__(self, options: ScrubOptions) -> None:
-        self.nlp = _load(options)
+    def __init__(self, name: str) -> None:
+        self.nlp = _load(name)
+        self.lexicon = Lexicon(self.nlp)
         self._known: dict[bytes, tuple[Finding, ...]] = {}
 
     def entities(self, passages: Iterable[str]) -> list[tuple[Finding, ...]]:
@@ -52,10 +56,20 @@ class Model:
         return [found[key] for key, _ in keyed]
 
 
-def _load(options: ScrubOptions) -> Language:
+_loaded: WeakValueDictionary[str, Model] = WeakValueDictionary()
+
+
+def shared_model(options: ScrubOptions) -> Model:
+    """Scrubbers that differ only in their users' rules hold one model between them."""
+    invalidate_caches()  # It may have been installed since this process last looked.
     name = find_model(options)
     if name is None:
         raise model_missing(options)
+    model = _loaded[name] = _loaded.get(name) or Model(name)
+    return model
+
+
+def _load(name: str) -> Language:
     try:
         nlp = spacy.load(name if name.isidentifier() else Path(name), exclude=_NOT_NEEDED)
     except Exception as error:

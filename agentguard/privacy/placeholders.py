@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from hashlib import blake2b
 from typing import TypeVar
 
@@ -34,9 +34,10 @@ def keep_recent(table: dict[_K, _V], key: _K, value: _V, limit: int = MAX_REMEMB
 
 
 class Placeholders:
-    def __init__(self) -> None:
+    def __init__(self, last_numbers: Mapping[str, int] | None = None) -> None:
+        """A run that goes on without its memory gives the last number that it used of each kind."""
         self._issued: dict[bytes, str] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter(last_numbers)
         self._names: dict[str, bool] = {}
         self._tokens: dict[str, str] = {}
 
@@ -60,7 +61,7 @@ class Placeholders:
 
     def watch_name(self, word: str, *, any_case: bool) -> None:
         if len(word) <= _LONGEST_WATCHED:
-            keep_recent(self._names, word.lower(), any_case)
+            keep_recent(self._names, word.lower(), any_case or self._names.get(word.lower(), False))
 
     def watch(self, kind: str, value: str) -> None:
         """A password is known by its key once, and may come again with nothing to mark it."""

@@ -19,7 +19,7 @@ from agentguard.privacy.options import (
 )
 from agentguard.privacy.placeholders import Placeholders, fingerprint, keep_recent
 from agentguard.privacy.recognizers.base import Finding
-from agentguard.privacy.recognizers.keys import Hint, hint_of
+from agentguard.privacy.recognizers.keys import Hint, hint_within
 from agentguard.runtime.errors import UserError
 
 __all__ = ["ModelMissing", "Placeholders", "Scrubber"]
@@ -30,7 +30,6 @@ _CACHED_FINDINGS = 100_000
 _FINDINGS_AT_ONCE = 8  # Presidio's anonymizer takes quadratic time in the number that it is given.
 _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*"|\[\s*["\d])')
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
 
 _Field = tuple[str, Hint | None]
 _Change = Callable[[str, Hint | None], str]
@@ -160,18 +159,10 @@ def _map(value: Any, hint: Hint | None, change: _Change, depth: int = 0) -> Any:
 def _map_items(
     value: Mapping[Any, Any], hint: Hint | None, change: _Change, depth: int
 ) -> dict[Any, Any]:
-    # Everything under `credentials` is secret; `{"name": "API_KEY", "value": …}` is a pair.
-    inherited = (
-        hint if hint and hint.sure and hint.kind in ("SECRET", "BIRTH_DATE", "PHONE") else None
-    )
-    label = value.get("name", value.get("key"))
+    label = value.get("name", value.get("key"))  # As in {"name": "API_KEY", "value": …}.
     copy: dict[Any, Any] = {}
     for key, item in value.items():
-        own = hint_of(label if key == "value" and isinstance(label, str) else str(key))
-        if hint and hint.kind == "PERSON" and key in ("first", "last", "middle", "given", "family"):
-            own = Hint("PERSON", True)
-        elif inherited and key not in _SELF_DESCRIBING and not (own and own.sure):
-            own = inherited
+        own = hint_within(hint, label if key == "value" and isinstance(label, str) else str(key))
         new_key = _map(key, None, change, depth)
         # Two spellings of one value share a placeholder, and neither entry may be lost.
         while new_key in copy:

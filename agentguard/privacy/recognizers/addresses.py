@@ -79,6 +79,9 @@ _INTRODUCED = re.compile(
     r"|(?:ship(?:ped)?|deliver(?:ed)?|mail(?:ed)?|moved?|sen[dt])(?: it| this| them)? to)\s{1,3}"
     rf"({_HOUSE}(?: {_PART}){{1,6}}|(?:{_PROPER} ){{1,4}}{_HOUSE})"
 )
+_AT = re.compile(
+    rf"\b(?:at|on) ((?:{_HOUSE} ){{1,2}}{_PROPER}(?: {_PROPER}){{0,3}}|(?:{_PROPER} ){{1,3}}\d{{1,3}}(?=[,.]?(?:\s|\Z)))"
+)
 _TOWN_LINE = re.compile(
     rf"\b(?:{CAPITALISED} ){{0,2}}{CAPITALISED},? (?:A[KLRZ]|C[AOT]|D[CE]|FL|GA|HI|I[ALN]|K[SY]|LA|M[ADEINOST]|N[CDEHJMVY]|O[HKR]|PA|RI|S[CD]|T[NX]|UT|V[AT]|W[AIVY]),? {{1,2}}\d{{5}}(?:-\d{{4}})?\b"
 )
@@ -91,12 +94,12 @@ _HOUSES_BEFORE = re.compile(rf"(?:{_UNIT},? |{_EDGE}\d{{1,6}}[A-Za-z]?,? ){{1,2}
 _STREET_BEFORE_UNIT = re.compile(
     rf"(?:{_EDGE}{_HOUSE}(?: {_ANY}){{1,4}}(?: {_HOUSE})?|(?:{_PROPER} ){{1,4}}{_HOUSE})\.?[\s,>]{{1,5}}\Z"
 )
-_BREAK = r"\.?(?:[ \t\r]{0,3}[,\n][\s,>]{0,5}| {1,2})"
+_BREAK = r"\.?(?:[ \t\r]{0,3}(?:,\s{0,3}|\n[^\w\"\'(\[{<]{0,8})| {1,2})"
 _UNITS_AFTER = re.compile(
     rf"(?:{_BREAK}(?:{_UNIT}|#\d{{1,5}}\b|{_ORDINAL} (?i:floor)|{_PLAIN_TYPES}\b)){{1,4}}"
 )
 _PIECE = re.compile(rf"({_BREAK})(?:({_POSTCODE})|\(?({WORD})\)?(?![\w:@(]|\.\w))")
-_MONTH = re.compile(MONTH)
+_MONTH = re.compile(rf"\b{MONTH}\b")
 
 
 class Addresses:
@@ -122,7 +125,9 @@ class Addresses:
             len(word) > 3
             and (
                 sort == Sort.NAME
-                or (sort == Sort.UNKNOWN and (word.istitle() or not word.isascii()))
+                or (
+                    sort == Sort.UNKNOWN and (word.istitle() or not word.isascii() or len(word) > 8)
+                )
             )
             for word, sort in zip(re.findall(WORD, phrase), self._sorts(phrase), strict=False)
         )
@@ -132,7 +137,7 @@ class Addresses:
             street = _STREET_BEFORE_UNIT.search(text, max(0, match.start() - 80), match.start())
             yield (street or match).start(), match.end()
         for match in _NUMBER_FIRST.finditer(text):
-            plain = [word for word in (match[1] or "").split() if word.islower() and len(word) > 2]
+            plain = [word for word in (match[1] or "").split() if word.islower() and len(word) > 1]
             if Sort.GRAMMAR not in self._sorts(" ".join(plain)) and not (
                 plain and match[0].endswith(("str", "drive")) and not self._is_foreign(match[1])
             ):
@@ -140,6 +145,9 @@ class Addresses:
         yield from self._continental(text)
         for match in _NAMED_STREET.finditer(text):
             yield match.span(1)
+        for match in _AT.finditer(text):
+            if self._is_foreign(match[1]) and not _MONTH.search(match[1]):
+                yield match.span(1)
         for match in _CORNER.finditer(text):
             if re.search(r"\d", match[1]) or not match[1].islower():
                 yield match.span()

@@ -69,7 +69,7 @@ _KEYS = (
     (
         "PERSON",
         True,
-        r"(first|last|middle|given|family|maiden|sur|fore|nick|f|l) ?names?|card ?holder( name)?|account holder|(patient|passenger|guest|employee|person|holder|legal) name",
+        r"(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname|card ?holder( name)?|account holder|(patient|passenger|guest|employee|person|holder|legal) name",
     ),
     (
         "PERSON",
@@ -84,6 +84,20 @@ _COMPILED = [
 _FLAG = re.compile(r"(?:is|has|use|show|require|requires|num|n) ")
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST = 64
+
+
+_SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
+_NAME_PARTS = frozenset({"first", "last", "middle", "given", "family"})
+
+
+def hint_within(outer: Hint | None, key: str) -> Hint | None:
+    """The hint of `key` in an object that is itself under a key, such as `credentials`."""
+    own = hint_of(key)
+    if outer is None or (own and own.sure) or key in _SELF_DESCRIBING:
+        return own
+    if outer.kind == "PERSON" and key in _NAME_PARTS:
+        return Hint("PERSON", True)
+    return outer if outer.sure and outer.kind in ("SECRET", "BIRTH_DATE", "PHONE") else own
 
 
 def hint_of(key: str) -> Hint | None:

@@ -10,17 +10,19 @@ PARTICLES = words(
     "al bin ben bint da das de del della den der di dos du el ibn la le ter van von zu"
 )
 SUFFIXES = words("jr sr ii iii")
+OPENERS = words("i the this we it you please thanks sent to from subject cc on in at if and")
 ROLES = words(
     """president vice senator governor mayor minister secretary chairman chair director manager
     officer chief senior junior professor doctor judge justice general captain king queen prince
     lord lady saint team everyone folks guys friend friends customer colleague colleagues world
-    support user member members sirs mom dad analyst engineer counsel associate executive"""
+    support aunt uncle grandma grandpa author user member members sirs mom dad analyst engineer counsel associate executive"""
 )
 
 _TITLES = words("mr mrs ms mx dr prof mme mlle herr frau sra")
 _OFFICES = words(
     """miss sir dame doctor professor president senator sen rep gov governor mayor minister judge
-    secretary chairman captain capt gen col lt sgt rev sheikh uncle aunt officer nurse coach"""
+    secretary chairman captain capt gen col lt sgt rev sheikh uncle aunt officer nurse coach
+    grandma grandpa councilman councilwoman congressman congresswoman ambassador commissioner"""
 )
 _GREETINGS = words(
     "hi hello hey dear hiya howdy morning afternoon evening attn bye congratulations"
@@ -33,21 +35,23 @@ _RELATIONS = words(
 )
 _LAST_WORD = re.compile(r"(?:\A|[^\w'’])([\w'’]+)([\s.,:!>-]{1,12})\Z")
 _INTRODUCTION = re.compile(
-    r"(?i)\b(?:(?:my|his|her|their|first|last|full|maiden) name(?: is|['’]s| was)|surname is|name['’]s|signed by)[ :]+\Z"
+    r"(?i)\b(?:(?:my|his|her|their|first|last|full|maiden) name(?: is|['’]s| was)|surname is|calls? me|name['’]s|signed by)[ :]+\Z"
 )
-_SELF = re.compile(r"(?i)\b(?:i am|i['’]m|this is|it['’]s|call me|calls me|known as|by|with) \Z")
+_SELF = re.compile(r"(?i)\b(?:i am|i['’]m|this is|it['’]s|known as|by|with) \Z")
 _ACTS = re.compile(
     r" (?:said|says|wrote|writes|asked|told|replied|thinks|wants|agreed|emailed|phoned|lives|and I)\b"
     r"|, who\b|['’]s (?:wife|husband|son|daughter|mother|father|office|e-?mail|phone|birthday|address)\b"
     r"|\"? ?[<(\[](?:mailto:)?[\w.+-]{1,64}@|/[A-Z]\w{1,15}/[A-Z]\w{1,15}@"
 )
-_LINE_START = re.compile(r"(?:\A|\n)[ \t>]*(-{1,2} ?|~)?\Z")
-_LINE_END = re.compile(r"[ \t.]*(?:\r?\n|\Z)")
+_LINE_START = re.compile(r"(?:\A|\n)[ \t>]*(?:-{1,2} ?|~)?\Z")
+_END = r"""(?:\r?\n|\Z|["'](?:[,\]})]|\Z))"""  # Of a line, or of a string in serialised data.
+_LINE_END = re.compile(rf"[ \t.]{{0,8}}{_END}")
 _ADDRESSED = re.compile(
-    r" ?(?:,|:|--?)[ \t]*(?:\r?\n|\Z| (?:I|[Pp]lease|[Cc]an|[Cc]ould|[Hh]ere|[Tt]hanks|[Aa]ttached)\b)"
+    r" ?(?:,|:|--?)[ \t]{0,8}(?:\r?\n|\Z| (?:I|[Pp]lease|[Cc]an|[Cc]ould|[Hh]ere|[Tt]hanks|[Aa]ttached)\b)"
 )
-_ENDS_NAME = re.compile(rf"\s*(?:\Z|[\n,.!:;-])| {UPPER}")
+_ENDS_NAME = re.compile(rf" {{0,4}}(?:{_END}|[,.!:;-])| {UPPER}")
 
+OBJECT_AFTER = re.compile(r" (?:the|this|that|it|them|all|as|an?|each|you|your)\b")
 THING_AFTER = re.compile(
     rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
     r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands|Bay"
@@ -57,7 +61,7 @@ PLACE_BEFORE = re.compile(
     r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel) \Z"
 )
 LOCATED = re.compile(
-    rf"\b{either('in at near of')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) (?:to|from) \Z"
+    rf"\b{either('in at near')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) (?:to|from) \Z"
 )
 ARTICLE = re.compile(rf"\b{either('the a an in class import def using')} \Z")
 OPENS_FIELD = re.compile(r"(?:\A|[\n:;\"'|])[ \t]*\Z")
@@ -75,7 +79,8 @@ def least_sort(text: str, start: int, end: int, capital: bool) -> Sort | None:
         return Sort.POSSIBLE if capital and not text[start:end].isupper() else Sort.LIKELY
     line = _LINE_START.search(preceding)
     if line and (_ADDRESSED.match(text, end) or _LINE_END.match(text, end)):
-        return Sort.LIKELY if capital else Sort.NAME
+        # A line of code may hold one word too, but not at the very end of a text.
+        return Sort.LIKELY if capital or (start > 20 and len(text) - end < 3) else Sort.NAME
     return None
 
 
@@ -88,13 +93,13 @@ def _after_cue(preceding: str, word: str, ends: bool) -> Sort | None:
         return Sort.WORD if last[1][0].isupper() or cue != "ms" else Sort.NAME
     if cue in _OFFICES and gap in (" ", ". ") and last[1][0].isupper():
         return Sort.PLACE
+    greeted = cue in _GREETINGS and gap in (" ", ", ", ": ")
     if ends and (
-        (cue in _GREETINGS and gap in (" ", ", ", ": "))
-        or (cue in _SIGN_OFFS and (gap != " " or cue == "thanks"))
+        greeted or (cue in _SIGN_OFFS and (gap != " " or cue not in ("best", "love", "truly")))
     ):
         return Sort.WORD if len(word) < 4 and word.isupper() else Sort.RARE
     if _INTRODUCTION.search(preceding):
-        return Sort.WORD
+        return Sort.RARE if cue == "me" else Sort.WORD
     if (cue in _RELATIONS and gap == " ") or _SELF.search(preceding):
         if not word.istitle():
             return Sort.NAME
@@ -119,6 +124,27 @@ def reads_as_word(text: str, start: int, end: int) -> bool:
     return bool(ARTICLE.search(preceding))
 
 
+def stands_as_person(text: str, start: int, end: int) -> bool:
+    """Whether "Wood" has its capital in mid-sentence, and does what a person does."""
+    preceding = text[max(0, start - 8) : start]
+    return bool(
+        re.search(r"[a-z,] \Z", preceding)
+        and not (ARTICLE.search(preceding) or LOCATED.search(preceding))
+        and _DOES.match(text, end)
+    )
+
+
+_SIGNED = re.compile(
+    r"(?:[a-z][.!?]\s*\n|(?i:thanks|thx|regards|cheers)[,.!]?\s)\s*-{0,2}([A-Z]{2,3}|[a-z]{2,3})\s*\Z"
+)
+
+
+def signed_initials(text: str, lexicon: Lexicon) -> Iterator[Finding]:
+    signed = _SIGNED.search(text, max(0, len(text) - 30))
+    if signed and lexicon.look_up(signed[1].lower()).sort > Sort.WORD:
+        yield Finding(*signed.span(1), "PERSON")
+
+
 _JOINED = re.compile(rf"(?<!{LETTER})(?=({LETTER}{{3,20}}+)[._+-]({LETTER}{{2,20}}+))")
 _CAMEL = re.compile(r"(?<![A-Za-z])(?=([A-Z][a-z]{2,20}+)([A-Z][a-z]{2,20}+))")
 
@@ -131,11 +157,14 @@ def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
             if given.given and given.sort == Sort.NAME and (given.personal or len(match[1]) > 4):
                 family = lexicon.look_up(match[2].lower())
                 if family.sort >= Sort.POSSIBLE and (
-                    family.sort == Sort.NAME
+                    family.family
                     or family.personal
-                    or (given.personal and len(match[2]) > 4)
-                    or family.family
+                    or (
+                        given.personal
+                        and family.unheard_of
+                        and "." not in match.string[match.end(1)]
+                    )
                 ):
                     yield Finding(match.start(1), match.end(2), "PERSON")
-                elif given.personal:
+                elif given.personal and len(match[1]) > 3:
                     yield Finding(*match.span(1), "PERSON")

@@ -1,326 +1,302 @@
-"""People's names: the model's opinion, checked and completed by each word's sort and its context."""
+"""People's names: the model's opinion, checked and completed by each word's sort and context."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
 
-from agentguard.privacy.lexicon import Entry, Lexicon, Sort
+from agentguard.privacy.lexicon import Sort
 from agentguard.privacy.model import Model
 from agentguard.privacy.recognizers import name_cues as cues
-from agentguard.privacy.recognizers.base import LETTER, Finding
+from agentguard.privacy.recognizers.base import Finding
+from agentguard.privacy.recognizers.name_words import PASSAGE, Word, free_words, used_as_things
 
-# A line, or one string of serialised data; a long one is taken in pieces that end at a sentence.
-_PASSAGE = re.compile(
-    r"""[^\W_](?:(?:[^\n"']|["'](?![:,\]})] ?["'\[{(\d])){0,400}+(?:(?:[^\n."']|\.(?! )|'\w){0,300}+[^\s"']{0,40}+))"""
-)
-_TOKEN = re.compile(rf"{LETTER}++(?:-{LETTER}++|['’‛](?![sS]\b){LETTER}++){{0,3}}")
-_GLUED_BEFORE = re.compile(
-    r"(?<=[\d_\\$@#%&])|(?<=[a-z\d)\]][./])(?=[a-z])|(?<=[./])(?=\w+[./]\w)|(?<=<)(?=\w+>)"
-)
-_GLUED_AFTER = re.compile(r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|/[a-z]| = |\+\+")
-_NAME_SHAPE = re.compile(r"(?:Ma?c|De|Di|Da|Du|La|Le|Van|Fitz|[OD]')?[^a-z][^A-Z]*(?:[-'’‛].*)?")
-_LONGEST_WORD = 40
-
-
-@dataclass(slots=True)
-class _Word:
-    start: int
-    end: int
-    text: str
-    entry: Entry
-    capital: bool
-    gap: str
-    """What lies between it and the word before."""
-    label: str = ""
-    named: bool = False
-
-    @property
-    def sort(self) -> Sort:
-        return self.entry.sort
-
-    @property
-    def initial(self) -> bool:
-        return len(self.text) == 1 and self.text not in "Ia"
-
-    @property
-    def shouted(self) -> bool:
-        return len(self.text) > 1 and self.text.isupper()
+_PASSAGES_AT_ONCE = 200
+_PLACES = ("GPE", "LOC", "FAC", "NORP")
 
 
 class Names:
-    def __init__(self, model: Model, lexicon: Lexicon) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
-        self._lexicon = lexicon
+        self._lexicon = model.lexicon
 
     def prepare(self, texts: list[str]) -> None:
         """Have the model read many short texts as one batch, which halves their cost."""
         self._model.entities(
             passage[0]
             for text in texts
-            for passage in _PASSAGE.finditer(text)
-            if self._needs_model(self._words(passage))
+            for passage in PASSAGE.finditer(text)
+            if self._needs_model(free_words(passage, self._lexicon))
         )
 
     def __call__(self, text: str) -> Iterator[Finding]:
-        batch = []
-        for passage in _PASSAGE.finditer(text):
-            batch.append((passage, self._words(passage)))
-            if len(batch) == 200:
-                yield from self._read(text, batch)
-                batch = []
-        yield from self._read(text, batch)
+        things = cache(lambda: used_as_things(text))
+        passages = PASSAGE.finditer(text)
+        while batch := [
+            (p, free_words(p, self._lexicon)) for p in islice(passages, _PASSAGES_AT_ONCE)
+        ]:
+            yield from self._ask_model([item for item in batch if self._needs_model(item[1])])
+            for _, words in batch:
+                yield from _Passage(text, words, self._lexicon.english, things).names()
         yield from cues.in_identifiers(text, self._lexicon)
+        yield from cues.signed_initials(text, self._lexicon)
 
-    def _read(self, text: str, batch: list[tuple[re.Match[str], list[_Word]]]) -> Iterator[Finding]:
-        asked = [(passage, words) for passage, words in batch if self._needs_model(words)]
-        answers = self._model.entities(passage[0] for passage, _ in asked)
-        for (passage, words), entities in zip(asked, answers, strict=True):
-            starts = [word.start - passage.start() for word in words]
-            for start, end, label in entities:
-                if label == "PERSON" and not self._lexicon.english:
-                    yield Finding(passage.start() + start, passage.start() + end, label)
-                _apply(label, words[bisect_left(starts, start) : bisect_left(starts, end)])
-        for _, words in batch:
-            yield from _Passage(text, words, self._lexicon.english).names()
-
-    def _words(self, passage: re.Match[str]) -> list[_Word]:
-        """The words that stand free, unlike those of an identifier, a path or a call."""
-        text, look_up = passage.string, self._lexicon.look_up
-        words, previous = [], max(0, passage.start() - 3)
-        for token in _TOKEN.finditer(text, *passage.span()):
-            start, end = token.span()
-            word = token[0]
-            if (
-                len(word) > _LONGEST_WORD
-                or _GLUED_AFTER.match(text, end)
-                or _GLUED_BEFORE.match(text, start)
-            ):
-                continue
-            capital = word[0].isupper()
-            if word.islower() or word.istitle() or word.isupper() or _NAME_SHAPE.fullmatch(word):
-                words.append(
-                    _Word(start, end, word, look_up(word.lower()), capital, text[previous:start])
-                )
-                previous = end
-        return words
-
-    def _needs_model(self, words: list[_Word]) -> bool:
-        if not self._lexicon.english:
-            return True
-        return any(
-            word.entry.sort >= Sort.RARE and not word.shouted
-            if word.capital
-            else word.entry.sort == Sort.NAME
+    def _needs_model(self, words: list[Word]) -> bool:
+        """The model is most of the cost, and adds nothing where every word is an ordinary one."""
+        return not self._lexicon.english or any(
+            word.sort >= Sort.RARE and not word.shouted if word.capital else word.sort == Sort.NAME
             for word in words
         )
 
+    def _ask_model(self, batch: list[tuple[re.Match[str], list[Word]]]) -> Iterator[Finding]:
+        answers = self._model.entities(passage[0] for passage, _ in batch)
+        for (passage, words), entities in zip(batch, answers, strict=True):
+            starts = [word.start - passage.start() for word in words]
+            for start, end, label in entities:
+                # The lexicon can overrule the model only in English.
+                if label == "PERSON" and not self._lexicon.english:
+                    yield Finding(passage.start() + start, passage.start() + end, label)
+                _label(words[bisect_left(starts, start) : bisect_left(starts, end)], label)
 
-def _apply(label: str, words: list[_Word]) -> None:
-    """Take the model's word for a person, unless the entity is made of ordinary words."""
-    for word in words:
+
+def _label(entity: list[Word], label: str) -> None:
+    """Take the model's word for a person, less the ordinary words that it took in."""
+    capitals = any(word.capital for word in entity)
+    clear = any(word.sort == Sort.NAME and word.entry.given for word in entity)
+    for word in entity:
         word.label = label
-    if label != "PERSON":
-        return
-    capitals = [
-        word for word in words if word.capital and not (word.shouted and len(word.text) < 5)
-    ]
-    if any(word.sort >= Sort.RARE for word in capitals):
-        for word in capitals:
-            word.named = word.sort >= Sort.RARE
-    elif any(word.sort == Sort.NAME and len(word.text) > 3 for word in words):
-        for word in words:
-            word.named = word.sort >= Sort.POSSIBLE
+        if label == "PERSON" and not (word.shouted and len(word.text) < 5):
+            word.named = (
+                word.capital and word.sort >= Sort.RARE
+                if capitals
+                else clear and word.sort >= Sort.POSSIBLE
+            )
 
 
 class _Passage:
-    def __init__(self, text: str, words: list[_Word], english: bool) -> None:
+    """Marks the words that are names by themselves, then grows each into the whole name."""
+
+    def __init__(
+        self, text: str, words: list[Word], english: bool, things: Callable[[], frozenset[str]]
+    ) -> None:
         self._text = text
         self._words = words
         self._english = english
-        self._prose = sum(w.entry.sort == Sort.GRAMMAR and len(w.text) > 1 for w in words) >= max(
-            1, len(words) / 8
-        )
+        self._things = things
+        grammar = sum(word.sort == Sort.GRAMMAR and len(word.text) > 1 for word in words)
+        self._prose = english and grammar >= max(1, len(words) / 8)
 
     def names(self) -> Iterator[Finding]:
         words = self._words
         for index, word in enumerate(words):
-            if word.capital or word.entry.sort >= Sort.POSSIBLE:
-                word.named = self._is_cued(index) or (
+            if word.sort >= (Sort.WORD if word.capital else Sort.POSSIBLE):
+                word.named = self._is_cued(word) or (
                     (word.named or self._is_name(index)) and not self._is_something_else(index)
                 )
         if not any(word.named for word in words):
             return
         for index in range(1, len(words)):
-            words[index].named = words[index].named or self._continues(index)
+            words[index].named |= self._continues(index) or self._is_listed_with(index, -1)
         for index in reversed(range(len(words) - 1)):
-            words[index].named = words[index].named or self._leads(index)
+            words[index].named |= self._leads(index) or self._is_listed_with(index, 1)
         start = None
         for index, word in enumerate(words):
             if word.named:
                 start = word.start if start is None else start
-                following = self._at(index + 1)
-                if not (following and following.named and _adjoin(word, following)):
+                following = self._next_to(index, 1)
+                if not (following and following.named):
                     yield Finding(start, word.end, "PERSON")
                     start = None
 
-    def _at(self, index: int) -> _Word | None:
+    def _at(self, index: int) -> Word | None:
         return self._words[index] if 0 <= index < len(self._words) else None
 
-    def _before(self, word: _Word) -> str:
-        return self._text[max(0, word.start - 48) : word.start]
+    def _next_to(self, index: int, step: int) -> Word | None:
+        """The word before or after, if nothing but a space or an initial's stop parts them."""
+        word, other = self._words[index], self._at(index + step)
+        if other and (other.follows(word) if step > 0 else word.follows(other)):
+            return other
+        return None
 
-    def _is_cued(self, index: int) -> bool:
-        word = self._words[index]
-        if word.sort == Sort.GRAMMAR or word.text.lower() in cues.ROLES:
+    def _capitals_beside(self, index: int) -> list[Word]:
+        beside = (self._next_to(index, -1), self._next_to(index, 1))
+        return [word for word in beside if word and word.capital and word.sort != Sort.GRAMMAR]
+
+    def _before(self, word: Word) -> str:
+        return self._text[max(0, word.start - 24) : word.start]
+
+    def _is_cued(self, word: Word) -> bool:
+        if word.text.lower() in cues.ROLES:
             return False
         least = cues.least_sort(self._text, word.start, word.end, word.capital)
         return least is not None and word.sort >= least
 
     def _is_name(self, index: int) -> bool:
-        word, following = self._words[index], self._at(index + 1)
-        sort, entry = word.sort, word.entry
-        if sort < Sort.RARE:
+        word, partner = self._words[index], self._next_to(index, 1)
+        if word.sort < Sort.RARE or word.text.lower() in cues.ROLES:
             return False
-        partner = (
-            following
-            if following and following.gap == " " and following.capital == word.capital
-            else None
-        )
+        if partner and (partner.capital != word.capital or partner.shouted != word.shouted):
+            partner = None
         if word.shouted or not word.capital:
             return self._is_uncased_name(word, partner)
-        if sort == Sort.NAME:
-            return self._english or entry.given
-        if not self._english:
-            return False
-        if partner and not partner.shouted and _make_a_pair(word, partner):
-            return True
-        if sort == Sort.LIKELY:
-            return not cues.reads_as_word(self._text, word.start, word.end)
-        if sort == Sort.UNKNOWN and len(word.text) > 2:
-            return entry.personal or (entry.unheard_of and self._prose)
-        return False
+        if word.sort == Sort.NAME:
+            return self._english or word.entry.given
+        if partner and len(partner.text) == 1 and (last := self._next_to(index + 1, 1)):
+            partner = last if last.capital and not last.shouted else None
+        return self._english and (
+            bool(partner and _make_a_pair(word, partner)) or self._is_lone_name(index)
+        )
 
-    def _is_uncased_name(self, word: _Word, partner: _Word | None) -> bool:
-        """With no capital to go by, it takes a clear name, or two that go together."""
-        entry = word.entry
-        if (
-            word.sort == Sort.NAME
-            and entry.personal
-            and len(word.text) > (3 if word.shouted else 2)
-        ):
+    def _is_lone_name(self, index: int) -> bool:
+        word = self._words[index]
+        if word.sort == Sort.UNKNOWN and len(word.text) > 2:
+            unclaimed = word.entry.unheard_of or word.entry.given or not word.label
+            return word.entry.personal or (self._prose and unclaimed)
+        if word.sort == Sort.POSSIBLE and self._prose and not self._capitals_beside(index):
+            return cues.stands_as_person(self._text, word.start, word.end)
+        return word.sort == Sort.LIKELY and not cues.reads_as_word(self._text, word.start, word.end)
+
+    def _is_uncased_name(self, word: Word, partner: Word | None) -> bool:
+        """With no capital to go by, it takes a clear name, or two words that go together."""
+        entry, length = word.entry, len(word.text)
+        if word.sort == Sort.NAME and entry.personal and length > 2 + word.shouted:
             return entry.given or self._prose
-        if partner and entry.given and len(partner.text) > 3 and len(word.text) > 2:
-            if word.sort == Sort.NAME:
-                return partner.sort in (Sort.NAME, Sort.UNKNOWN)
-            return word.sort == Sort.LIKELY and partner.sort == Sort.NAME
+        if partner and entry.given and len(partner.text) > 3 and length > 2:
+            if word.sort == Sort.NAME and partner.sort in (Sort.NAME, Sort.UNKNOWN):
+                return True
+            if word.sort == Sort.LIKELY and partner.sort == Sort.NAME:
+                return True
+        if word.shouted or length < 5 or not self._prose:
+            return False
         return (
-            self._english
-            and self._prose
-            and not word.shouted
-            and word.sort == Sort.NAME
-            and len(word.text) > 4
+            entry.given if word.sort == Sort.NAME else word.sort == Sort.UNKNOWN and entry.personal
         )
 
     def _is_something_else(self, index: int) -> bool:
-        """A place, a firm or a thing that is named after someone: San Diego, Baker Hughes Inc."""
-        word = self._words[index]
-        preceding = self._before(word)
+        """A place, a firm or a class, perhaps named after someone: San Diego, Hermitian."""
+        word, beside = self._words[index], self._capitals_beside(index)
+        entry, preceding = word.entry, self._before(word)
         if cues.THING_AFTER.match(self._text, word.end) or cues.PLACE_BEFORE.search(preceding):
             return True
-        if word.label in ("GPE", "LOC", "FAC", "NORP"):
-            previous, following = self._at(index - 1), self._at(index + 1)
-            compound = any(
-                w and w.label == word.label and w.sort < Sort.UNKNOWN and w.capital
-                for w in (
-                    previous if word.gap == " " else None,
-                    following if following and following.gap == " " else None,
-                )
-            )
-            return compound or bool(cues.LOCATED.search(preceding))
-        if word.sort < Sort.LIKELY and not word.entry.given:
-            return bool(cues.ARTICLE.search(preceding)) and word.label != "PERSON"
-        return False
+        if (
+            word.sort == Sort.LIKELY
+            and not beside
+            and cues.OBJECT_AFTER.match(self._text, word.end)
+        ):
+            return cues.reads_as_word(self._text, word.start, word.end)
+        if word.label in _PLACES:
+            ordinary = (w for w in beside if w.sort < Sort.POSSIBLE and len(w.text) > 1)
+            if any(w.label == word.label for w in ordinary) or cues.LOCATED.search(preceding):
+                return True
+        if (
+            not word.capital
+            or word.sort >= Sort.LIKELY
+            or any(w.sort >= Sort.POSSIBLE for w in beside)
+        ):
+            return False
+        if word.sort == Sort.RARE and not self._prose:
+            return True
+        if not (
+            entry.personal or entry.unheard_of or word.label == "PERSON"
+        ) and cues.ARTICLE.search(preceding):
+            return True
+        return (len(word.text) < 3 and not entry.family) or word.text.lower() in self._things()
 
     def _continues(self, index: int) -> bool:
-        previous, word, following = self._words[index - 1], self._words[index], self._at(index + 1)
-        if not previous.named:
+        word, previous = self._words[index], self._next_to(index, -1)
+        if not (previous and previous.named):
             return False
-        if not _adjoin(previous, word):
-            return _listed_with(word, previous, word.gap) or False
         lower = word.text.lower()
         if word.initial or lower in cues.PARTICLES:
-            if following and _adjoin(word, following) and following.sort > Sort.GRAMMAR:
-                return following.capital == previous.capital or following.sort >= Sort.UNKNOWN
-            return word.initial and word.capital
+            following = self._next_to(index, 1)
+            if following and following.sort > Sort.GRAMMAR:
+                if following.capital == previous.capital or following.sort >= Sort.UNKNOWN:
+                    return True
+            return word.capital and (word.initial or word.sort >= Sort.POSSIBLE)
         if lower in cues.SUFFIXES:
             return True
-        if lower in cues.ROLES or (word.shouted and not previous.shouted and len(lower) < 5):
-            return False
         if not word.capital or word.shouted:
+            alike = (
+                word.shouted and (previous.shouted or len(lower) > 4)
+                if word.capital
+                else not previous.capital
+            )
+            return alike and (
+                word.sort in (Sort.UNKNOWN, Sort.NAME)
+                or (word.entry.family and word.sort >= Sort.POSSIBLE)
+            )
+        return word.sort >= self._least_surname(index) and not self._text.startswith(":", word.end)
+
+    def _least_surname(self, index: int) -> Sort:
+        """After a given name any word may be the surname; after a whole name, few are."""
+        word, previous, earlier = (
+            self._words[index],
+            self._words[index - 1],
+            self._next_to(index - 1, -1),
+        )
+        if word.text.lower() in cues.ROLES:
+            return Sort.POSSIBLE if word.entry.family else Sort.NAME
+        if previous.initial or previous.text.lower() in cues.PARTICLES:
+            return Sort.WORD
+        if previous.entry.given and not (earlier and earlier.named):
             return (
-                word.sort >= Sort.UNKNOWN
-                and (not previous.capital or word.shouted)
-                and word.sort != Sort.LIKELY
+                Sort.GRAMMAR
+                if word.label == "PERSON" and word.text.lower() not in cues.OPENERS
+                else Sort.WORD
             )
-        surname_due = (
-            previous.initial
-            or previous.text.lower() in cues.PARTICLES
-            or (
-                previous.entry.given
-                and not (index > 1 and self._words[index - 2].named and previous.gap == " ")
-            )
-        )
-        return (
-            word.sort >= (Sort.WORD if surname_due else Sort.RARE)
-            and self._text[word.end : word.end + 1] != ":"
-        )
+        return Sort.RARE if word.label == "PERSON" else Sort.POSSIBLE
 
     def _leads(self, index: int) -> bool:
         word, following = self._words[index], self._words[index + 1]
         if not following.named or word.text.lower() in cues.ROLES:
             return False
-        if not _adjoin(word, following):
+        if not following.follows(word):
             last_first = following.gap == ", " and following.entry.given and word.capital
-            if (
+            return (
                 last_first
                 and word.sort >= Sort.RARE
-                and cues.OPENS_FIELD.search(self._before(word))
-            ):
-                return True
-            return _listed_with(word, following, following.gap)
+                and bool(cues.OPENS_FIELD.search(self._before(word)))
+            )
         if word.initial:
-            return word.capital and word.gap[-1:] not in ("'", "’")
+            return word.capital and not word.gap.endswith(("'", "’"))
         if word.text.lower() in cues.PARTICLES:
-            previous = self._at(index - 1)
+            previous = self._next_to(index, -1)
             return word.capital or bool(
                 previous and previous.capital and previous.sort >= Sort.UNKNOWN
             )
-        if word.capital != following.capital or word.shouted != following.shouted:
+        alike = word.capital == following.capital and word.shouted == following.shouted
+        # "Add" is someone's name too, but "Add Alex Davis" is whole without it.
+        whole = following.entry.given and self._capitals_beside(index + 1)[-1:] != [word]
+        return alike and word.sort >= (
+            Sort.POSSIBLE if word.capital and not whole else Sort.UNKNOWN
+        )
+
+    def _is_listed_with(self, index: int, step: int) -> bool:
+        """Whether a comma or an "and" joins the word to a name."""
+        word, other = self._words[index], self._at(index + step)
+        if other is None or word.sort < Sort.POSSIBLE or word.shouted or len(word.text) < 3:
             return False
-        return word.sort >= (Sort.RARE if word.capital else Sort.UNKNOWN)
+        if other.text in ("and", "or"):
+            other = self._at(index + 2 * step)
+        elif (other if step > 0 else word).gap not in (", ", "; ", " & ", "/"):
+            return False
+        if not (other and other.named and other.capital == word.capital):
+            return False
+        if not word.capital:
+            return word.entry.given and word.sort >= Sort.UNKNOWN
+        return word.sort >= Sort.LIKELY or (
+            word.label not in _PLACES and not self._capitals_beside(index)
+        )
 
 
-def _adjoin(first: _Word, second: _Word) -> bool:
-    return second.gap in (" ", "  ") or (len(first.text) == 1 and second.gap in (". ", "."))
-
-
-def _make_a_pair(first: _Word, second: _Word) -> bool:
-    if first.entry.given and (
-        second.sort >= Sort.UNKNOWN or (second.initial and first.sort > Sort.POSSIBLE)
-    ):
-        return True
+def _make_a_pair(first: Word, second: Word) -> bool:
     if first.sort == Sort.LIKELY:
-        return second.sort >= Sort.RARE
-    return first.sort == second.sort == Sort.UNKNOWN and first.label not in ("GPE", "LOC")
-
-
-def _listed_with(word: _Word, name: _Word, gap: str) -> bool:
+        return second.sort >= Sort.RARE or second.initial
+    if first.entry.given:
+        return second.sort >= Sort.UNKNOWN
     return (
-        gap in (", ", "; ", " & ", "/")
-        and word.capital == name.capital
-        and not word.shouted
-        and len(word.text) > 2
-        and word.sort >= Sort.UNKNOWN
-        and word.label not in ("GPE", "ORG")
+        first.sort == Sort.UNKNOWN
+        and second.sort in (Sort.UNKNOWN, Sort.NAME)
+        and first.label not in _PLACES
     )

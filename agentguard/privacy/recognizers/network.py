@@ -13,7 +13,7 @@ def _email(match: re.Match[str]) -> bool:
     local, _, domain = match[0].rpartition("@")
     if local == "git" or domain.rpartition(".")[2] in _FILE_ENDINGS:
         return False
-    if re.search(r"://[^\s/]*:$", before(match, 140)):
+    if re.search(r"://[^\s/:]*:(?:[^\s/]*@[^\s@]*)?$", before(match, 140)):
         return False  # A URL's password and host.
     if "." in domain:
         return not re.fullmatch(r"v?[\d.x]+(?:-.*)?", domain)  # A package and its version.
@@ -21,6 +21,7 @@ def _email(match: re.Match[str]) -> bool:
         min(len(local), len(domain)) > 2
         and not re.fullmatch(r"latest|main|master|next|beta|stable|sha\d+|[\da-f]+|v\d+", domain)
         and after(match, 1) != "("
+        and not (local.isupper() and before(match, 1) == "/")  # A unit in a mail directory.
     )
 
 

@@ -43,6 +43,11 @@ _CUED_NUMBER = re.compile(
 )
 
 
+_DATE_SUM_OR_HASH = re.compile(
+    r"\d{4}-\d\d-\d\d.*|\d+\.\d\d|(?=.*[a-f].*[a-f].*[a-f])[\da-f-]{12,}"
+)
+
+
 def digits(text: str) -> str:
     return re.sub(r"\D", "", text)
 
@@ -51,9 +56,12 @@ def _cued(text: str) -> Iterator[Finding]:
     for cue in _CUE.finditer(text):
         number = _CUED_NUMBER.match(text, cue.end())
         fewest = 12 if cue.lastgroup == "CARD" else 5
-        if number and len(digits(number[1])) >= fewest:
-            if not re.fullmatch(r"\d{4}-\d\d-\d\d.*|\d+\.\d\d", number[1]):
-                yield Finding(*number.span(1), str(cue.lastgroup))
+        if (
+            number
+            and len(digits(number[1])) >= fewest
+            and not _DATE_SUM_OR_HASH.fullmatch(number[1])
+        ):
+            yield Finding(*number.span(1), str(cue.lastgroup))
 
 
 def _is_card(number: str) -> bool:

@@ -42,6 +42,10 @@ def _international(match: re.Match[str]) -> bool:
     )
 
 
+def _outside_array(match: re.Match[str]) -> bool:
+    return not (re.fullmatch(r"[\d ]+", match[0]) and re.search(r"\[ *$|\d +$", before(match, 6)))
+
+
 def _national(match: re.Match[str]) -> bool:
     number, count = match[0], _count(match)
     if not 6 <= count <= 15 or _NOT_A_PHONE.fullmatch(number):
@@ -66,10 +70,13 @@ def _national(match: re.Match[str]) -> bool:
 
 
 FINDERS = (
-    Rule("PHONE", rf"\+(?<![\w+]\+) ?(?=\(?[1-9]){_GROUPS}{_END}", _international),
+    Rule(
+        "PHONE", rf"\+(?<![\w+]\+)(?: (?=\d{{1,3}} ))?(?=\(?[1-9]){_GROUPS}{_END}", _international
+    ),
     Rule(
         "PHONE",
         rf"{_START}(?:(?:00)?1[ .-])?(?:\(\d{{3}}\)[ -]{{0,2}}\d{{3}}[ .-]?|\d{{3}}(?:[-/ ] ?\d{{3}} ?-|\.\d{{3}}\.|(?<!\d \d{{3}})[ -]\d{{3}} ))\d{{4}}{_END}",
+        _outside_array,
     ),
     Rule("PHONE", rf"{_START}(?=[\d ().-]{{6}}){_GROUPS}{_END}", _national),
     Rule(

@@ -76,7 +76,7 @@ FINDERS = (
     # A password may hold an unescaped @, so the last one ends it.
     Rule(
         "SECRET",
-        r"://[^\s/:\"']{0,128}:(?!\d{1,5}/)([^\s\"”]{1,256}?)@(?![^\s/\"',]{0,64}@)",
+        r"://[^\s/:\"']{0,128}:(?!\d{1,5}/)((?:(?!://)[^\s\"”]){1,256})@",
         _literal,
     ),
     Rule("SECRET", r"://([\w-]{20,256})@"),

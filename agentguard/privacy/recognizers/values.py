@@ -1,0 +1,99 @@
+"""Whether a value is what its key suggests, and how much of it is."""
+
+import re
+from collections.abc import Iterator
+
+from agentguard.privacy.lexicon import Lexicon, Sort
+from agentguard.privacy.recognizers.base import WORD, Finding, words
+from agentguard.privacy.recognizers.keys import Hint
+from agentguard.privacy.recognizers.name_cues import PARTICLES, ROLES
+from agentguard.privacy.recognizers.numbers import DATE, digits
+from agentguard.privacy.recognizers.secrets import is_reference
+
+_NOTHING = words(
+    """none null nil true false undefined nan n/a na unknown str string int bytes bool any optional
+    required text varchar char integer not yes no"""
+)
+_NUMBER = re.compile(r"(?:[A-Za-z]{1,5}[ -]?)?\d[A-Za-z\d]*+(?:[ .-][A-Z]*+\d[A-Z\d]*+)*+")
+_SHAPES = {
+    "PHONE": re.compile(r"[+(]{0,2}\d[\d ().-]{3,22}\d(?: ?x\d+)?"),
+    "BIRTH_DATE": re.compile(rf"{DATE}(?:[T ]\d\d:[\d:.]+Z?)?|-?\d{{1,13}}"),
+    "POSTCODE": re.compile(
+        r"(?:\d{2,6}(?:[ -]\d{2,4})?(?: ?[A-Z]{2})?|(?i:[a-z]{1,2}\d[a-z\d]? ?\d[a-z][a-z\d]))\b"
+    ),
+}
+_FEWEST_DIGITS = {"PHONE": 6, "CARD": 8, "POSTCODE": 2, "BIRTH_DATE": 1}
+_PERSON_ENTRY = re.compile(rf"(?<![\w@./-]){WORD}(?:\.? {WORD}){{0,5}}+(?![\w@(]|\.\w)")
+
+
+def keyed_value(lexicon: Lexicon, hint: Hint, text: str, start: int, end: int) -> Iterator[Finding]:
+    """What to remove from `text[start:end]`, a value under a key that gives `hint`."""
+    raw = text[start:end]
+    value = raw.strip()
+    start += len(raw) - len(raw.lstrip())
+    if not value.strip("-:") or value.lower() in _NOTHING or is_reference(value):
+        return
+    if hint.kind == "PERSON" and not (hint.sure and len(value) < 80):
+        yield from _people(lexicon, value[:2000], start)
+    elif length := _private_length(lexicon, hint, value):
+        yield Finding(start, start + length, hint.kind)
+
+
+def _private_length(lexicon: Lexicon, hint: Hint, value: str) -> int:
+    match hint.kind:
+        case "SECRET":
+            private = hint.sure or _looks_secret(value)
+        case "PERSON":
+            private = any(map(str.isalpha, value)) and "@" not in value
+        case "USERNAME":
+            private = bool(re.fullmatch(r"[\w.-]{3,40}", value)) and not lexicon.is_ordinary(value)
+        case "ADDRESS":
+            private = len(value) < 300 and (hint.sure or _looks_postal(value))
+        case kind:
+            shape = _SHAPES.get(kind, _NUMBER).match(value)
+            return (
+                shape.end() if shape and len(digits(shape[0])) >= _FEWEST_DIGITS.get(kind, 4) else 0
+            )
+    return len(value) if private else 0
+
+
+def _looks_secret(value: str) -> bool:
+    """Under `key` or `token`, which as often hold a word, a path or a ticket's number."""
+    if not re.fullmatch(r"[\w+/=.~%!@#$^&*:|-]+", value) or re.search(r"^/|\.[a-z]{2,4}$", value):
+        return False
+    if value.isdigit():
+        return 4 <= len(value) <= 8
+    sample = value[:200]
+    mixed = len(value) >= 6 and re.search(r"[A-Za-z]\d|\d[A-Za-z]", sample)
+    return bool(mixed) or len(re.findall(r"[a-z][A-Z]", sample)) > 4
+
+
+def _looks_postal(value: str) -> bool:
+    worded = " " in value and re.search(r"\d", value) and re.search(r"[^\W\d_]{3}", value)
+    return bool(worded) and not re.search(r"[@=_]|://|0x|\d\.\d+\.\d", value)
+
+
+def _people(lexicon: Lexicon, value: str, offset: int) -> Iterator[Finding]:
+    """Under `name` or `To`, which may as well hold a product or a city."""
+    entries = [(entry, _likeness(lexicon, entry[0])) for entry in _PERSON_ENTRY.finditer(value)]
+    # One clear name vouches for the rest of the list, as in `Hall, Rusty; Day, Jo`.
+    if any(likeness == Sort.NAME for _, likeness in entries):
+        for entry, likeness in entries:
+            if likeness >= Sort.POSSIBLE:
+                yield Finding(offset + entry.start(), offset + entry.end(), "PERSON")
+
+
+def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
+    parts = [p for p in re.findall(WORD, phrase) if len(p) > 1 and p.lower() not in PARTICLES]
+    found = [lexicon.look_up(part.lower()[:40]) for part in parts]
+    if not found or min(found).sort < Sort.RARE or ROLES.intersection(map(str.lower, parts)):
+        return Sort.WORD
+    several = len(found) > 1
+    if not all(part[0].isupper() and not part.isupper() for part in parts):
+        clear = any(e.sort == Sort.NAME and (e.personal or several) for e in found)
+        return Sort.NAME if clear else Sort.WORD
+    if several:
+        clear = found[0].given or min(found).sort == Sort.UNKNOWN
+    else:
+        clear = found[0].unheard_of and phrase.istitle()
+    return Sort.NAME if clear or max(found).sort >= Sort.LIKELY else Sort.POSSIBLE

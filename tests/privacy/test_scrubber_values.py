@@ -1,0 +1,207 @@
+"""Structure, placeholders, users' rules and limits."""
+
+import ast
+import json
+import logging
+import re
+import socket
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentguard.privacy import placeholders as memory
+from agentguard.privacy import scrubber as scrubbing
+from agentguard.privacy.decoding import Decoded
+from agentguard.privacy.options import CUT_MARK, ModelMissing, ScrubOptions, parse_recognizers
+from agentguard.privacy.scrubber import Placeholders, Scrubber
+from agentguard.runtime.errors import UserError
+from tests.support.scrubbing import scrub, scrubber
+
+RECORD = {
+    "customer": {"name": "Zoë Müller", "phone": 4155550132, "dob": "1980-05-04"},
+    "note": 'She wrote:\n"charge it"\n4111111111111111',
+    "kk@example.com": [4111111111111111, 12.5, None, True],
+    "apiKey": 'sword"fish',
+    "passwords": ["tuna", "cod"],
+    "env": [{"name": "DB_PASSWORD", "value": "haddock"}],
+    "order_id": 88412345,
+}
+SCRUBBED = {
+    "customer": {"name": "<PERSON_1>", "phone": "<PHONE_1>", "dob": "<BIRTH_DATE_1>"},
+    "note": 'She wrote:\n"charge it"\n<CARD_1>',
+    "<EMAIL_1>": ["<CARD_1>", 12.5, None, True],
+    "apiKey": "<SECRET_1>",
+    "passwords": ["<SECRET_2>", "<SECRET_3>"],
+    "env": [{"name": "DB_PASSWORD", "value": "<SECRET_4>"}],
+    "order_id": 88412345,
+}
+
+
+def test_keys_numbers_and_nested_values_are_scrubbed_in_a_copy():
+    original = json.dumps(RECORD)
+    assert scrub(RECORD) == SCRUBBED
+    assert json.dumps(RECORD) == original
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_serialised_json_gives_the_same_and_stays_valid(indent):
+    assert json.loads(scrub(json.dumps(RECORD, indent=indent))) == SCRUBBED
+
+
+@pytest.mark.parametrize(
+    "write", [repr, ascii, lambda v: json.dumps(json.dumps(v)), lambda v: repr(json.dumps(v, ensure_ascii=False).encode())]
+)
+def test_reprs_and_json_within_json_leak_nothing(write):
+    result = scrub(write(RECORD))
+    assert not re.search("Zo|ller|0132|1980|4111|kk@|[^s]sword|fish|tuna|cod|haddock", result)
+    assert "88412345" in result
+
+
+def test_a_repr_stays_a_repr():
+    assert ast.literal_eval(scrub(ascii(["Dear Zoë,\nhello"]))) == ["Dear <PERSON_1>,\nhello"]
+
+
+def test_all_under_a_telling_key_is_secret():
+    value = {"credentials": {"type": "basic", "parts": ["tuna"]}}
+    assert scrub(value) == {"credentials": {"type": "basic", "parts": ["<SECRET_1>"]}}
+    assert json.loads(scrub(json.dumps(value))) == scrub(value)
+
+
+def test_keys_that_share_a_placeholder_keep_both_entries():
+    assert sorted(scrub({"kk@example.com": 1, "KK@example.com": 2}).values()) == [1, 2]
+
+
+def test_other_objects_are_scrubbed_as_text():
+    value = (b"kk@example.com", ValueError("kk@example.com"), "\ud800 kk@example.com")
+    assert scrub(value) == ("<EMAIL_1>", "<EMAIL_1>", "\ud800 <EMAIL_1>")
+
+
+def test_a_value_that_holds_itself_is_refused():
+    value = []
+    value.append(value)
+    with pytest.raises(UserError, match="holds itself"):
+        scrub(value)
+
+
+def test_a_value_keeps_its_placeholder_within_a_run_only():
+    run = Placeholders()
+    assert scrub("a@example.com 415-555-0132", run) == "<EMAIL_1> <PHONE_1>"
+    assert scrub("b@example.com A@example.com (415) 555 0132", run) == "<EMAIL_2> <EMAIL_1> <PHONE_1>"
+    assert scrub("b@example.com") == "<EMAIL_1>"
+
+
+def test_what_was_found_once_is_removed_where_nothing_marks_it():
+    run, bare = Placeholders(), "see quillfeather_notes.txt and try tuna4cod"
+    assert scrub(bare, run) == bare
+    scrub({"name": "Anna Quillfeather", "password": "tuna4cod"}, run)
+    assert scrub(bare, run) == "see <PERSON_2>_notes.txt and try <SECRET_1>"
+
+
+def test_scrubbing_again_changes_nothing():
+    assert scrub(SCRUBBED) == SCRUBBED
+    assert scrub(json.dumps(SCRUBBED)) == json.dumps(SCRUBBED)
+
+
+def test_a_run_remembers_a_bounded_number_of_values_and_never_reuses_a_number():
+    run, count = Placeholders(), 2 * memory.MAX_REMEMBERED
+    issued = {run.of("EMAIL", f"{n}@example.com") for n in range(count)}
+    assert len(issued) == count
+    assert len(run) <= memory.MAX_REMEMBERED
+    assert Placeholders({"EMAIL": 7}).of("EMAIL", "a@example.com") == "<EMAIL_8>"
+
+
+@pytest.mark.parametrize("secret", ["4111 1111 1111 1111", "postgres://app:swordfish@db"])
+def test_a_cut_is_marked_and_leaves_no_half_of_a_secret(secret, monkeypatch):
+    monkeypatch.setattr(scrubbing, "MAX_FIELD_CHARS", 100)
+    monkeypatch.setattr(scrubbing, "READ_CHARS", 200)
+    for inside in range(len(secret)):
+        text = " " * (100 - inside) + secret + " and more" * 50
+        result = scrub(text)
+        assert result.endswith(CUT_MARK)
+        assert not re.search("4|:s|more", result)
+    assert scrubber().scrub(text, Placeholders(), cut=False).endswith(" and more" * 50)
+
+
+def test_users_add_patterns_and_words():
+    rules = parse_recognizers(
+        {"badge": r"badge (?P<value>\d+)", "PROJECT": ["Blue bird", "C++ II"], "T": re.compile("t-\\d", re.I)}
+    )
+    result = scrub("é badge 12 on BLUE\nBIRD, T-1, not blue birds", recognizers=rules)
+    assert result == "é badge <BADGE_1> on <PROJECT_1>, <T_1>, not blue birds"
+    options = ScrubOptions(recognizers=rules, allow=("a",))
+    assert ScrubOptions.from_json(options.to_json()) == options
+
+
+def test_a_pattern_that_would_backtrack_for_ever_still_finds_its_match():
+    rules = parse_recognizers({"X": "(a+)+b"})
+    assert scrub("a" * 5000 + " aab", recognizers=rules).endswith("a <X_1>")
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ({"X": "(?<=a)b"}, "look-around"),
+        ({"X": "\bword"}, "backspace"),
+        ({"X": []}, "empty"),
+        ({"X": 3}, "pattern or a list"),
+        ({"no good": "a"}, "cannot name"),
+        ("X=a", "JSON"),
+    ],
+)
+def test_a_bad_rule_is_refused_with_its_cause(value, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse_recognizers(value)
+
+
+def test_an_allowed_word_is_kept_but_not_a_larger_value_that_holds_it():
+    text = "Ask Alexa or help@example.com, not Alexa Kowalski or alexa@example.com"
+    result = scrub(text, allow=("alexa", "help@example.com"))
+    assert result == "Ask Alexa or help@example.com, not <PERSON_1> or <EMAIL_1>"
+
+
+def test_scrubbers_with_different_rules_share_one_model():
+    first, second = scrubber(), scrubber(ScrubOptions(allow=("x",)))
+    assert first._analyzer.names._model is second._analyzer.names._model
+
+
+@pytest.mark.parametrize("options", [ScrubOptions("no_such_model"), ScrubOptions(language="fi")])
+def test_a_missing_model_names_the_command(options):
+    with pytest.raises(ModelMissing, match="agentguard setup"):
+        Scrubber(options)
+
+
+def test_a_model_in_a_folder_and_another_language(tmp_path):
+    import spacy
+
+    nlp = spacy.blank("de")
+    nlp.to_disk(tmp_path / "blank")
+    nlp.add_pipe("entity_ruler").add_patterns([{"label": "PER", "pattern": "Wendelin"}])
+    nlp.to_disk(tmp_path / "model")
+    result = scrub("Die Rechnung geht an Wendelin, w@example.de", ner_model=str(tmp_path / "model"), language="de")
+    assert result == "Die Rechnung geht an <PERSON_1>, <EMAIL_1>"
+    with pytest.raises(ModelMissing, match="finds no people"):
+        Scrubber(ScrubOptions(str(tmp_path / "blank")))
+
+
+def test_nothing_reaches_a_logger_or_the_network(caplog, monkeypatch):
+    attempts = []
+    monkeypatch.setattr(socket.socket, "connect", lambda *address: attempts.append(address))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address))
+    for name in (None, "presidio-analyzer", "presidio-anonymizer", "spacy"):
+        caplog.set_level(logging.DEBUG, name)
+    scrubber()
+    Scrubber(ScrubOptions()).scrub([RECORD, "12345678Z"], Placeholders())
+    assert not attempts
+    assert not re.search("Müller|4155550132|4111111|kk@|fish|12345678Z", caplog.text)
+
+
+PIECES = st.sampled_from([*"\\\"'%&;:=@.-,( \n1aZé\u0301\u200b\ud800", "\\n", "\\u00e9", "%C3%A9", "%ff", "&amp;", "password", "name", "Anna", "Dr", "Street", "[", "{", "+44", "4111"])
+
+
+@settings(max_examples=300)
+@given(st.lists(PIECES, max_size=25).map("".join))
+def test_any_text_is_handled_and_an_address_after_it_is_removed(noise):
+    decoded = Decoded(noise + "z")
+    assert decoded.original_offset(len(decoded.text)) == len(noise) + 1
+    assert "kk@example.com" not in scrub(noise + " kk@example.com")
