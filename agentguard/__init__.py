@@ -1,1 +1,56 @@
 """Stop runaway agents, and price every step."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agentguard.cost.budgets import Budget
+    from agentguard.engine.rules import ToolRule
+    from agentguard.engine.trips import CircuitBreakerException, Trip
+    from agentguard.guard import Guard
+    from agentguard.privacy.oneshot import scrub
+    from agentguard.registry import install, uninstall
+    from agentguard.reports import runs, stats
+    from agentguard.runtime.errors import SettingsError
+    from agentguard.watchdog import AgentWatchdog
+
+__all__ = [
+    "AgentWatchdog",
+    "Budget",
+    "CircuitBreakerException",
+    "Guard",
+    "SettingsError",
+    "ToolRule",
+    "Trip",
+    "install",
+    "runs",
+    "scrub",
+    "stats",
+    "uninstall",
+]
+
+# Loaded on first use, so that the CLI starts at once and an agent never imports Presidio.
+_HOMES = {
+    "AgentWatchdog": "watchdog",
+    "Budget": "cost.budgets",
+    "CircuitBreakerException": "engine.trips",
+    "Guard": "guard",
+    "SettingsError": "runtime.errors",
+    "ToolRule": "engine.rules",
+    "Trip": "engine.trips",
+    "install": "registry",
+    "runs": "reports",
+    "scrub": "privacy.oneshot",
+    "stats": "reports",
+    "uninstall": "registry",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'agentguard' has no attribute {name!r}")
+        return getattr(import_module(f"agentguard.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -1,1 +1,11 @@
 """agentguard for LangChain and LangGraph."""
+
+from agentguard.runtime.extras import needs_extra
+
+with needs_extra("langchain"):
+    from agentguard_langchain import _hooks
+    from agentguard_langchain._handler import AgentGuardHandler
+
+__all__ = ["AgentGuardHandler"]
+
+_hooks.register()

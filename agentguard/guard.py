@@ -1,0 +1,80 @@
+"""The Guard: one set of limits, wired to the store, the alerts and the exporters."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Self, Unpack
+
+from agentguard.cost import tokens
+from agentguard.engine.money import Dollars, parse_dollars
+from agentguard.engine.sinks import Sink
+from agentguard.privacy.sender import sender_for
+from agentguard.settings import Options, Settings, load
+from agentguard.store.recorder import recorder_for
+from agentguard.tracking import ambient
+from agentguard.tracking.frames import Frame, reap
+from agentguard.tracking.policy import Policy
+from agentguard.tracking.scopes import RunScope, inside
+
+
+class Guard:
+    """Limits for any number of runs. It holds no state of theirs, so share it freely."""
+
+    def __init__(self, **settings: Unpack[Options]) -> None:
+        self._wire(load(**settings))
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        guard = cls.__new__(cls)
+        guard._wire(settings)
+        return guard
+
+    def _wire(self, settings: Settings) -> None:
+        self.settings = settings
+        text_sink = sender_for(settings) if settings.payloads else None
+        self.policy = Policy(settings, _sinks(settings), text_sink)
+        tokens.preload(settings.home)
+
+    @contextmanager
+    def run(
+        self,
+        name: str = "run",
+        *,
+        labels: Mapping[str, object] | None = None,
+        revenue: Dollars | None = None,
+    ) -> Iterator[RunScope]:
+        """Make one run of all that happens in the block. Inside another run, it joins that one."""
+        earned = None if revenue is None else parse_dollars(revenue)
+        named = {str(key): str(v) for key, v in (labels or {}).items() if v is not None}
+        frame = Frame(ambient.current(), self.policy, name, kind="agent", entry=True, labels=named)
+        scope = RunScope(frame)
+        if earned is not None:
+            scope.mark(revenue=earned)
+        with inside(frame):
+            yield scope
+        frame.close()
+
+    def flush(self, timeout: float | None = 60) -> bool:
+        """Wait until all that was recorded is stored and sent. False if that did not happen."""
+        reap()
+        deadline = None if timeout is None else time.monotonic() + timeout
+        flushed = [
+            sink.flush(None if deadline is None else max(0.0, deadline - time.monotonic()))
+            for sink in (self.policy.text_sink, *self.policy.sinks)
+            if sink is not None
+        ]
+        return all(flushed)
+
+
+def _sinks(settings: Settings) -> list[Sink]:
+    sinks: list[Sink] = [recorder_for(settings.home)]
+    # Imported on need: most programs use neither, and would pay for them at start-up.
+    if settings.on_trip or settings.webhook or settings.pagerduty_key:
+        from agentguard.export.alerts import alerts_for
+
+        sinks.append(alerts_for(settings))
+    if settings.otlp:
+        from agentguard.export.otlp import otlp_sink
+
+        sinks.append(otlp_sink(settings))
+    return sinks

@@ -1,0 +1,141 @@
+"""Every setting: its type, its default and its reader."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from agentguard.cost.budgets import Budget, parse_budgets
+from agentguard.cost.prices import parse_prices
+from agentguard.engine.money import Dollars, parse_dollars
+from agentguard.engine.rules import LoopLimits, ToolRule, parse_tools
+from agentguard.engine.trips import Trip
+from agentguard.ledger.urls import parse_ledger
+from agentguard.privacy.options import ScrubOptions, parse_recognizers
+from agentguard.settings import values
+from agentguard.settings.values import Reader, choice, limit, optional, structured, switch
+
+_LOOPS = LoopLimits()
+_SCRUB = ScrubOptions()
+
+
+class Options(TypedDict, total=False):
+    """The settings as keyword arguments."""
+
+    max_repeats: int | None
+    max_cycles: int | None
+    max_error_streak: int | None
+    max_no_progress: int | None
+    max_steps: int | None
+    max_cost: Dollars | None
+    max_seconds: float | str | None
+    mode: Literal["enforce", "observe"]
+    strict_cost: bool
+    budgets: Sequence[Budget] | None
+    daily_budget: Dollars | None
+    ledger: str | None
+    ledger_down: Literal["refuse", "allow"]
+    prices: Mapping[str, str | Mapping[str, Dollars]] | None
+    tools: Mapping[str, ToolRule] | None
+    home: str | os.PathLike[str]
+    payloads: bool
+    payload_ttl: str | timedelta
+    ner_model: str | os.PathLike[str] | None
+    scrub_language: str
+    scrub_recognizers: Sequence[Mapping[str, Any]] | None
+    scrub_allow: Sequence[str]
+    on_trip: Sequence[Callable[[Trip], object]] | Callable[[Trip], object] | None
+    webhook: str | None
+    pagerduty_key: str | None
+    pagerduty_url: str
+    otlp: bool
+    otlp_text: bool
+
+
+def _scalar(default: object, read: Reader[object], *, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"read": read})
+
+
+def _collection(empty: Callable[[], object], read: Reader[object]) -> Any:
+    return field(default_factory=empty, hash=False, metadata={"read": read})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    max_repeats: int | None = _scalar(_LOOPS.max_repeats, limit(2))
+    max_cycles: int | None = _scalar(_LOOPS.max_cycles, limit(2))
+    max_error_streak: int | None = _scalar(_LOOPS.max_error_streak, limit(1))
+    max_no_progress: int | None = _scalar(_LOOPS.max_no_progress, limit(2))
+    max_steps: int | None = _scalar(150, limit(1))
+    max_cost: Decimal | None = _scalar(Decimal(10), optional(parse_dollars))
+    max_seconds: float | None = _scalar(None, optional(values.seconds))
+    mode: Literal["enforce", "observe"] = _scalar("enforce", choice("enforce", "observe"))
+    strict_cost: bool = _scalar(False, switch)
+    budgets: tuple[Budget, ...] = _collection(tuple, structured(parse_budgets, []))
+    daily_budget: Decimal | None = _scalar(None, optional(parse_dollars))
+    ledger: str | None = _scalar(None, optional(parse_ledger), secret=True)
+    ledger_down: Literal["refuse", "allow"] = _scalar("refuse", choice("refuse", "allow"))
+    prices: Mapping[str, Any] = _collection(dict, structured(parse_prices, {}))
+    tools: Mapping[str, ToolRule] = _collection(dict, structured(parse_tools, {}))
+    home: Path = field(
+        default_factory=lambda: platformdirs.user_data_path("agentguard", appauthor=False),
+        metadata={"read": values.folder},
+    )
+    payloads: bool = _scalar(True, switch)
+    payload_ttl: float = _scalar(values.MAX_TTL_SECONDS, values.retention)
+    ner_model: str | None = _scalar(None, optional(values.text))
+    scrub_language: str = _scalar(_SCRUB.language, values.text)
+    scrub_recognizers: tuple[Any, ...] = _collection(tuple, structured(parse_recognizers, []))
+    scrub_allow: tuple[str, ...] = _scalar((), values.words)
+    on_trip: tuple[Callable[[Trip], object], ...] = _collection(tuple, values.callables)
+    webhook: str | None = _scalar(None, optional(values.web_address), secret=True)
+    pagerduty_key: str | None = _scalar(None, optional(values.text), secret=True)
+    pagerduty_url: str = _scalar("https://events.pagerduty.com/v2/enqueue", values.web_address)
+    otlp: bool = _scalar(False, switch)
+    otlp_text: bool = _scalar(False, switch)
+
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """Where each setting that is not at its default came from."""
+
+    @property
+    def loop_limits(self) -> LoopLimits:
+        return LoopLimits(**{each.name: getattr(self, each.name) for each in fields(LoopLimits)})
+
+    @property
+    def scrub_options(self) -> ScrubOptions:
+        return ScrubOptions(
+            ner_model=self.ner_model,
+            language=self.scrub_language,
+            recognizers=self.scrub_recognizers,
+            allow=self.scrub_allow,
+        )
+
+    def shown(self) -> Iterator[tuple[str, str, str]]:
+        """Each setting's name, value and source, with secrets hidden."""
+        for name in READERS:
+            yield name, _show(name, getattr(self, name)), self.sources.get(name, "default")
+
+
+READERS: dict[str, Reader[object]] = {
+    each.name: each.metadata["read"] for each in fields(Settings) if each.metadata
+}
+
+
+def _show(name: str, value: Any) -> str:
+    if value is None or value in ((), {}):
+        return "none"
+    if name == "pagerduty_key":
+        return "(set)"
+    if name in ("webhook", "ledger") and (url := urlsplit(value)).netloc:
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}/…"
+    if name == "payload_ttl":
+        return f"{value / 86_400:g}d" if value % 86_400 == 0 else f"{value:g}s"
+    if isinstance(value, tuple | Mapping):
+        return ", ".join(getattr(item, "__name__", None) or str(item) for item in value)
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,65 @@
+"""What the handlers of both frameworks share."""
+
+import atexit
+import os
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+from uuid import UUID
+
+from agentguard.engine.trips import CircuitBreakerException
+from agentguard.runtime import faults
+from agentguard.runtime.errors import SettingsError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_LABEL_LENGTH = 256
+
+
+def contained(callback: Callable[P, T]) -> Callable[P, T | None]:
+    """Let a trip or a bad setting through, and log any other error instead of raising it."""
+
+    @wraps(callback)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T | None:
+        try:
+            return callback(*args, **kwargs)
+        except (CircuitBreakerException, SettingsError):
+            raise
+        except Exception as error:
+            faults.bug(callback.__name__, error)
+            return None
+
+    return call
+
+
+def as_labels(values: Mapping[str, Any]) -> dict[str, str]:
+    """Keep the values that can name a customer or a task: short scalars."""
+    return {
+        str(key): text
+        for key, value in values.items()
+        if isinstance(value, str | int | float | UUID)
+        and len(text := str(value)) <= MAX_LABEL_LENGTH
+    }
+
+
+class Silence:
+    """Warns at exit if handlers were built but none saw an event: they were passed wrongly."""
+
+    def __init__(self, right_spelling: str) -> None:
+        self.heard = False
+        self._right_spelling = right_spelling
+        self._pid: int | None = None
+
+    def expect(self) -> None:
+        if self._pid is None:
+            self._pid = os.getpid()
+            atexit.register(self._warn)
+
+    def _warn(self) -> None:
+        if not self.heard and self._pid == os.getpid():
+            faults.warn_once(
+                self._right_spelling,
+                "an AgentGuardHandler saw no event, so it guarded nothing. "
+                f"Pass it like this: {self._right_spelling}",
+            )

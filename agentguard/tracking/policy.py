@@ -1,0 +1,27 @@
+"""What one Guard brings to each run that it sees."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from agentguard.cost.prices import PriceBook
+from agentguard.cost.reservations import Caps
+from agentguard.engine.sinks import Sink
+from agentguard.settings import Settings
+
+
+class Policy:
+    def __init__(
+        self,
+        settings: Settings,
+        sinks: Sequence[Sink] = (),
+        text_sink: Sink | None = None,
+        clock: Callable[[], int] = time.time_ns,
+    ) -> None:
+        self.settings = settings
+        self.enforces = settings.mode == "enforce"
+        self.loop_limits = settings.loop_limits
+        self.prices = PriceBook(settings.prices)
+        self.caps = Caps(settings)
+        self.sinks = sinks
+        self.text_sink = text_sink
+        self.clock = clock

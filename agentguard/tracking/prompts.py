@@ -1,0 +1,220 @@
+"""A prompt as a change to the one before it, so that a step costs the same however long the run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from agentguard.cost import tokens
+from agentguard.engine.messages import Message, PromptChange
+from agentguard.engine.spans import Usage
+
+# What providers wrap around the text, in tokens.
+_PER_MESSAGE = 4
+_PER_PROMPT = 3
+_TOOL_PREAMBLE = 600  # Anthropic adds a system prompt of up to this size when tools are offered.
+
+_MAX_TAIL = 4
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    model: str
+    sources: Sequence[Any]
+    """The prompt as the framework holds it. Only new items are converted."""
+    convert: Callable[[Any], Message]
+    tools: Sequence[object] = ()
+    """Tool schemas as the provider gets them."""
+    provider: str | None = None
+    base_url: str | None = None
+    max_tokens: int | None = None
+    choices: int = 1
+    kind: Literal["model", "embedding"] = "model"
+    structured: bool = False
+    """It asks for structured output, so its reply is a step but not an action."""
+    same_agent: bool = False
+    """The framework vouches that this is its agent's next turn, whatever the prompt holds."""
+
+
+class Tail(NamedTuple):
+    """What a prompt holds after the model's last reply."""
+
+    call_id: str | None
+    """A call of that reply."""
+    user_text: str | None
+
+
+def tail_of(request: ModelRequest) -> Tail:
+    user_text = None
+    for source in islice(reversed(request.sources), _MAX_TAIL):
+        message = request.convert(source)
+        if message.call_id or message.role == "assistant":
+            last_call = message.calls[-1].id if message.calls else None
+            return Tail(message.call_id or last_call, user_text)
+        if message.role == "user" and user_text is None:
+            user_text = message.text
+    return Tail(None, user_text)
+
+
+def as_text(value: object) -> str:
+    """A value roughly as a provider would be sent it."""
+    if isinstance(value, str):
+        return value
+    try:
+        return orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS).decode()
+    except TypeError:  # Lone surrogates, huge integers, cycles.
+        return ascii(value)
+
+
+def billed_text(message: Message) -> str:
+    if not message.calls:
+        return message.text
+    return message.text + "".join(f"{c.id} {c.name} {as_text(c.args)}" for c in message.calls)
+
+
+class _Item:
+    """A message, with the sizes that are worked out once for it."""
+
+    __slots__ = ("_tokens", "extra", "message", "size", "tool")
+
+    def __init__(self, message: Message, model: str) -> None:
+        self.message = message
+        text = billed_text(message)
+        self.size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+        self.extra = _PER_MESSAGE
+        for attachment in message.attachments:
+            self.extra += tokens.attachment_tokens(attachment, model)
+        self.tool: str | None = None
+        self._tokens: int | None = None
+
+    def tokens(self, model: str) -> int:
+        if self._tokens is None:
+            self._tokens = tokens.count(billed_text(self.message), model)
+        return self._tokens
+
+
+class Prompt:
+    def __init__(
+        self, request: ModelRequest, base: "Prompt | None", tool_of: Callable[[str], str | None]
+    ) -> None:
+        self.model = request.model
+        self.sources = list(request.sources)
+        self.tools = request.tools
+        self.span_id: int | None = None
+        self.usage: Usage | None = None
+        self._reported = False
+        if base is not None and base.span_id is None:
+            base = None
+        kept = _common_prefix(base.sources, self.sources) if base else 0
+        self.extends = base is not None and kept == len(base.sources)
+        """It is the base, whole, and then perhaps more."""
+        self._items: list[_Item] = base._items[:kept] if base else []
+        self._fresh: list[_Item] = []
+        self._convert(request, base, kept, tool_of)
+        same_tools = base is not None and base.tools == self.tools
+        self._schemas: _Item | None = base._schemas if base and same_tools else None
+        self.offered: frozenset[str] = base.offered if base and same_tools else frozenset()
+        if self.tools and not same_tools:
+            self._schemas = _Item(Message("system", as_text(self.tools)), self.model)
+            self.offered = frozenset(map(_tool_name, self.tools))
+        self.change = PromptChange(
+            base.span_id if base and (kept or same_tools) else None,
+            kept,
+            [item.message for item in self._items[kept:]],
+            None if same_tools else self.tools,
+        )
+        self._tally(base if self.extends else None, kept)
+        # Only a prompt that grew from the base can build on the base's token count.
+        grew = base is not None and self.extends and same_tools and base.model == self.model
+        self._base_usage = base.usage if base and grew else None
+        self._base_reported = base is not None and grew and base._reported
+
+    def _convert(
+        self,
+        request: ModelRequest,
+        base: "Prompt | None",
+        kept: int,
+        tool_of: Callable[[str], str | None],
+    ) -> None:
+        # Trimming, or a system prompt that changes, moves old messages without making them new.
+        moved = (
+            dict(zip(map(id, base.sources[kept:]), base._items[kept:], strict=True))
+            if base and not self.extends
+            else {}
+        )
+        for source in self.sources[kept:]:
+            item = moved.get(id(source))
+            if item is None:
+                item = _Item(request.convert(source), self.model)
+                if item.message.call_id:
+                    item.tool = tool_of(item.message.call_id)
+                self._fresh.append(item)
+            self._items.append(item)
+
+    def _tally(self, base: "Prompt | None", kept: int) -> None:
+        self.size: int = base.size if base else 0
+        self._extra: int = base._extra if base else _PER_PROMPT
+        self._results: dict[str, int] = base._results.copy() if base else {}
+        for item in self._items[kept if base else 0 :]:
+            self.size += item.size
+            self._extra += item.extra
+            if item.tool is not None:
+                self._results[item.tool] = self._results.get(item.tool, 0) + item.size
+
+    @property
+    def new_messages(self) -> list[Message]:
+        return [item.message for item in self._fresh]
+
+    def note_usage(self, usage: Usage, *, reported: bool) -> None:
+        self.usage, self._reported = usage, reported
+
+    def bound(self) -> int:
+        """Input tokens at most, without a tokenizer: no token is shorter than a byte."""
+        if self._base_usage is not None and self._base_reported:
+            return self._carried_over() + sum(item.size + item.extra for item in self._fresh)
+        schemas = self._schemas.size + _TOOL_PREAMBLE if self._schemas else 0
+        return self.size + self._extra + schemas
+
+    def estimate(self, *, high: bool) -> int:
+        """Input tokens by count: the best guess, or one that errs `high`."""
+        margin = tokens.margin(self.model) if high else 1.0
+        if self._base_usage is not None:
+            known, items = self._carried_over(), self._fresh
+            if not self._base_reported:
+                known = round(known * margin)
+        else:
+            known, items = _PER_PROMPT, self._items
+            if self._schemas is not None:
+                items = [*items, self._schemas]
+                known += _TOOL_PREAMBLE if margin > 1 else 0
+        counted = sum(item.tokens(self.model) for item in items)
+        return known + round(counted * margin) + sum(item.extra for item in items)
+
+    def _carried_over(self) -> int:
+        assert self._base_usage is not None
+        # Reasoning can come back in the next prompt, encrypted, where we cannot count it.
+        return self._base_usage.input_tokens + self._base_usage.reasoning_tokens
+
+    def carried(self, input_nanos: int) -> dict[str, int] | None:
+        """Split the prompt's cost among the tools whose results fill it, by size."""
+        if not self._results:
+            return None
+        whole = self.size + self._extra * 4 + (self._schemas.size if self._schemas else 0)
+        return {tool: input_nanos * size // whole for tool, size in self._results.items()}
+
+
+def _common_prefix(old: list[Any], new: list[Any]) -> int:
+    if new[: len(old)] == old:  # Identical objects compare by address, at C speed.
+        return len(old)
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((at for at, (a, b) in pairs if a is not b and a != b), len(new))
+
+
+def _tool_name(schema: object) -> str:
+    """The name in an OpenAI, Anthropic or Bedrock schema; empty where the shape is another."""
+    if not isinstance(schema, Mapping):
+        return ""
+    inner = schema.get("function") or schema.get("toolSpec") or schema
+    return str(inner.get("name", "")) if isinstance(inner, Mapping) else ""

@@ -1,0 +1,49 @@
+"""Guards the calls that were given no handler: all of them, or those inside a guarded run."""
+
+import logging
+from typing import Any
+
+from langchain_core.tracers.context import register_configure_hook
+
+from agentguard.registry import global_guard
+from agentguard.tracking import ambient
+from agentguard.tracking.frames import Frame
+from agentguard.tracking.policy import Policy
+from agentguard_langchain import _frames
+from agentguard_langchain._handler import AgentGuardHandler, last_root
+
+
+class _Follower(AgentGuardHandler):
+    """Brings no limits into a run that has some. A call outside any run gets the global Guard."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _policy(self, parent: Frame | None) -> Policy | None:
+        guard = None if parent else global_guard()
+        return guard.policy if guard else None
+
+
+class _Hook:
+    """LangChain takes it for a context variable, and asks it for a handler at every call."""
+
+    _follower = _Follower()
+
+    def get(self) -> AgentGuardHandler | None:
+        root = (reference := last_root.get()) and reference()
+        needed = (root and root.is_open) or global_guard() or ambient.current()
+        return self._follower if needed else None
+
+
+def _is_not_our_raise(record: logging.LogRecord) -> bool:
+    """LangChain logs whatever a handler raises as that handler's error."""
+    ours = ("CircuitBreakerException(", "SettingsError(")
+    details = record.args if isinstance(record.args, tuple) else ()
+    return not any(str(detail).startswith(ours) for detail in details)
+
+
+def register() -> None:
+    hook: Any = _Hook()
+    register_configure_hook(hook, inheritable=True, handle_class=AgentGuardHandler)
+    ambient.locators.append(_frames.current)
+    logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_not_our_raise)

@@ -1,0 +1,119 @@
+"""Makes `AGENTGUARD=1` work. Every Python process of the environment imports this at start-up.
+
+So it imports only what Python has loaded already. When a framework is imported, it leaves a
+tripwire there that reads the variable at each call, since `load_dotenv()` may set it late.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_installed = False
+
+
+def _wanted() -> bool:
+    """Anything but a plain "off" loads agentguard, which reports a value that it cannot read."""
+    off = ("", "0", "false", "no", "off")
+    return _installed or os.environ.get("AGENTGUARD", "").strip().lower() not in off
+
+
+def _preload() -> None:
+    """Pay for our imports now, not inside the first call."""
+    if _wanted():
+        __import__("agentguard.registry")
+
+
+class _LangChainTripwire:
+    def get(self) -> None:
+        if _wanted():
+            __import__("agentguard_langchain")  # It adds its own hook, which LangChain reads next.
+
+
+def _wire_langchain() -> None:
+    sys.modules["langchain_core.tracers.context"].register_configure_hook(
+        _LangChainTripwire(), inheritable=True
+    )
+
+
+def _guard_llamaindex() -> bool:
+    if _wanted():
+        __import__("agentguard_llamaindex").register()
+    return _wanted()
+
+
+def _wire_llamaindex() -> None:
+    if _guard_llamaindex():
+        return
+    from llama_index_instrumentation import get_dispatcher
+    from llama_index_instrumentation.span_handlers.null import NullSpanHandler
+
+    sprung = False
+
+    class AgentGuardTripwire(NullSpanHandler):
+        def span_enter(self, *args: "Any", **kwargs: "Any") -> None:
+            nonlocal sprung
+            sprung = sprung or _guard_llamaindex()
+
+    get_dispatcher().add_span_handler(AgentGuardTripwire())
+
+
+_pending: "dict[str, Callable[[], None]]" = {
+    "langchain_core": _preload,
+    "langchain_core.tracers.context": _wire_langchain,
+    "llama_index.core": _wire_llamaindex,
+}
+
+
+class _Loader:
+    """Stands in for a module's loader until the module has run."""
+
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        if module.__spec__ is not None and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
+            module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        if then := _pending.pop(module.__name__, None):
+            then()
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in _pending:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+def start() -> None:
+    """Safe to call twice, as Python does when it reads both start-up files."""
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    for name in [name for name in _pending if name in sys.modules]:
+        _pending.pop(name)()
+
+
+def activate() -> None:
+    """For `agentguard.install`: guard the frameworks that are imported now, and later."""
+    global _installed
+    _installed = True
+    start()
+    if "llama_index.core" in sys.modules:
+        _guard_llamaindex()
