@@ -75,7 +75,7 @@ def _image_tokens(size: tuple[int, int] | None, detail: str | None, model: str) 
         tiles = math.ceil(round(short * scale) / 512) * math.ceil(round(long * scale) / 512)
         return base + tile * max(1, tiles)
     if "claude" in model:
-        return min(math.ceil(short / 28) * math.ceil(long / 28), 4_800)
+        return min(math.ceil(short * long / 750), 4_800)
     # Patches of 32 pixels, at the highest multiplier that OpenAI applies. Gemini has a flat rate.
     patches = min(math.ceil(short / 32) * math.ceil(long / 32), 10_000)
     most = 10_000 if detail == "original" else 3_800

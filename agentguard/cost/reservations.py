@@ -109,8 +109,7 @@ class Wallet:
         for each in charges:
             for account, (limit, _) in each.limits.items():
                 tally = each.book.tally(account)
-                calls = len(tally.shares) - len(tally.idle) + 1
-                if calls * nanos * _NEGLIGIBLE > limit - tally.used:
+                if (tally.calls_in_flight + 1) * nanos * _NEGLIGIBLE > limit - tally.used:
                     return False
         return True
 

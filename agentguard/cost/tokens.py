@@ -41,7 +41,7 @@ def _tokenizer(model: str) -> tuple[str, float]:
         return "cl100k_base", 1.0
     if _OPENAI.search(name):
         return "o200k_base", 1.0
-    return "o200k_base", 1.75 if "claude" in name else 1.5
+    return "o200k_base", 2.0 if "claude" in name else 1.5
 
 
 def margin(model: str) -> float:
@@ -88,7 +88,7 @@ _WEIGHTS = {
     b".": 0.85,
     b"u": 0.6,
     b"  ": 0.1,
-    b" 0": 1.5,
+    b" 0": 1.75,
     b".0": 0.6,
     b"a0": 1.0,
     b"0a": 0.8,

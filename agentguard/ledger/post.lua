@@ -7,9 +7,8 @@ for account = 1, #KEYS / 4 do
   local share, seconds, version = ARGV[account * 8 - 4], number(1), number(2)
   local window, spent, held, limit = number(3), number(4), number(5), number(6)
   local present = present_window(seconds)
-  if window > present or (opening and window < present) then
-    window, spent = present, opening and 0 or spent
-  end
+  if opening and window ~= present then window, spent = present, 0 end
+  window = math.min(window, present)
   local page, holds = page_of(account, window)
   local found = redis.call('HMGET', page, 'window', 'used', share)
   local fresh = tonumber(found[1]) ~= window
@@ -25,7 +24,7 @@ for account = 1, #KEYS / 4 do
   used = math.max(0, used + more)
   reply[#reply + 1], reply[#reply + 2] = window, used
   if version >= known_version and window >= present - 1 then
-    if opening and spent > 0 and known_version == 0 then forgot = 1 end
+    if spent > 0 and known_version < version - 1 then forgot = 1 end
     writes[#writes + 1] = function()
       if fresh then redis.call('UNLINK', page, holds) end
       redis.call('HSET', page, 'window', whole(window), 'used', whole(used), 'limit', whole(limit),

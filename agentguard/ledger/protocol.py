@@ -60,7 +60,7 @@ class Receipt(NamedTuple):
     short: Balance | None = None
     """The account that had no room, without these entries. Nothing was written."""
     forgot: bool = False
-    """A share that had spent something was unknown: the ledger has lost data."""
+    """The ledger lacked a share's previous entry, so it may have lost data."""
 
 
 class Ledger(Protocol):

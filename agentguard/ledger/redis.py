@@ -1,7 +1,10 @@
 """The ledger of a fleet. Each operation is one Lua call, on the server's clock."""
 
 import hashlib
+import socket
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import lru_cache
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar, cast
@@ -68,6 +71,26 @@ def _seconds(account: Account) -> int:
     return SECONDS[account.per]
 
 
+class _ConnectsInTime:
+    """redis-py's timeouts leave out the look-up of the host's name, which can hang."""
+
+    def _connect(self) -> socket.socket:
+        connect = super()._connect  # type: ignore[misc]
+        made: Future[socket.socket] = Future()
+
+        def attempt() -> None:
+            try:
+                made.set_result(connect())
+            except Exception as error:
+                made.set_exception(error)
+
+        try:
+            threading.Thread(target=attempt, name="agentguard-connect", daemon=True).start()
+        except RuntimeError:  # At interpreter exit.
+            attempt()
+        return made.result(2 * _TIMEOUT_SECONDS)
+
+
 class RedisLedger:
     def __init__(self, url: str) -> None:
         self._url = url
@@ -80,7 +103,9 @@ class RedisLedger:
         }
         try:
             self._client: Any = redis.Redis.from_url(url, **self._options)
-            self._client.connection_pool.make_connection()  # Finds unknown options; opens nothing.
+            pool = self._client.connection_pool
+            pool.connection_class = type("Connection", (_ConnectsInTime, pool.connection_class), {})
+            pool.make_connection()  # Finds unknown options; opens nothing.
         except (TypeError, ValueError, redis.RedisError):
             raise SettingsError(
                 f"The ledger {without_secrets(url)} has an option that redis-py does not accept."
@@ -111,6 +136,7 @@ class RedisLedger:
         self._balance(account, reset=True)
 
     def _accounts(self) -> set[Account]:
+        self._client.exists(_PREFIX)  # In a cluster, this finds the node that has the keys.
         return set(map(_account, self._client.scan_iter(match=f"{_PREFIX}*", count=1000)))
 
     def _balance(self, account: Account, *, reset: bool) -> list[int]:

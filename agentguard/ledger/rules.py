@@ -33,6 +33,7 @@ def post(rows: Rows, entries: Sequence[Entry], check: bool, opening: bool, now: 
         present = window_at(account.per, now)
         if opening and window != present:
             window, spent = present, 0
+        window = min(window, present)  # The sender's clock may be ahead.
         used, known_version, known_amount = rows.find(account, window, share)
         more = spent + held - known_amount if version >= known_version else 0
         if check and enforced and more > 0 and used + more > limit:
@@ -43,7 +44,7 @@ def post(rows: Rows, entries: Sequence[Entry], check: bool, opening: bool, now: 
         used = max(0, used + more)
         standings.append((window, used))
         if version >= known_version and window >= present - 1:
-            forgot = forgot or (opening and spent > 0 and not known_version)
+            forgot = forgot or (spent > 0 and known_version < version - 1)
             writes.append((entry, window, spent + held, used, now))
     if short is not None:
         return Receipt((), short, forgot)

@@ -1,0 +1,189 @@
+"""`agentguard budgets`: what is spent, reserved and left."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+import click
+
+from agentguard.cli import output
+from agentguard.cli.output import Column
+from agentguard.cost.budgets import hash_label
+from agentguard.cost.caps import budgets_of
+from agentguard.engine.money import format_dollars, to_dollars, to_nanos
+from agentguard.ledger.protocol import Account, Balance, Ledger
+from agentguard.ledger.urls import locate, open_ledger, without_secrets
+from agentguard.ledger.windows import start_of, window_at
+from agentguard.runtime.errors import UserError
+from agentguard.settings import Settings, load
+from agentguard.store.filters import parse_label
+from agentguard.store.queries import Store
+
+_COLUMNS = (
+    Column("Budget"),
+    Column("Per", optional=2),
+    Column("Label"),
+    *(Column(title, numeric=True) for title in ("Amount", "Spent", "Reserved", "Left")),
+    Column("Reopens (UTC)", optional=1, wraps=False),
+)
+
+_label_option = click.option(
+    "--label", metavar="KEY=VALUE", help="Only this value of a label, or a #hash from the table."
+)
+
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    per: str
+    by: str | None
+    label: str | None
+    """Its value if this host has stored it, or else `#` and its hash."""
+    amount: Decimal
+    spent: Decimal
+    reserved: Decimal
+    left: Decimal
+    reopens: datetime
+
+    @property
+    def whose(self) -> str:
+        if self.by is None:
+            return ""
+        return f"{self.by}={self.label}" if self.label else f"(no {self.by})"
+
+
+@click.group(invoke_without_command=True)
+@_label_option
+@output.json_option
+@click.pass_context
+def command(context: click.Context, label: str | None, as_json: bool) -> None:
+    """Show what each budget has spent in its present window, or reopen one."""
+    if context.invoked_subcommand is not None:
+        if label is not None:
+            raise click.UsageError("Give --label after the budget's name.")
+        return
+    settings = load()
+    url, ledger = _open(settings)
+    rows = _rows(_with_label(_balances(ledger, settings), label), settings, label)
+    if as_json:
+        output.print_json(rows)
+    elif rows:
+        output.print_table(_COLUMNS, map(_cells, rows))
+    else:
+        output.say(
+            f"No budget has spent anything{' for this label' if label else ''} in its present "
+            f"window, in {url}. AGENTGUARD_LEDGER and AGENTGUARD_HOME choose the ledger."
+        )
+
+
+@command.command()
+@click.argument("name", required=False)
+@_label_option
+@click.option("--all-labels", is_flag=True, help="Every value of the budget's label.")
+def reset(name: str | None, label: str | None, all_labels: bool) -> None:
+    """Forgive what the budget NAME has spent in its present window.
+
+    NAME can be left out if there is only one budget. Calls in flight still count.
+    """
+    settings = load()
+    url, ledger = _open(settings)
+    balances = _balances(ledger, settings)
+    names = sorted({balance.account.name for balance in balances})
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name not in names:
+        problem = "Name a budget" if name is None else f"No budget is named {name!r}"
+        raise UserError(output.safe(f"{problem}. In use in {url}: {', '.join(names) or 'none'}."))
+    chosen = _with_label([each for each in balances if each.account.name == name], label)
+    if not chosen:
+        raise UserError(f"The budget {name!r} has spent nothing for that label.")
+    if label is None and not all_labels and len({each.account.label for each in chosen}) > 1:
+        raise UserError(
+            f"The budget {name!r} is kept for each label value. "
+            "Choose one with --label KEY=VALUE, or give --all-labels."
+        )
+    rows = _rows(chosen, settings, label)
+    for balance in chosen:
+        ledger.reset(balance.account)
+    for row in rows:
+        whose = f" for {row.whose}" if row.by else ""
+        output.say(output.safe(f"Reopened {name}{whose}, which had spent {_dollars(row.spent)}."))
+
+
+def _open(settings: Settings) -> tuple[str, Ledger]:
+    url = locate(settings.ledger, settings.home)
+    if url == "memory":
+        raise UserError("The ledger is 'memory', which only the agent's own process can see.")
+    return without_secrets(url), open_ledger(url)
+
+
+def _balances(ledger: Ledger, settings: Settings) -> list[Balance]:
+    """Those in the ledger, with the amounts that are set now, and those that are still unused."""
+    amounts: dict[Account, int] = {}
+    for budget in sorted(budgets_of(settings), key=lambda budget: -budget.amount):
+        if budget.per is not None:
+            amounts[budget.account({})] = to_nanos(budget.amount)
+    used = [
+        balance._replace(limit=amounts.get(balance.account._replace(label=""), balance.limit))
+        for balance in ledger.balances()
+    ]
+    seen = {balance.account._replace(label="") for balance in used}
+    unused = [
+        Balance(account, window_at(account.per, time.time()), 0, 0, amount)
+        for account, amount in amounts.items()
+        if account not in seen
+    ]
+    return used + unused
+
+
+def _with_label(balances: list[Balance], label: str | None) -> list[Balance]:
+    if label is None:
+        return balances
+    key, value = parse_label(label)
+    hashes = {hash_label(value), value.removeprefix("#")}
+    return [each for each in balances if each.account.by == key and each.account.label in hashes]
+
+
+def _label_values(settings: Settings, keys: Iterable[str]) -> dict[str, str]:
+    """A ledger holds only hashes. The traces on this host can name those that they have seen."""
+    try:
+        with Store(settings.home).read() as connection:
+            query = "SELECT DISTINCT value FROM labels WHERE label = ?"
+            values = [value for key in keys for (value,) in connection.execute(query, (key,))]
+    except UserError:
+        return {}
+    return {hash_label(value): value for value in values}
+
+
+def _rows(balances: list[Balance], settings: Settings, label: str | None) -> list[_Row]:
+    values = _label_values(settings, {each.account.by for each in balances})
+    if label is not None:
+        value = parse_label(label)[1]
+        values[hash_label(value)] = value
+    rows = []
+    for (name, per, by, hashed), window, spent, reserved, limit in balances:
+        assert per is not None
+        row = _Row(
+            name,
+            per,
+            by or None,
+            label=values.get(hashed, f"#{hashed}") if hashed else None,
+            amount=to_dollars(limit),
+            spent=to_dollars(spent),
+            reserved=to_dollars(reserved),
+            left=to_dollars(max(0, limit - spent - reserved)),
+            reopens=start_of(per, window + 1),
+        )
+        rows.append(row)
+    return sorted(rows, key=lambda row: (row.name, row.per, -row.spent, row.whose))
+
+
+def _dollars(amount: Decimal) -> str:
+    return format_dollars(to_nanos(amount))
+
+
+def _cells(row: _Row) -> list[str]:
+    money = map(_dollars, (row.amount, row.spent, row.reserved, row.left))
+    return [row.name, row.per, row.whose, *money, f"{row.reopens:%Y-%m-%d %H:%M}"]

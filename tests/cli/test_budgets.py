@@ -1,0 +1,104 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from agentguard.cli.main import main
+from agentguard.cost.budgets import Budget
+from tests.support.money import CENT, books, caps, redis_server, wallet
+
+BUDGETS = [Budget(5, per="day"), Budget(1, per="month", by="customer", name="plan")]
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, ["budgets", *arguments])
+
+
+def rows(*arguments):
+    found = json.loads(cli("--json", *arguments).output)
+    return [(row["name"], row["spent"], row["reserved"], row["left"]) for row in found]
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def spent(request, tmp_path, monkeypatch):
+    if request.param == "redis":
+        server = redis_server(tmp_path / "redis", password="hunter2")
+        server.start()
+        request.addfinalizer(server.stop)
+        monkeypatch.setenv("AGENTGUARD_LEDGER", server.url)
+    guard = caps(budgets=BUDGETS)
+    for labels, cents in (({"customer": "acme"}, 90), ({"customer": "zenith"}, 20), ({}, 10)):
+        wallet(guard, labels=labels).reserve(cents * CENT).settle(cents * CENT)
+    wallet(guard, labels={"customer": "zenith"}).reserve(5 * CENT)
+
+
+def test_budgets_set_in_code_are_shown_for_each_label(spent):
+    assert rows() == [
+        ("daily", 1.2, 0.05, 3.75),
+        ("plan", 0.9, 0, 0.1),
+        ("plan", 0.2, 0.05, 0.75),
+        ("plan", 0.1, 0, 0.9),
+    ]
+    assert "(no customer)" in cli().output
+    (line,) = cli("--label", "customer=acme").output.splitlines()[2:]
+    assert line.split()[:7] == [
+        "plan",
+        "month",
+        "customer=acme",
+        "$1.00",
+        "$0.90",
+        "$0.00",
+        "$0.10",
+    ]
+
+
+def test_reset_reopens_one_label_of_one_budget(spent):
+    result = cli("reset", "plan", "--label", "customer=acme")
+    assert result.output == "Reopened plan for customer=acme, which had spent $0.90.\n"
+    wallet(caps(budgets=BUDGETS), labels={"customer": "acme"}).reserve(100 * CENT)
+    assert [row[1] for row in rows()] == [1.2, 0.2, 0.1, 0]
+
+
+def test_reset_takes_a_hash_from_the_table_or_all_labels(spent):
+    hashed = json.loads(cli("--json").output)[1]["label"]
+    cli("reset", "plan", "--label", f"customer={hashed}")
+    assert [row[1] for row in rows()] == [1.2, 0.2, 0.1, 0]
+    cli("reset", "plan", "--all-labels")
+    assert [row[1] for row in rows()] == [1.2, 0, 0, 0]
+
+
+def test_an_unclear_reset_changes_nothing_and_says_what_to_give(spent):
+    before = rows()
+    for arguments, advice in [
+        (["reset"], "daily, plan"),
+        (["reset", "dayly"], "No budget is named 'dayly'"),
+        (["reset", "plan"], "--all-labels"),
+        (["reset", "plan", "--label", "customer=nobody"], "spent nothing"),
+        (["--label", "customer=acme", "reset", "daily"], "after the budget's name"),
+    ]:
+        result = cli(*arguments)
+        assert result.exit_code != 0
+        assert advice in result.output
+        assert "hunter2" not in result.output
+    assert rows() == before
+
+
+def test_a_configured_budget_shows_its_present_amount_and_looking_creates_nothing(
+    home, monkeypatch
+):
+    assert "No budget has spent anything" in cli().output
+    monkeypatch.setenv("AGENTGUARD_DAILY_BUDGET", "50")
+    assert rows() == [("daily", 0, 0, 50)]
+    assert not home.exists()
+    wallet(caps(daily_budget=1)).reserve(CENT).settle(CENT)
+    assert rows() == [("daily", 0.01, 0, 49.99)]
+    assert cli("reset").exit_code == 0
+    assert books() == (0, 0)
+
+
+def test_an_unreachable_ledger_is_named_without_its_password(tmp_path, monkeypatch):
+    with redis_server(tmp_path / "redis", password="hunter2") as server:
+        monkeypatch.setenv("AGENTGUARD_LEDGER", server.url)
+    result = cli()
+    assert result.exit_code == 1
+    assert f"redis://127.0.0.1:{server.port} cannot be used" in result.output
