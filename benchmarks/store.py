@@ -70,7 +70,13 @@ def recording_cost(sink, steps, runs, flush_every):
 def time_recorder(home):
     recorder = Recorder(home)
     print(f"first run and a new store{recording_cost(recorder, 20, 1, 1) * 20e3:21.1f} ms")
-    for steps, runs, flush_every in [(20, 200, 1), (20, 200, 50), (1, 2000, 500), (5000, 1, 1)]:
+    for steps, runs, flush_every in [
+        (1, 200, 1),
+        (20, 200, 1),
+        (20, 200, 50),
+        (1, 2000, 500),
+        (5000, 1, 1),
+    ]:
         ours, bare = (
             min(recording_cost(sink, steps, runs, flush_every) for _ in range(3))
             for sink in (recorder, Sink())
@@ -106,11 +112,11 @@ def time_queries(store):
         print(f"{name:24}{''.join(cells)}")
 
 
-def time_command(home, *arguments):
-    environment = {**os.environ, "AGENTGUARD_HOME": str(home)}
+def time_command(home, *arguments, cwd=None):
+    environment = {**os.environ, "AGENTGUARD_HOME": str(home.absolute())}
     command = [sys.executable, "-m", "agentguard", *arguments]
     began = time.perf_counter()
-    child = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+    child = subprocess.Popen(command, cwd=cwd, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
@@ -137,7 +143,7 @@ def main():
             time_command(store.home, "stats", "--by", by)
         time_command(store.home, "runs")
         for _ in range(2):
-            time_command(store.home, "export", "parquet", str(Path(scratch, "lake")))
+            time_command(store.home, "export", "parquet", "lake", cwd=scratch)
         time_queries(store)
 
 

@@ -17,7 +17,7 @@ def command() -> None:
     """Write Parquet files or a fine-tuning set."""
 
 
-@command.command()
+@command.command(short_help="Write the metadata of all runs, for a data lake.")
 @click.argument("destination", metavar="DEST")
 @json_option
 def parquet(destination: str, as_json: bool) -> None:
@@ -46,7 +46,7 @@ def parquet(destination: str, as_json: bool) -> None:
         say(f"{done.destination} is up to date." if done.unchanged_days else no_runs(store))
 
 
-@command.command()
+@command.command(short_help="Write the scrubbed text of runs that succeeded.")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @json_option
 def finetune(file: Path, as_json: bool) -> None:

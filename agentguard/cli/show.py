@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import click
 from rich.text import Text
@@ -28,6 +29,7 @@ from agentguard.store import display
 from agentguard.store.projection import project
 from agentguard.store.queries import Store
 from agentguard.store.rows import Branch, RunRow, SpanRow
+from agentguard.store.schema import STORE_ERRORS
 from agentguard.store.texts import Texts
 from agentguard.store.transcript import RunText
 
@@ -65,7 +67,7 @@ def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: b
     tree = [branch for branch in trace.tree() if span_id in (None, branch.span.id)]
     if span_id is not None and not tree:
         raise click.ClickException(f"Run {trace.run.id} has no span {span_id}.")
-    text = None if no_text else Texts(home).read(trace.run.id)
+    text = None if no_text else _read_text(home, trace.run.id)
     projection = project(trace)
     if as_json:
         spans = [_as_json(branch, text) for branch in tree]
@@ -84,6 +86,14 @@ def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: b
     if text:
         _print_text(tree, text, full=full or span_id is not None, whole_prompt=span_id is not None)
     return None
+
+
+def _read_text(home: Path, run_id: str) -> RunText | None:
+    try:
+        return Texts(home).read(run_id)
+    except STORE_ERRORS as error:  # The metadata is in another file, and still worth showing.
+        say(f"The text cannot be read: {error}", "yellow", stderr=True)
+        return None
 
 
 def _print_summary(run: RunRow) -> None:

@@ -1,9 +1,10 @@
 """Reading runs from the store. `store.stats` has the sums over them."""
 
+import os
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -46,10 +47,24 @@ class Store:
     def read(self) -> Iterator[sqlite3.Connection]:
         """One consistent view, which creates nothing."""
         try:
-            with self._database.read() if self._exists() else _empty_store() as connection:
+            with self._open() as connection:
                 yield connection
         except sqlite3.DatabaseError as error:
             raise UserError(f"Cannot read the traces in {self.path}: {error}.") from error
+
+    def _open(self) -> AbstractContextManager[sqlite3.Connection]:
+        if not self._exists():
+            connection = sqlite3.connect(":memory:")
+            connection.executescript(";".join(MIGRATIONS))
+            return closing(connection)
+        # SQLite cannot make its log in a backup or on a read-only mount. With no log there,
+        # no writer is at work, and the file is whole.
+        if not os.access(self.home, os.W_OK) and not Path(f"{self.path}-wal").exists():
+            connection = sqlite3.connect(f"{self.path.absolute().as_uri()}?immutable=1", uri=True)
+            if connection.execute("PRAGMA user_version").fetchone()[0] == len(MIGRATIONS):
+                return closing(connection)
+            connection.close()
+        return self._database.read()
 
     def _exists(self) -> bool:
         try:
@@ -153,16 +168,6 @@ class Store:
         if self.is_empty():
             raise RunNotFound(self.nothing_stored())
         raise RunNotFound(f"No run in {self.home} has the id {reference!r}. See `agentguard runs`.")
-
-
-@contextmanager
-def _empty_store() -> Iterator[sqlite3.Connection]:
-    connection = sqlite3.connect(":memory:")
-    try:
-        connection.executescript(";".join(MIGRATIONS))
-        yield connection
-    finally:
-        connection.close()
 
 
 def _select_runs(

@@ -83,6 +83,12 @@ def test_show_gives_the_ends_of_a_long_run(recorder, stored):
     assert "50 more" in shown and "tool_449" in shown and "tool_120" not in shown
 
 
+def test_show_gives_the_tree_when_the_text_cannot_be_read(home, looped):
+    (home / "texts.db").write_bytes(b"not a database" * 100)
+    shown = cli("show")
+    assert "The text cannot be read" in shown and "agent planner" in shown
+
+
 def test_stored_text_stays_text(home, looped):
     text = "[bold]a[/] :smile: \x1b[2J\x1b]0;title\x07\x9b1m\u202e\r\n#9 tool forged " + "x " * 400
     piece = map_leaves(to_piece(text), orjson.dumps)

@@ -190,25 +190,44 @@ def test_what_a_full_disk_refused_is_written_once_there_is_room(home, start):
     assert_consistent(store)
 
 
-@pytest.mark.parametrize("obstacle", ["read-only", "a file"])
 def test_a_home_that_cannot_be_written_holds_no_memory_and_warns_once(
-    home, recorder, stored, monkeypatch, caplog, obstacle
+    home, recorder, stored, monkeypatch, caplog
 ):
     monkeypatch.setattr(recording, "RETRY_SECONDS", -1)
-    home.mkdir(mode=0o500) if obstacle == "read-only" else home.touch()
-    if home.is_dir() and os.access(home, os.W_OK):
-        pytest.skip("this user can write anywhere")
+    home.touch()
     for _ in range(3):
         Script(recorder).end()
         assert not recorder.flush(10)
         assert not recorder._queue
     assert caplog.text.count("traces cannot be stored") == 1
 
-    home.rmdir() if home.is_dir() else home.unlink()
+    home.unlink()
     Script(recorder).end()
 
     counted = {loss.kind: loss.count for loss in stored().losses()}
     assert counted == {"store_outages": 1, "metadata_dropped": 6}
+
+
+@posix
+def test_a_read_only_home_can_be_read_and_does_not_stop_a_writer(start):
+    code = """
+        import tempfile
+        from agentguard.store.queries import Store
+        if os.getuid() == 0:  # No permission stops root.
+            os.setuid(65534)
+        with tempfile.TemporaryDirectory() as folder:
+            recorder = recorder_for(home := Path(folder, "home"))
+            play("before"); recorder.flush(10); recorder._database.close()
+            for path in (*home.iterdir(), home):
+                path.chmod(0o500)
+            files = {path: path.read_bytes() for path in home.iterdir()}
+            play("after")
+            assert not recorder.flush(10) and faults.counts == {"store_outages": 1}
+            assert [run.name for run in Store(home).runs()] == ["before"]
+            assert files == {path: path.read_bytes() for path in home.iterdir()}
+            recorder._reset(), faults.counts.clear()
+    """
+    assert start(code).wait() == 0
 
 
 def test_a_full_queue_drops_spans_and_keeps_the_runs_outcome_and_cost(
