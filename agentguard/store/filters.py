@@ -13,6 +13,7 @@ from agentguard.engine.spans import Outcome
 from agentguard.engine.trips import Reason
 from agentguard.privacy.labels import stored_forms
 from agentguard.runtime.errors import UserError
+from agentguard.settings.values import seconds
 from agentguard.store.rows import EPOCH
 from agentguard.store.schema import ABANDONED_SECONDS
 
@@ -22,18 +23,7 @@ OUTCOMES: tuple[str, ...] = get_args(Outcome)
 REASONS: tuple[str, ...] = get_args(Reason)
 
 _LATEST_NS = 2**63 - 1
-_AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+?)s?(?: ago)?")
-_UNITS = {
-    name: seconds
-    for names, seconds in {
-        "s sec second": 1,
-        "m min minute": 60,
-        "h hr hour": 3600,
-        "d day": 86_400,
-        "w week": 604_800,
-    }.items()
-    for name in names.split()
-}
+_AGE = re.compile(r"([\d.]+ ?[a-z]+)(?: ago)?")
 
 SUCCEEDED = "coalesce(runs.success, runs.outcome = 'ok')"
 
@@ -163,8 +153,8 @@ def _read_time(text: str) -> datetime | date | timedelta:
     lower = text.lower()
     if lower in ("today", "yesterday"):
         return datetime.now(UTC).date() - timedelta(days=lower == "yesterday")
-    if (age := _AGE.fullmatch(lower)) and age[2] in _UNITS and not lower.endswith("ms"):
-        return timedelta(seconds=float(age[1]) * _UNITS[age[2]])
+    if age := _AGE.fullmatch(lower):
+        return timedelta(seconds=seconds(age[1]))
     if len(text) <= len("2027-01-31"):
         return date.fromisoformat(text)
     moment = datetime.fromisoformat(text)
