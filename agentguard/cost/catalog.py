@@ -70,7 +70,8 @@ class _SourceProvider:
             if kind == "regex" or text.lower() in name:
                 start = source.rfind(_MODEL, 0, clause.start())
                 end = source.find(_MODEL, clause.end())
-                yield _evaluate(source[start : end if end > 0 else source.rindex("\n        ]")])[0]
+                entry = source[start : end if end > 0 else source.rindex("\n        ]")]
+                yield _evaluate(entry.removesuffix(","))
 
 
 def _source() -> str:

@@ -16,7 +16,7 @@ from agentguard.cost.rates import Price
 from agentguard.engine.money import to_dollars
 from agentguard.engine.spans import Usage
 
-A_DAY = datetime(2026, 12, 1, 12, tzinfo=UTC).timestamp()
+A_DAY = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 CALL = Usage(1000, 100)
 
 
@@ -35,11 +35,6 @@ def dollars(price, usage=CALL):
         ("gpt-4o", CALL, "0.0035"),
         # 200 x $2.50 + 800 x $1.25 + 100 x $10.
         ("gpt-4o", Usage(1000, 100, cache_read_tokens=800), "0.0025"),
-        # 1,000 x $4.25 + 100 x $17.
-        ("gpt-4o", Usage(1000, 100, service_tier="priority"), "0.00595"),
-        ("gpt-4o", Usage(1000, 100, service_tier="never heard of"), "0.0035"),
-        # Half of 1,000 x $1.25 + 100 x $10.
-        ("gpt-5", Usage(1000, 100, service_tier="flex"), "0.001125"),
         # Reasoning is part of the output: 1,000 x $2 + 500 x $8.
         ("o3", Usage(1000, 500, reasoning_tokens=400), "0.006"),
         # 100 x $3 + 500 x $0.30 + 300 x $3.75 + 100 x $6 + 100 x $15.
@@ -148,6 +143,19 @@ def test_own_prices_beat_the_list():
 def test_a_bad_price_names_its_fault(own, cause):
     with pytest.raises(ValueError, match=cause):
         parse_prices(own)
+
+
+@pytest.mark.parametrize(
+    ("model", "tier", "expected"),
+    [
+        ("gpt-4o", "priority", "0.00595"),  # 1,000 x $4.25 + 100 x $17.
+        ("gpt-4o", "never heard of", "0.0035"),
+        ("gpt-5", "flex", "0.001125"),  # Half of 1,000 x $1.25 + 100 x $10.
+    ],
+)
+def test_a_service_tier_has_its_own_rates(model, tier, expected):
+    book = PriceBook({}, datetime(2026, 12, 1, tzinfo=UTC).timestamp)
+    assert dollars(book.lookup(model), CALL._replace(service_tier=tier)) == Decimal(expected)
 
 
 def test_a_running_process_follows_a_change_of_price():
