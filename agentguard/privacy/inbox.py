@@ -4,7 +4,6 @@ import importlib
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Listener, answer_challenge, deliver_challenge
@@ -26,6 +25,11 @@ class Client:
     done: deque[tuple[int, dict[Reason, int]]] = field(default_factory=deque)
     problems: dict[Reason, str] = field(default_factory=dict)
     has_model: set[ScrubOptions] = field(default_factory=set)
+
+    def news(self) -> protocol.Reply:
+        """Each thing is told once. The scrubbing thread may be adding more."""
+        done = [self.done.popleft() for _ in range(len(self.done))]
+        return protocol.Reply(done, {why: self.problems.pop(why) for why in list(self.problems)})
 
 
 @dataclass(eq=False)
@@ -93,8 +97,7 @@ class Inbox:
                 self.clients.add(client)
                 while True:
                     self._receive(client, connection.recv_bytes())
-                    reply = protocol.Reply(list(_emptied(client.done)), dict(client.problems))
-                    connection.send_bytes(orjson.dumps(tuple(reply)))
+                    connection.send_bytes(orjson.dumps(tuple(client.news())))
         finally:
             self.clients.discard(client)
 
@@ -122,8 +125,3 @@ class Inbox:
             self._held += batch.size
             self._arrived.append(batch)
             self._changed.notify()
-
-
-def _emptied(done: deque[tuple[int, dict[Reason, int]]]) -> Iterator[tuple[int, dict[Reason, int]]]:
-    while done:
-        yield done.popleft()

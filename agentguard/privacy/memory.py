@@ -14,7 +14,7 @@ import orjson
 
 from agentguard.privacy.options import ScrubOptions
 from agentguard.privacy.schemas import scrub_schema
-from agentguard.store.pieces import Piece, map_leaves
+from agentguard.store.pieces import Piece, check_names, map_leaves
 from agentguard.store.texts import STORE_ERRORS, Texts
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class _Run:
     placeholders: "Placeholders"
     scrubbed: dict[tuple[ScrubOptions, bytes], bytes] = field(default_factory=dict)
     scrubbed_bytes: int = 0
+    tools: set[str] = field(default_factory=set)
     size: int = 0
     seen_at: float = 0.0
 
@@ -82,7 +83,8 @@ class RunScrubber:
             return run.scrubbed[key]
 
         try:
-            return map_leaves(orjson.loads(piece), leaf, partial(leaf, schema=True))
+            checked = check_names(orjson.loads(piece), run.tools)
+            return map_leaves(checked, leaf, partial(leaf, schema=True))
         finally:
             self._weigh(run)
 

@@ -20,7 +20,7 @@ class Reply(NamedTuple):
     done: list[tuple[int, dict[Reason, int]]]
     """The batches finished since the last reply, each with the texts of it that were withheld."""
     problems: dict[Reason, str]
-    """What stands in the way, in words that quote no text."""
+    """What has gone wrong since the last reply, in words that quote no text."""
 
 
 def heading(number: int, options: str) -> bytes:

@@ -52,7 +52,7 @@ class Outbox:
         self._numbers = itertools.count()
         self._connection: Connection | None = None
         self._start_afresh()
-        self._pump = Pump("agentguard-text", self._drain, delay=0.5, reset=self._start_afresh)
+        self._pump = Pump("agentguard-text", self._drain, delay=1.0, reset=self._start_afresh)
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
@@ -86,7 +86,8 @@ class Outbox:
             batch.texts += not reason
             self._size += len(line)
         self._pump.wake()
-        if not self._begun:  # The worker starts while the agent works, and not as it exits.
+        # The worker starts while the agent works, and not as it exits.
+        if not self._begun or len(batch.data) > _BATCH_BYTES:
             self._begun = True
             self._pump.hurry()
 
@@ -163,7 +164,7 @@ class Outbox:
         if batch is not None:
             batch.with_worker = True
             batch.handovers += 1
-        self._problems = reply.problems
+        self._problems |= reply.problems
         for reason in reply.problems:  # A short script is gone before its batch is done.
             faults.warn_once(f"text_{reason}", self._explain(reason))
         for number, withheld in reply.done:

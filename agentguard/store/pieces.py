@@ -1,7 +1,7 @@
 """The form in which one part of a span's text travels to the worker and is stored.
 
 A piece is JSON. Its frame (roles, flags, the names of known tools) is metadata, and each of its
-leaves is text: raw on the way to the worker, then scrubbed, and in the store a key to the content.
+leaves is text: raw on the way to the worker, then scrubbed, and in the store a slot's number.
 
     ["value", LEAF]
     ["message", MESSAGE]
@@ -60,6 +60,22 @@ def map_leaves(
         case "message", fields:
             return "message", message(fields)
     return "value", leaf(piece[1])
+
+
+def check_names(piece: Piece, tools: set[str]) -> Piece:
+    """Mark the invented names in a prompt's history, where no framework says which they are.
+
+    A name is known once a schema or a checked reply has shown it. `tools` gathers those of a run.
+    """
+    match piece:
+        case "message", [_, _, calls, *_]:
+            tools.update(name for _, name, _, known in calls if known)
+        case "prompt", _, _, added, schemas:
+            tools.update(name for name, _ in schemas or () if name)
+            for _, _, calls, *_ in added:
+                for call in calls:
+                    call[3] = call[3] and call[1] in tools
+    return piece
 
 
 def _flatten(message: Message) -> Sequence[Any]:

@@ -16,7 +16,7 @@ CREATE TABLE free_slots (size INTEGER, slot INTEGER, PRIMARY KEY (size, slot)) W
 
 def fill(db: sqlite3.Connection, json: bytes) -> int:
     """Store `json`, padded with spaces, and return its slot."""
-    grain = 1 << max(4, len(json).bit_length() - 4)
+    grain = 1 << max(4, len(json).bit_length() - 6)
     size = -(-len(json) // grain) * grain
     free = db.execute("SELECT slot FROM free_slots WHERE size = ? LIMIT 1", (size,)).fetchone()
     if free is None:
@@ -26,6 +26,11 @@ def fill(db: sqlite3.Connection, json: bytes) -> int:
     with db.blobopen("slots", "json", slot) as blob:
         blob.write(json.ljust(size))
     return slot
+
+
+def read(db: sqlite3.Connection, slot: int) -> bytes:
+    json: bytes = db.execute("SELECT json FROM slots WHERE id = ?", (slot,)).fetchone()[0]
+    return json
 
 
 def clear(db: sqlite3.Connection, slots: Iterable[int]) -> None:

@@ -41,14 +41,14 @@ _MIGRATIONS = [
     CREATE TABLE entries (
         run INTEGER, span INTEGER, part TEXT,
         expires_ns INTEGER NOT NULL,
-        piece BLOB,  -- Its leaves are keys of `contents`.
+        piece BLOB,  -- Its leaves are slots.
         lack TEXT,  -- Without a piece: 'pending', or why it was withheld.
         PRIMARY KEY (run, span, part)
     ) WITHOUT ROWID;
     CREATE INDEX entries_lack ON entries (lack) WHERE lack IS NOT NULL;
     CREATE TABLE contents (
-        run INTEGER, key INTEGER,
-        expires_ns INTEGER NOT NULL,
+        run INTEGER, key INTEGER,  -- A hash of the scrubbed text.
+        expires_ns INTEGER NOT NULL,  -- That of the last entry that holds it.
         slot INTEGER NOT NULL,
         PRIMARY KEY (run, key)
     ) WITHOUT ROWID;
@@ -97,7 +97,7 @@ class Texts:
             spans: dict[int, dict[Part, Text]] = {}
             for span_id, part, _, piece, lack in rows:
                 lack = "worker_died" if abandoned and lack == "pending" else lack
-                spans.setdefault(span_id, {})[part] = _text(db, run[0], piece, lack)
+                spans.setdefault(span_id, {})[part] = _text(db, piece, lack)
         expires_ns = min((row[2] for row in rows), default=None)
         return RunText(_state(spans, run[1]), spans, expires_ns, bool(run[1] and spans))
 
@@ -106,9 +106,8 @@ class Texts:
         if not self._path.exists():
             return
         with self._database.read() as db:
-            query = "SELECT json FROM runs JOIN contents ON run = runs.id"
-            query += " JOIN slots ON slots.id = slot WHERE run_id = ?"
-            yield from (json for (json,) in db.execute(query, (run_id,)))
+            query = "SELECT slot FROM runs JOIN contents ON run = id WHERE run_id = ?"
+            yield from (slots.read(db, slot) for (slot,) in db.execute(query, (run_id,)))
 
     def lacking(self) -> Counter[str]:
         """How many unexpired parts are `pending`, and how many were withheld for each reason."""
@@ -191,14 +190,11 @@ def _run(db: sqlite3.Connection, run_id: str) -> tuple[int, bool]:
 def _insert(db: sqlite3.Connection, run: int, entry: Entry) -> None:
     def store(json: bytes) -> int:
         key = int.from_bytes(hashlib.sha256(json).digest()[:8], signed=True)
-        known = db.execute(
-            "UPDATE contents SET expires_ns = max(expires_ns, ?) WHERE run = ? AND key = ?",
-            (entry.expires_ns, run, key),
-        ).rowcount
-        if not known:
-            row = (run, key, entry.expires_ns, slots.fill(db, json))
-            db.execute("INSERT INTO contents VALUES (?, ?, ?, ?)", row)
-        return key
+        query = "SELECT expires_ns, slot FROM contents WHERE run = ? AND key = ?"
+        expires_ns, slot = db.execute(query, (run, key)).fetchone() or (0, slots.fill(db, json))
+        row = (run, key, max(expires_ns, entry.expires_ns), slot)
+        db.execute("REPLACE INTO contents VALUES (?, ?, ?, ?)", row)
+        return int(slot)
 
     piece = None if entry.piece is None else orjson.dumps(map_leaves(entry.piece, store))
     lack = None if piece else entry.reason or "pending"
@@ -234,10 +230,9 @@ def _erase(db: sqlite3.Connection, runs: Iterable[int], until_ns: int) -> int:
     return erased
 
 
-def _text(db: sqlite3.Connection, run: int, piece: bytes | None, lack: Any) -> Text:
-    def content(key: int) -> object:
-        query = "SELECT json FROM contents JOIN slots ON id = slot WHERE run = ? AND key = ?"
-        return orjson.loads(db.execute(query, (run, key)).fetchone()[0])
+def _text(db: sqlite3.Connection, piece: bytes | None, lack: Any) -> Text:
+    def content(slot: int) -> object:
+        return orjson.loads(slots.read(db, slot))
 
     if piece is not None:
         return Text("stored", from_piece(map_leaves(orjson.loads(piece), content)))

@@ -11,11 +11,14 @@ import psutil
 import pytest
 
 from agentguard.engine.messages import Message, PromptChange, ToolCall
+from agentguard.guard import Guard
 from agentguard.privacy import sender
 from agentguard.privacy.endpoint import Endpoint
 from agentguard.privacy.status import worker_status
 from agentguard.runtime import faults
+from agentguard.store.schema import open_store
 from agentguard.store.texts import Texts
+from tests.support.errands import long_run
 from tests.support.texts import SCRIPT, Speaker
 from tests.support.worker import eventually, files_holding, kill_worker, require_model, workers
 
@@ -219,3 +222,15 @@ def test_a_killed_worker_is_replaced_and_no_placeholder_changes_its_meaning(cold
     assert first == "<EMAIL_1>"
     assert not [text for text in [*parcels, last] if first in text]
     assert worker_status(cold).pid != worker.pid
+
+
+def test_200_steps_with_2_kb_results_store_under_1_mb(cold):
+    require_model()
+    guard = Guard(max_steps=None, max_cost=None)
+    run = long_run(guard, 200)
+    assert guard.flush(120)
+    assert len(Texts(cold).read(run.id).conversation(run.spans[-2].id).messages) == 399
+    kill_worker(cold)
+    with open_store(cold).write() as db:  # As when the last process closes it.
+        db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
+    assert sum(path.stat().st_size for path in cold.iterdir()) < 1_000_000

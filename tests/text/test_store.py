@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 import time
 
 import pytest
@@ -169,3 +171,26 @@ def test_a_timer_erases_with_no_reader_and_no_worker(texts, home):
     keep_erasing(home, 1)
     eventually(lambda: not files_holding(home, "fleeting"))
     del _timers[home]
+
+
+def test_a_writer_killed_at_any_moment_leaves_a_store_that_opens(texts, home):
+    code = """
+import itertools, pathlib, sys
+from agentguard.store.texts import Entry, Texts
+texts = Texts(pathlib.Path(sys.argv[1]))
+for n in itertools.count():
+    run = f"{sys.argv[2]}-{n}"
+    texts.write(Entry(run, k, "input", 2**62, ["value", b'"%d"' % 7**(k * 90)]) for k in range(20))
+    print(flush=True)
+    texts.erase([run] * (n % 2))
+"""
+    chance = random.Random(0)
+    for life in map(str, range(5)):
+        with subprocess.Popen(
+            [sys.executable, "-c", code, home, life], stdout=subprocess.PIPE
+        ) as job:
+            job.stdout.readline()
+            time.sleep(chance.random() / 20)
+            job.kill()
+        assert texts.read(f"{life}-0").value(19, "input") == str(7 ** (19 * 90))
+        assert {len(texts.read(f"{life}-{n}").spans) for n in range(50)} == {0, 20}
