@@ -45,6 +45,7 @@ def listen(home: Path) -> tuple[Listener, Endpoint]:
         with suppress(OSError):  # The path is too long, or the file system has no sockets.
             (home / _SOCKET_NAME).unlink(missing_ok=True)
             listener = Listener(str(home / _SOCKET_NAME), backlog=128)
+            (home / _SOCKET_NAME).chmod(0o600)
     listener = listener or Listener(backlog=128)  # A private temporary folder, or a named pipe.
     endpoint = Endpoint(str(listener.address), secrets.token_hex(32), os.getpid())
     private_file(home / _CARD_NAME).write_text(json.dumps(endpoint))

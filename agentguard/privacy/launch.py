@@ -15,7 +15,11 @@ _START_SECONDS = 15.0
 _RELAUNCH_SECONDS = 5.0
 
 # The worker is the child of a process that ends at once. The host then has no child to wait for.
-_DETACH = "import os, subprocess, sys; worker = subprocess.Popen(sys.argv[1:]); os._exit(0)"
+# A session of its own keeps Ctrl-C for the agent.
+_DETACH = (
+    "import os, subprocess, sys; "
+    "worker = subprocess.Popen(sys.argv[1:], cwd=os.sep, start_new_session=True); os._exit(0)"
+)
 _WORK = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from agentguard.privacy.worker import main; main(sys.argv[1])"
@@ -59,9 +63,9 @@ def _launch(home: Path) -> None:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        cwd=home.anchor,
         env=inherited | _ONE_THREAD,
-        start_new_session=True,  # Ctrl-C is for the agent.
+        # This lets Python use posix_spawn, which a fork in another thread cannot hang.
+        close_fds=sys.platform == "win32",
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )
 

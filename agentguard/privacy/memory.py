@@ -14,7 +14,7 @@ import orjson
 
 from agentguard.privacy.options import ScrubOptions
 from agentguard.privacy.schemas import scrub_schema
-from agentguard.store.pieces import Piece, check_names, map_leaves
+from agentguard.store.pieces import Piece, check_names, map_leaves, share_results
 from agentguard.store.texts import STORE_ERRORS, Texts
 
 if TYPE_CHECKING:
@@ -73,9 +73,12 @@ class RunScrubber:
 
         scrub = partial(self._scrubbers[options].scrub, placeholders=run.placeholders)
 
-        def leaf(value: object, *, schema: bool = False) -> bytes:
-            digest = hashlib.sha256(orjson.dumps([value, schema], option=orjson.OPT_SORT_KEYS))
-            if (key := (options, digest.digest())) not in run.scrubbed:
+        def key_of(value: object, schema: bool = False) -> tuple[ScrubOptions, bytes]:
+            json = orjson.dumps([value, schema], option=orjson.OPT_SORT_KEYS)
+            return options, hashlib.sha256(json).digest()
+
+        def leaf(value: object, schema: bool = False) -> bytes:
+            if (key := key_of(value, schema)) not in run.scrubbed:
                 clean = scrub_schema(value, scrub) if schema else scrub(value)
                 # A copy, since orjson's own buffer is several times the size of what it holds.
                 run.scrubbed[key] = json = bytes(memoryview(orjson.dumps(clean)))
@@ -84,7 +87,8 @@ class RunScrubber:
 
         try:
             checked = check_names(orjson.loads(piece), run.tools)
-            return map_leaves(checked, leaf, partial(leaf, schema=True))
+            shared = share_results(checked, lambda value: key_of(value) in run.scrubbed)
+            return map_leaves(shared, leaf, partial(leaf, schema=True))
         finally:
             self._weigh(run)
 

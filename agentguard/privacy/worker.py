@@ -1,5 +1,6 @@
 """The process that scrubs and stores the text of all the processes that share a `home`."""
 
+import os
 import signal
 import sys
 import time
@@ -127,6 +128,7 @@ def main(folder: str) -> None:
     if sys.platform != "win32":
         import resource
 
+        os.umask(0o077)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold raw text.
     sys.setswitchinterval(0.001)  # A script that is exiting waits for the threads that listen.
     # The wait is for a predecessor on its way out.

@@ -10,7 +10,10 @@ leaves is text: raw on the way to the worker, then scrubbed, and in the store a 
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 from agentguard.engine.messages import Attachment, Message, PromptChange, ToolCall
 from agentguard.privacy.options import READ_CHARS
@@ -78,6 +81,16 @@ def check_names(piece: Piece, tools: set[str]) -> Piece:
     return piece
 
 
+def share_results(piece: Piece, is_known: Callable[[object], bool]) -> Piece:
+    """Where a prompt holds a known result as JSON, put that value in place of the string."""
+    for message in piece[3] if piece[0] == "prompt" else ():
+        if message[0] == "tool" and message[1].startswith(("{", "[")):
+            with suppress(ValueError, TypeError):  # It is not JSON, or is nested too deeply.
+                if is_known(value := orjson.loads(message[1])):
+                    message[1] = value
+    return piece
+
+
 def _flatten(message: Message) -> Sequence[Any]:
     return (
         message.role,
@@ -91,6 +104,8 @@ def _flatten(message: Message) -> Sequence[Any]:
 
 def _message(fields: Sequence[Any]) -> Message:
     role, text, calls, call_id, failed, kinds = fields
+    if not isinstance(text, str):  # A result that the prompt held as JSON, stored as the value.
+        text = orjson.dumps(text).decode()
     attachments = [Attachment(kind) for kind in kinds]
     return Message(role, text, [ToolCall(*call) for call in calls], call_id, failed, attachments)
 

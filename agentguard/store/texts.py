@@ -77,10 +77,8 @@ class Texts:
 
     def read(self, run_id: str, span_ids: Collection[int] | None = None) -> RunText:
         """The unexpired text of a run, or of some of its spans."""
-        if not self._path.exists():
+        if not self._open():
             return RunText("none")
-        with suppress(OSError, sqlite3.OperationalError):  # A read-only copy can still be read.
-            self.erase_expired()
         with self._database.read() as db:
             run = db.execute(
                 "SELECT id, expired OR due_ns <= ?, erased FROM runs WHERE run_id = ?",
@@ -111,7 +109,7 @@ class Texts:
 
     def lacking(self) -> Counter[str]:
         """How many unexpired parts are `pending`, and how many were withheld for each reason."""
-        if not self._path.exists():
+        if not self._open():
             return Counter()
         with self._database.read() as db:
             query = "SELECT lack, count(*) FROM entries"
@@ -169,6 +167,12 @@ class Texts:
 
     def close(self) -> None:
         self._database.close()
+
+    def _open(self) -> bool:
+        """Whether there is anything to read. A reader first erases what is due."""
+        with suppress(OSError, sqlite3.OperationalError):  # A read-only copy can still be read.
+            self.erase_expired()
+        return self._path.exists()
 
     @contextmanager
     def _write(self) -> Iterator[sqlite3.Connection]:

@@ -1,5 +1,6 @@
 """From the sink, through a real worker with the real model, to the store."""
 
+import json
 import os
 import random
 import signal
@@ -78,6 +79,15 @@ def test_a_result_that_returns_in_the_next_prompt_is_stored_once(warm):
     speaker.say(PromptChange(None, 0, [Message("tool", result, call_id="c")], None), "input")
     assert speaker.stored()[1].added[0].text == result
     assert (warm / "texts.db").read_bytes().count(b"zebrafinch") == 1
+
+
+def test_so_is_a_structure_that_returns_as_json(warm):
+    speaker, result = Speaker(), {"note": "the quick goldfinch flew", "to": "maria@example.com"}
+    speaker.say(result)
+    speaker.say(PromptChange(None, 0, [Message("tool", json.dumps(result))], None), "input")
+    value, change = speaker.stored()
+    assert json.loads(change.added[0].text) == value == result | {"to": "<EMAIL_1>"}
+    assert (warm / "texts.db").read_bytes().count(b"goldfinch") == 1
 
 
 def test_the_worker_erases_text_when_it_expires(warm):
