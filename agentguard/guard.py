@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self, Unpack
 
+import _agentguard_boot
+
 from agentguard.cost import tokens
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
@@ -34,6 +36,7 @@ class Guard:
         text_sink = sender_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
         tokens.preload(settings.home)
+        _agentguard_boot.activate(install=False)
 
     @contextmanager
     def run(

@@ -5,6 +5,8 @@ import threading
 from functools import lru_cache
 from typing import Unpack
 
+import _agentguard_boot
+
 from agentguard.guard import Guard
 from agentguard.runtime import faults
 from agentguard.runtime.errors import SettingsError
@@ -35,11 +37,9 @@ def guard_for(guard: Guard | None, settings: Options) -> Guard:
 
 def install(guard: Guard | None = None, **settings: Unpack[Options]) -> Guard:
     """Guard every LangChain and LlamaIndex run of this process, in place of an earlier install."""
-    import _agentguard_boot
-
     global _installed
     _installed = guard_for(guard, settings)
-    _agentguard_boot.activate()
+    _agentguard_boot.activate(install=True)
     return _installed
 
 

@@ -1,5 +1,7 @@
 """What model calls and tool calls share: they are admitted, and money is held, before they run."""
 
+from collections.abc import Callable
+
 from agentguard.cost.reservations import Hold
 from agentguard.engine.spans import Span
 from agentguard.engine.trips import CircuitBreakerException
@@ -13,11 +15,11 @@ from agentguard.tracking.run import Run
 class Call(Frame):
     __slots__ = ("_hold", "_may_exit", "_step")
 
-    def _start(self, clue: Clue | None, *, may_exit: bool) -> None:
+    def _start(self, clue: Callable[[], Clue], *, may_exit: bool) -> None:
         self._hold: Hold | None = None
         self._step: int | None = None
         self._may_exit = may_exit
-        run = self.attach(clue)
+        run = self.attach(None if self.tree.run else clue())
         with run.lock:
             self._enter(run)
         self.run = run
@@ -28,6 +30,7 @@ class Call(Frame):
             raise
         except Exception as error:
             faults.bug(type(self).__name__, error)
+            self._release()
             super()._end(None, "abandoned")
 
     def _begin(self, run: Run) -> None:
@@ -40,14 +43,17 @@ class Call(Frame):
         run = self.run
         assert run is not None
         try:
-            if self._hold is not None:
-                self._hold.settle(0)
-                self._hold = None
+            self._release()
             run.admit(self._step, may_exit=False)
             self._reserve(run)
         except CircuitBreakerException as trip:
             self.close(trip)
             raise
+
+    def _release(self) -> None:
+        if self._hold is not None:
+            self._hold.settle(0)  # Nothing, if it is settled already.
+            self._hold = None
 
     def _open_span(self, run: Run) -> Span:
         assert self.kind is not None

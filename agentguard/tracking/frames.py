@@ -13,6 +13,7 @@ from agentguard.engine.spans import Kind, Outcome, Span
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit
 from agentguard.runtime.forks import after_fork
 from agentguard.tracking.continuation import Clue, continuations, worker
+from agentguard.tracking.handlers import contained
 from agentguard.tracking.lanes import Seat
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
@@ -94,7 +95,7 @@ class Frame:
             labels = {**parent.labels, **labels} if labels else parent.labels
             if parent.tree.process is not Tree.this_process:
                 # A forked child keeps the limits, but the run stays the parent process's.
-                parent, inherited = None, parent.tree.policies
+                inherited, parent = parent.tree.policies, None
         self.parent, self.name, self.kind, self.labels = parent, name, kind, labels
         self.entry = entry or parent is None
         self.run: Run | None = None
@@ -276,9 +277,9 @@ def error_text(error: BaseException) -> str:
 
 def reap() -> None:
     """Close the frames that were dropped while open."""
-    with suppress(IndexError):  # Another thread took the last one.
-        while _dropped:
-            _dropped.popleft().close(Abandoned())
+    while _dropped:
+        with suppress(IndexError):  # Another thread took the last one.
+            contained(_dropped.popleft().close)(Abandoned())
 
 
 def _disown_inherited_frames() -> None:

@@ -85,7 +85,7 @@ class Seat:
         self.relay: Lane | None = None
         """Once an agent under this seat has handed off, the lane that its successors share."""
         self.aside: Prompt | None = None
-        """The latest prompt for structured output, which is no lane's turn."""
+        """The latest prompt that was no lane's turn: a wrapped call's, or a structured one."""
 
 
 class Lanes:

@@ -13,7 +13,7 @@ from agentguard.tracking.billing import may_be_billed
 from agentguard.tracking.calls import Call, enforce
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.frames import NO_LABELS, Frame
-from agentguard.tracking.lanes import Lane, Proposal
+from agentguard.tracking.lanes import Lane, Proposal, Seat
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import ModelRequest, Prompt, billed_text, tail_of
 from agentguard.tracking.run import Run
@@ -39,14 +39,15 @@ class ModelCall(Call):
 
     __slots__ = (
         "_allowance",
+        "_channel",
         "_lane",
         "_price",
         "_prompt",
-        "_reporter",
         "_request",
         "_settled",
         "_stream",
         "_unchecked",
+        "_wrapped",
     )
 
     def __init__(
@@ -72,10 +73,16 @@ class ModelCall(Call):
         self._request = request
         self._lane: Lane | None = None
         self._stream: Stream | None = None
-        self._reporter: object = None
+        self._channel: object = None
         self._unchecked = 0
         self._settled = False
-        self._start(None if self.tree.run else _clue(request), may_exit=may_exit)
+        wrapper = self.parent
+        self._wrapped = isinstance(wrapper, ModelCall) and wrapper.kind == self.kind
+        if isinstance(wrapper, ModelCall) and self._wrapped:
+            # The inner call is the one that is billed; the outer one is the agent's turn.
+            wrapper._settled = True
+            wrapper._release()
+        self._start(lambda: _clue(request), may_exit=may_exit)
 
     def _begin(self, run: Run) -> None:
         request = self._request
@@ -83,14 +90,7 @@ class ModelCall(Call):
             if request.kind == "model":
                 self._step = run.next_step()
             run.admit(self._step, may_exit=self._may_exit)
-            if request.kind == "model" and not request.structured:
-                self._take_turn(run)
-            else:
-                seat = self.outer_seat(run)
-                base = seat.aside if request.kind == "model" else None
-                self._prompt = Prompt(request, base, _no_tool)
-                if request.kind == "model":
-                    seat.aside = self._prompt
+            self._read_prompt(run)
         self._reserve(run)
         with run.lock:
             run.check_latch()  # A sibling may have tripped while we waited.
@@ -101,12 +101,22 @@ class ModelCall(Call):
         if request.kind == "model":
             run.tell("text", span, "input", self._prompt.change)
 
-    def _take_turn(self, run: Run) -> None:
+    def _read_prompt(self, run: Run) -> None:
+        request, seat = self._request, self.outer_seat(run)
+        if request.kind == "embedding":
+            self._prompt = Prompt(request, None, _no_tool)
+            return
+        answered = None
+        if run.lanes.by_call_id and not self._wrapped:
+            answered = run.lanes.find(tail_of(request).call_id, seat, to_run=False)
+        if self._wrapped or (request.structured and answered is None):
+            self._prompt = seat.aside = Prompt(request, seat.aside, _no_tool)
+        else:
+            self._take_turn(run, seat, answered)
+
+    def _take_turn(self, run: Run, seat: Seat, answered: Proposal | None) -> None:
         """Find the agent whose turn this is, and show its rules what came of the last one."""
-        request, lanes, seat = self._request, run.lanes, self.outer_seat(run)
-        answered: Proposal | None = None
-        if lanes.by_call_id:
-            answered = lanes.find(tail_of(request).call_id, seat, to_run=False)
+        request, lanes = self._request, run.lanes
         lane = answered.lane if answered and not answered.lane.busy else seat.lane
         base = answered.prompt if answered else None
         asked = {proposal.call.id: proposal for proposal in lane.proposals} if lane else {}
@@ -149,18 +159,24 @@ class ModelCall(Call):
             lambda: price.ceiling(min(prompt.bound(), prompt.estimate(high=True)), allowance),
         )
 
-    def listens_to(self, handler: object) -> bool:
-        """Several handlers may each report every piece of a stream: the first one counts."""
-        self._reporter = self._reporter or handler
-        return self._reporter is handler
+    @property
+    def is_waiting(self) -> bool:
+        """No part of the reply has come, so its caller's code cannot be running."""
+        return self.is_open and self._channel is None
 
-    def stream(self, text: str) -> None:
-        """Take a piece of the reply (text, reasoning or arguments). Raises to cut the stream."""
+    def stream(self, text: str, channel: object = "") -> None:
+        """Take a piece of the reply (text, reasoning or arguments). Raises to cut the stream.
+
+        Where several handlers or events each report every piece, the first `channel` counts.
+        """
         run = self.run
-        if not text or run is None or not self.is_open:
-            return
         if self._stream is None:
+            self._channel = channel
+            if not text or run is None:
+                return
             self._stream = Stream(run, self.name)
+        if not text or run is None or not self.is_open or channel != self._channel:
+            return
         self._stream.pieces.append(text)
         self._unchecked += len(text)
         if self._unchecked >= BATCH:
@@ -211,12 +227,15 @@ class ModelCall(Call):
         try:
             if model and model != self.name:
                 self._reprice(run, span, model)
-            self._settle(run, span, reply, usage, free=free)
+            if not self._settled:
+                self._settle(run, span, reply, usage, free=free)
             if reply is not None:
                 self.tree.replies += 1
                 reply.calls = self._vetted(reply.calls)
                 self.note("output", reply)
-                if judge:
+                if self._request.structured:
+                    self.propose((), billed_text(reply))
+                elif judge:
                     self.propose(reply.calls, reply.text)
         except CircuitBreakerException as trip:
             self.close(trip)
@@ -285,8 +304,7 @@ class ModelCall(Call):
             if run is not None and span is not None and not self._settled:
                 self._settle_unfinished(run, span, error)
         finally:
-            if self._hold is not None:
-                self._hold.settle(0)  # Nothing, if it is settled already.
+            self._release()
             super()._end(error, outcome)
 
     def _settle_unfinished(self, run: Run, span: Span, error: BaseException | None) -> None:

@@ -45,7 +45,7 @@ class ToolRun(Call):
         )
         self._proposal: Proposal | None = None
         self._fee = 0
-        self._start(None if self.tree.run else _clue(call), may_exit=may_exit)
+        self._start(lambda: _clue(call), may_exit=may_exit)
 
     def _begin(self, run: Run) -> None:
         with run.lock:

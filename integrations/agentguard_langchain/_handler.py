@@ -34,6 +34,9 @@ Json = Mapping[str, Any]
 last_root: ContextVar["ref[Frame] | None"] = ContextVar("agentguard_last_root", default=None)
 """A handler in a chain's constructor hears only that chain: the hook follows what it calls."""
 
+_last_call: ContextVar["ref[ModelCall] | None"] = ContextVar("agentguard_last_call", default=None)
+"""LangChain does not name a model as the parent of one that it wraps."""
+
 _silence = Silence('agent.invoke(question, {"callbacks": [AgentGuardHandler()]})')
 
 
@@ -132,6 +135,9 @@ class AgentGuardHandler(BaseCallbackHandler):
         if place := self._place(event["run_id"], event.get("parent_run_id")):
             parent, policy, entry = place
             metadata = event.get("metadata")
+            outer = (reference := _last_call.get()) and reference()
+            if outer and outer.is_waiting and (parent is None or outer.order > parent.order):
+                parent, policy, entry = outer, self._policy(outer), False
             call = ModelCall(
                 parent,
                 policy,
@@ -141,18 +147,19 @@ class AgentGuardHandler(BaseCallbackHandler):
                 labels=_translate.labels(metadata),
             )
             _frames.put(event["run_id"], call)
+            _last_call.set(ref(call) if event.get("batch_size") == 1 else None)
 
     @_event
     def on_llm_new_token(
         self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any
     ) -> None:
-        if isinstance(call := _frames.get(run_id), ModelCall) and call.listens_to(self):
-            call.stream(_translate.piece(token, chunk))
+        if isinstance(call := _frames.get(run_id), ModelCall):
+            call.stream(_translate.piece(token, chunk), self)
 
     @_event
     def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(call := _frames.get(run_id), ModelCall) and call.listens_to(self):
-            call.stream(_translate.delta(event))
+        if isinstance(call := _frames.get(run_id), ModelCall):
+            call.stream(_translate.delta(event), (self, "blocks"))
 
     @_event
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:

@@ -93,7 +93,7 @@ def piece(token: object, chunk: object) -> str:
 def delta(event: Mapping[str, Any]) -> str:
     """The same, for an event of the content-block protocol."""
     added = event.get("delta")
-    return as_text(pick(added, "text") or pick(added, "reasoning") or "")
+    return as_text(pick(added, "text") or pick(added, "reasoning") or pick(added, "args") or "")
 
 
 def reply(response: LLMResult) -> tuple[Message | None, Usage | None, str | None, bool]:

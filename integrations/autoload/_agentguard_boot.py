@@ -15,12 +15,28 @@ if TYPE_CHECKING:
     from typing import Any
 
 _installed = False
+_following = False
+_unusable: "set[str]" = set()
 
 
 def _wanted() -> bool:
     """Anything but a plain "off" loads agentguard, which reports a value that it cannot read."""
     off = ("", "0", "false", "no", "off")
     return _installed or os.environ.get("AGENTGUARD", "").strip().lower() not in off
+
+
+def _load(integration: str) -> "Any":
+    """Import an integration if it is needed. It guards nothing but what it is asked to."""
+    if _wanted():
+        return __import__(integration)
+    if _following and integration not in _unusable:
+        try:
+            return __import__(integration)
+        except ImportError as error:  # The program never asked for this framework to be guarded.
+            _unusable.add(integration)
+            log = __import__("logging").getLogger("agentguard")
+            log.warning("agentguard: %s cannot be loaded: %s", integration, error)
+    return None
 
 
 def _preload() -> None:
@@ -30,9 +46,11 @@ def _preload() -> None:
 
 
 class _LangChainTripwire:
+    _sprung = False
+
     def get(self) -> None:
-        if _wanted():
-            __import__("agentguard_langchain")  # It adds its own hook, which LangChain reads next.
+        # It adds its own hook, which LangChain reads next.
+        self._sprung = self._sprung or _load("agentguard_langchain") is not None
 
 
 def _wire_langchain() -> None:
@@ -42,9 +60,9 @@ def _wire_langchain() -> None:
 
 
 def _guard_llamaindex() -> bool:
-    if _wanted():
-        __import__("agentguard_llamaindex").register()
-    return _wanted()
+    if integration := _load("agentguard_llamaindex"):
+        integration.register()
+    return integration is not None
 
 
 def _wire_llamaindex() -> None:
@@ -110,10 +128,10 @@ def start() -> None:
         _pending.pop(name)()
 
 
-def activate() -> None:
-    """For `agentguard.install`: guard the frameworks that are imported now, and later."""
-    global _installed
-    _installed = True
+def activate(*, install: bool) -> None:
+    """Hook the frameworks that are imported, now or later, so that a run can reach into both."""
+    global _installed, _following
+    _installed, _following = _installed or install, True
     start()
     if "llama_index.core" in sys.modules:
         _guard_llamaindex()
