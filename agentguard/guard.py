@@ -11,6 +11,7 @@ from agentguard.cost import tokens
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
 from agentguard.privacy.sender import sender_for
+from agentguard.runtime import shutdown
 from agentguard.settings import Options, Settings, load
 from agentguard.store.recorder import recorder_for
 from agentguard.tracking import ambient
@@ -36,6 +37,7 @@ class Guard:
         text_sink = sender_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
         tokens.preload(settings.home)
+        shutdown.before_exit(reap, first=True)
         _agentguard_boot.activate(install=False)
 
     @contextmanager

@@ -28,7 +28,7 @@ from agentguard.settings import load
 from agentguard.store import display
 from agentguard.store.projection import project
 from agentguard.store.queries import Store
-from agentguard.store.rows import Branch, RunRow, SpanRow
+from agentguard.store.rows import Branch, RunRow, SpanRow, Trace
 from agentguard.store.schema import STORE_ERRORS
 from agentguard.store.texts import Texts
 from agentguard.store.transcript import RunText
@@ -68,24 +68,29 @@ def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: b
     if span_id is not None and not tree:
         raise click.ClickException(f"Run {trace.run.id} has no span {span_id}.")
     text = None if no_text else _read_text(home, trace.run.id)
-    projection = project(trace)
     if as_json:
         spans = [_as_json(branch, text) for branch in tree]
         notice = text and text.notice
         return print_json(
-            trace.run.to_dict() | {"projection": projection, "text_notice": notice, "spans": spans}
+            trace.run.to_dict()
+            | {"projection": project(trace), "text_notice": notice, "spans": spans}
         )
+    print_run(trace, tree, full=full)
+    if text:
+        _print_text(tree, text, full=full or span_id is not None, whole_prompt=span_id is not None)
+    return None
+
+
+def print_run(trace: Trace, tree: list[Branch], *, full: bool = False) -> None:
+    """Print the summary and the call tree. Unless `full`, a long `tree` loses its middle."""
     _print_summary(trace.run)
-    if projection:
+    if projection := project(trace):
         say(display.projected(projection))
     left_out = 0 if full else max(0, len(tree) - _FIRST_SPANS - _LAST_SPANS)
     del tree[_FIRST_SPANS : _FIRST_SPANS + left_out]
     _print_tree(tree, left_out)
     for line in display.legend([trace.run, *tree]):
         say(line, "dim")
-    if text:
-        _print_text(tree, text, full=full or span_id is not None, whole_prompt=span_id is not None)
-    return None
 
 
 def _read_text(home: Path, run_id: str) -> RunText | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 
 GRACE_SECONDS = 1.5
+_LAST_WORD_SECONDS = 0.1  # A second round, to store the count of what the first one lost.
 
 Task = Callable[[], Iterable[threading.Event] | None]
 
@@ -44,7 +45,7 @@ def _on_sigterm(number: int, _frame: FrameType | None) -> None:
     # The interrupted frame may hold a lock that the tasks need, so they get their own thread.
     finisher = threading.Thread(target=_finish, name="agentguard-exit", daemon=True)
     finisher.start()
-    finisher.join(GRACE_SECONDS)
+    finisher.join(GRACE_SECONDS + _LAST_WORD_SECONDS)
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
 
@@ -54,6 +55,7 @@ def _finish() -> None:
     if _finished:
         return
     _finished = True
-    deadline = time.monotonic() + GRACE_SECONDS
-    for done in [event for task in _tasks for event in task() or ()]:
-        done.wait(max(0.0, deadline - time.monotonic()))
+    for seconds in (GRACE_SECONDS, _LAST_WORD_SECONDS):
+        deadline = time.monotonic() + seconds
+        for done in [event for task in _tasks for event in task() or ()]:
+            done.wait(max(0.0, deadline - time.monotonic()))

@@ -60,9 +60,10 @@ def _wire_langchain() -> None:
 
 
 def _guard_llamaindex() -> bool:
-    if integration := _load("agentguard_llamaindex"):
-        integration.register()
-    return integration is not None
+    # It has no `register` yet if it is the one that is importing LlamaIndex.
+    if register := getattr(_load("agentguard_llamaindex"), "register", None):
+        register()
+    return register is not None
 
 
 def _wire_llamaindex() -> None:

@@ -1,0 +1,47 @@
+"""LangChain's `create_agent` on the scripted model."""
+
+from typing import Any, Self
+
+from agentguard.demo.script import TOOLS, Script
+from agentguard.guard import Guard
+from agentguard.runtime.extras import needs_extra
+
+with needs_extra("langchain"):
+    from langchain.agents import create_agent
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage, BaseMessage
+    from langchain_core.outputs import ChatGeneration, ChatResult
+
+    from agentguard_langchain import AgentGuardHandler
+
+
+class ScriptedChatModel(BaseChatModel):
+    """It reports no usage, so its tokens are counted, and priced as those of `model`."""
+
+    script: Script
+    model: str = ""
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        self.model = self.script.model
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Any, **kwargs: Any) -> Self:
+        return self
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        text, calls = self.script.reply(sum(message.type == "ai" for message in messages))
+        proposed = [{"id": call.id, "name": call.name, "args": call.args} for call in calls]
+        message = AIMessage(text, tool_calls=proposed)
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def run(guard: Guard, script: Script) -> None:
+    agent = create_agent(ScriptedChatModel(script=script), TOOLS, name="create_agent")
+    agent.invoke(
+        {"messages": [{"role": "user", "content": script.question}]},
+        {"callbacks": [AgentGuardHandler(guard)]},
+    )
