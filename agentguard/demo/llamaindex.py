@@ -35,7 +35,8 @@ def scripted_llm(script: Script, **options: Any) -> MockFunctionCallingLLM:
         def metadata(self) -> LLMMetadata:
             return LLMMetadata(model_name=script.model, is_function_calling_model=True)
 
-    return ScriptedLLM(**options | {"response_generator": respond})
+    options["response_generator"] = respond
+    return ScriptedLLM(**options)
 
 
 def run(guard: Guard, script: Script) -> None:
