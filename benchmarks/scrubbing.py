@@ -24,8 +24,41 @@ from agentguard.privacy.options import MAX_FIELD_CHARS, ScrubOptions
 from agentguard.privacy.scrubber import Placeholders, Scrubber
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-KINDS = ("PERSON", "PHONE_NUMBER", "STREET_ADDRESS", "EMAIL_ADDRESS", "CREDIT_CARD", "US_SSN", "IBAN_CODE", "IP_ADDRESS")
-SLOW_UNITS = ("a-", "a.", "(", "1", "1 ", "1.", "\\", "%41", " ", "a@", "key=", "password: [", "name: {", "Aa ", "Anna ", "-----BEGIN PRIVATE KEY-----", "://a:", "<a>", "a,", '"', "AB12 ", "1 Elm St ", "é")
+KINDS = (
+    "PERSON",
+    "PHONE_NUMBER",
+    "STREET_ADDRESS",
+    "EMAIL_ADDRESS",
+    "CREDIT_CARD",
+    "US_SSN",
+    "IBAN_CODE",
+    "IP_ADDRESS",
+)
+SLOW_UNITS = (
+    "a-",
+    "a.",
+    "(",
+    "1",
+    "1 ",
+    "1.",
+    "\\",
+    "%41",
+    " ",
+    "a@",
+    "key=",
+    "password: [",
+    "name: {",
+    "Aa ",
+    "Anna ",
+    "-----BEGIN PRIVATE KEY-----",
+    "://a:",
+    "<a>",
+    "a,",
+    '"',
+    "AB12 ",
+    "1 Elm St ",
+    "é",
+)
 
 
 def read(name):
@@ -38,7 +71,10 @@ def emails():
     source = Path(__file__).with_name("made_up_emails.txt").read_text(encoding="utf-8")
     for marked in source.split("\n=====\n"):
         names = enumerate(re.finditer(r"\{.*?\}", marked))
-        spans = [{"start": m.start() - 2 * n, "end": m.end() - 2 * n - 2, "type": "PERSON"} for n, m in names]
+        spans = [
+            {"start": m.start() - 2 * n, "end": m.end() - 2 * n - 2, "type": "PERSON"}
+            for n, m in names
+        ]
         text = re.sub("[{}]", "", marked)
         addresses = re.finditer(r"\w+@example\.\w+", text)
         spans += [{"start": m.start(), "end": m.end(), "type": "EMAIL_ADDRESS"} for m in addresses]
@@ -117,7 +153,12 @@ def seconds(scrub, texts):
 
 def speed():
     long_results = [result for result in tool_results() if len(result) > 1500]
-    prose = {s["result"] for run in read("trajectories") if run["source"] == "hotpotqa" for s in run["steps"]}
+    prose = {
+        s["result"]
+        for run in read("trajectories")
+        if run["source"] == "hotpotqa"
+        for s in run["steps"]
+    }
     cases = {
         "tool results": tool_results()[:200],
         "encyclopedia prose": sorted(prose)[::5],
@@ -128,7 +169,9 @@ def speed():
     for title, texts in cases.items():
         size = sum(map(len, texts)) / 1000
         mine, theirs = seconds(ours(), texts), seconds(stock(), texts)
-        print(f"{title:20} {size / mine:6.0f} KB/s, stock {size / theirs:3.0f} KB/s: {theirs / mine:.1f}x")
+        print(
+            f"{title:20} {size / mine:6.0f} KB/s, stock {size / theirs:3.0f}: {theirs / mine:.1f}x"
+        )
 
 
 def scaling():
@@ -140,7 +183,9 @@ def scaling():
 def slow():
     scrub = ours()
     for unit in SLOW_UNITS:
-        small, large = (seconds(scrub, [unit * (size // len(unit)) + "@"]) for size in (16_000, 128_000))
+        small, large = (
+            seconds(scrub, [unit * (size // len(unit)) + "@"]) for size in (16_000, 128_000)
+        )
         print(f"{unit!r:32} 16 KB {small:5.2f} s, 128 KB {large:5.2f} s")
 
 
@@ -155,7 +200,14 @@ def memory():
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     text = "\n".join(tool_results())[: 4 * MAX_FIELD_CHARS]
-    done = subprocess.run([sys.executable, "-c", program], input=text, capture_output=True, check=True, encoding="utf-8", errors="replace")
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        input=text,
+        capture_output=True,
+        check=True,
+        encoding="utf-8",
+        errors="replace",
+    )
     print(f"peak over four fields of 2 MB: {int(done.stdout) / 1024:.0f} MB")
 
 

@@ -30,11 +30,20 @@ _ESCAPE = re.compile(
     )""",
     re.VERBOSE,
 )
+_UNCHANGED = array("q", [0])
 _UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|.", re.DOTALL)
 
 
 class Decoded:
+    __slots__ = ("_ends", "_original_ends", "text")
+
     def __init__(self, original: str) -> None:
+        self.text = original
+        self._ends = self._original_ends = _UNCHANGED
+        if _ESCAPE.search(original):
+            self._decode(original)
+
+    def _decode(self, original: str) -> None:
         self._ends = array("q", [0])
         self._original_ends = array("q", [0])
         pieces = []

@@ -18,7 +18,6 @@ from faker.providers.address.en_US import Provider as States
 from faker.providers.lorem.en_US import Provider as English
 from spacy.language import Language
 from spacy.lookups import Lookups
-from spacy.strings import hash_string
 
 from agentguard.privacy.recognizers.base import words
 
@@ -45,12 +44,15 @@ class Entry(NamedTuple):
     """Its vector lies among people's names."""
     unheard_of: bool = False
     """The model has vectors, and none for this word."""
+    certain: bool = False
+    """Known not to be a name, whatever the model says."""
 
 
 _SEEDS = (
     "michael jennifer david susan kevin linda jeff sara priya ahmed carlos olga giovanni lars yuki",
     "johnson miller garcia thompson schmidt kowalski patel rossi nguyen tanaka ivanov murphy cohen",
-    "london texas germany chicago brazil ohio paris tokyo houston sweden india madrid ontario kenya",
+    "london texas germany chicago brazil ohio paris tokyo houston sweden india madrid ontario "
+    "kenya",
     "microsoft linux python google sql javascript config toyota verizon oracle api inc stdout",
     "table quickly running important meeting report money tuesday christmas english manager river",
 )
@@ -59,18 +61,20 @@ _GRAMMAR = words(
     sat january february march july september october november december feb mar apr jun jul aug sep
     sept oct nov dec hi hello hey dear thanks thank thx regards cheers sincerely best sorry ok okay
     yes sir madam mr mrs ms mx dr prof miss fw fwd cc bcc fyi asap ps pm am est cst pst utc gmt
-    today tomorrow yesterday true false null none nan unknown unnamed said says sent subject attn tel fax"""
+    today tomorrow yesterday true false null none nan unknown unnamed said says sent subject attn
+    tel fax pls plz btw lol"""
 )
 _TRADE = words(
     """admin agent anonymous api app args assistant async auth backend boolean bot claude config
     copilot csv dataset django email emails enum gemini gmail html http init inbox int json kafka
     kwargs len lambda llama llm login metadata mistral numpy openai online param params postgres
     redis regex repo sql stderr stdout str timestamp todo traceback tuple url username val var
-    website workflow yaml jinja ubuntu iphone internet blog def elif del id ids lat lon lang avg func coord bbox mastercard visa christmas congrats arg expr const docstring
-    kubernetes terraform ansible nginx grafana prometheus datadog splunk jira github gitlab postgresql
-    mysql sqlite mongodb elasticsearch kibana pytorch tensorflow pydantic pytest scipy matplotlib
-    jupyter typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce
-    hubspot paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin wikipedia
+    website workflow yaml jinja ubuntu iphone internet blog def elif del id ids lat lon lang avg
+    func coord bbox mastercard visa christmas congrats arg expr const docstring kubernetes terraform
+    ansible nginx grafana prometheus datadog splunk jira github gitlab postgresql mysql sqlite
+    mongodb elasticsearch kibana pytorch tensorflow pydantic pytest scipy matplotlib jupyter
+    typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce hubspot
+    paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin wikipedia
     cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt"""
 )
 _ENDINGS = (
@@ -112,7 +116,8 @@ class Lexicon:
         self._given = _listed(locales, "first_")
         self._family = _listed(locales, "last_")
         self._everyday = _listed(["en_US", "en_GB"], "first_") | words(
-            "bill bob chuck jack max nick pat ray rich rick rob sue will don drew grant chip art"
+            "bill bob chuck jack max nick pat ray rich rick rob sue will don drew grant chip art "
+            "ed al jo ty"
         )
         self._places = frozenset(p.lower() for p in (*Countries.countries, *States.states))
         self._grammar = (_GRAMMAR | nlp.Defaults.stop_words) - {"will", "may"}
@@ -123,6 +128,7 @@ class Lexicon:
         )
         self._nouns, self._other_words = _dictionary(nlp)
         self._vectors = nlp.vocab.vectors
+        self._hashes = nlp.vocab.strings
         self.english = nlp.lang == "en"
         self._leanings = self._lean() if self.english and self._vectors.key2row else None
         self.look_up = lru_cache(maxsize=30_000)(self._look_up)
@@ -144,7 +150,7 @@ class Lexicon:
 
     def _row(self, word: str) -> int | None:
         rows = self._vectors.key2row
-        row: int | None = rows.get(hash_string(word.title()), rows.get(hash_string(word)))
+        row: int | None = rows.get(self._hashes[word.title()], rows.get(self._hashes[word]))
         return row
 
     def _look_up(self, word: str) -> Entry:
@@ -152,7 +158,7 @@ class Lexicon:
         if word in self._grammar or _uncontracted(word) in self._grammar:
             return Entry(Sort.GRAMMAR)
         if word in _TRADE or word.removesuffix("s") in _GRAMMAR:
-            return Entry(Sort.WORD)
+            return Entry(Sort.WORD, certain=True)
         if "-" in word:
             parts = [self.look_up(part) for part in word.split("-")]
             least, most = min(parts), max(parts)
@@ -177,6 +183,7 @@ class Lexicon:
             word in self._family,
             personal,
             bool(self._leanings) and row is None,
+            sort < Sort.RARE and (technical or word in self._places),
         )
 
     def _sort(self, word: str, personal: bool, placed: bool, technical: bool) -> Sort:

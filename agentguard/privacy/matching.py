@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False

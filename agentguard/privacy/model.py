@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import spacy
 from spacy.language import Language
+from thinc.api import NumpyOps
 
 from agentguard.privacy.lexicon import Lexicon
 from agentguard.privacy.options import ModelMissing, ScrubOptions, find_model, model_missing
@@ -21,7 +22,7 @@ _NOT_NEEDED = (
 )
 _PERSON_LABELS = frozenset({"PERSON", "PER", "PRS", "PS", "persName"})
 _MAX_VOCABULARY = 30_000
-# The tokenizer takes quadratic time over runs of punctuation, and neither these nor blobs are names.
+# The tokenizer takes quadratic time over runs of punctuation, and blobs hold no names.
 _NOISE = re.compile(r"[^\w\s]{4,}+|(?<![!-~])[!-~]{48,}+")
 
 
@@ -43,7 +44,7 @@ class Model:
             if new and len(self.nlp.vocab) > _MAX_VOCABULARY
             else nullcontext()
         ):
-            for key, doc in zip(new, self.nlp.pipe(quiet, batch_size=12), strict=True):
+            for key, doc in zip(new, self.nlp.pipe(quiet, batch_size=32), strict=True):
                 found[key] = tuple(
                     Finding(
                         e.start_char,
@@ -80,4 +81,8 @@ def _load(name: str) -> Language:
         raise ModelMissing(f"{name} finds no people, so it cannot be the ner_model.")
     if nlp.has_pipe("tok2vec") and not getattr(nlp.get_pipe("tok2vec"), "listeners", True):
         nlp.remove_pipe("tok2vec")
+    ops = NumpyOps(use_blis=False)  # NumPy's own products are a third faster.
+    for _, component in nlp.pipeline:
+        for layer in component.model.walk() if hasattr(component, "model") else ():
+            layer.ops = ops
     return nlp

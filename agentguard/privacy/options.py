@@ -64,7 +64,7 @@ class ScrubOptions:
 
 
 def parse_recognizers(value: object) -> tuple[Recognizer, ...]:
-    """Read a table that gives each name a pattern or a list of words, or that table as JSON."""
+    """Read `{NAME: pattern or words}`, a list of `{name, pattern or words}`, or either as JSON."""
     if isinstance(value, str):
         try:
             value = json.loads(value)
@@ -72,11 +72,22 @@ def parse_recognizers(value: object) -> tuple[Recognizer, ...]:
             raise ValueError('expected JSON, as in {"EMPLOYEE_ID": "EMP-[0-9]{6}"}') from None
     if value is None:
         return ()
-    if isinstance(value, list | tuple) and all(isinstance(rule, Recognizer) for rule in value):
-        return tuple(_recognizer(rule.name, rule.pattern or rule.words) for rule in value)
+    if isinstance(value, list | tuple):
+        return tuple(map(_listed_recognizer, value))
     if not isinstance(value, Mapping):
         raise ValueError(f"expected a pattern or a list of words for each name, {_EXAMPLE}")
     return tuple(_recognizer(name, rule) for name, rule in value.items())
+
+
+def _listed_recognizer(rule: object) -> Recognizer:
+    if isinstance(rule, Recognizer):
+        return _recognizer(rule.name, rule.pattern or rule.words)
+    match rule:
+        case {"name": name, "pattern": pattern, **rest} if not rest:
+            return _recognizer(name, pattern)
+        case {"name": name, "words": [*words], **rest} if not rest:
+            return _recognizer(name, words)
+    raise ValueError("each item of a list needs a name, and either a pattern or a list of words")
 
 
 def _recognizer(name: object, rule: Any) -> Recognizer:
@@ -90,7 +101,7 @@ def _recognizer(name: object, rule: Any) -> Recognizer:
     if isinstance(rule, str):
         if "\b" in rule:
             raise ValueError(
-                f"the pattern of {name} holds a backspace: write \\b in a raw or 'single-quoted' string"
+                f"the pattern of {name} holds a backspace: write \\b in a raw or literal string"
             )
         recognizer = Recognizer(name.upper(), pattern=rule)
     elif isinstance(rule, list | tuple | set | frozenset) and all(isinstance(w, str) for w in rule):

@@ -40,7 +40,7 @@ class Scrubber:
 
     def __init__(self, options: ScrubOptions) -> None:
         self._analyzer = Analyzer(options)
-        self._anonymizer = AnonymizerEngine()
+        self._anonymizer = AnonymizerEngine()  # type: ignore[no-untyped-call]
         self._found: dict[tuple[bytes, Hint | None], tuple[Finding, ...]] = {}
         self._found_count = 0
 
@@ -163,6 +163,8 @@ def _map_items(
     copy: dict[Any, Any] = {}
     for key, item in value.items():
         own = hint_within(hint, label if key == "value" and isinstance(label, str) else str(key))
+        if key == "auth" and isinstance(item, list | tuple):  # A user and a password.
+            own = Hint("SECRET", True)
         new_key = _map(key, None, change, depth)
         # Two spellings of one value share a placeholder, and neither entry may be lost.
         while new_key in copy:

@@ -50,7 +50,13 @@ def test_serialised_json_gives_the_same_and_stays_valid(indent):
 
 
 @pytest.mark.parametrize(
-    "write", [repr, ascii, lambda v: json.dumps(json.dumps(v)), lambda v: repr(json.dumps(v, ensure_ascii=False).encode())]
+    "write",
+    [
+        repr,
+        ascii,
+        lambda v: json.dumps(json.dumps(v)),
+        lambda v: repr(json.dumps(v, ensure_ascii=False).encode()),
+    ],
 )
 def test_reprs_and_json_within_json_leak_nothing(write):
     result = scrub(write(RECORD))
@@ -87,7 +93,9 @@ def test_a_value_that_holds_itself_is_refused():
 def test_a_value_keeps_its_placeholder_within_a_run_only():
     run = Placeholders()
     assert scrub("a@example.com 415-555-0132", run) == "<EMAIL_1> <PHONE_1>"
-    assert scrub("b@example.com A@example.com (415) 555 0132", run) == "<EMAIL_2> <EMAIL_1> <PHONE_1>"
+    assert (
+        scrub("b@example.com A@example.com (415) 555 0132", run) == "<EMAIL_2> <EMAIL_1> <PHONE_1>"
+    )
     assert scrub("b@example.com") == "<EMAIL_1>"
 
 
@@ -125,12 +133,26 @@ def test_a_cut_is_marked_and_leaves_no_half_of_a_secret(secret, monkeypatch):
 
 def test_users_add_patterns_and_words():
     rules = parse_recognizers(
-        {"badge": r"badge (?P<value>\d+)", "PROJECT": ["Blue bird", "C++ II"], "T": re.compile("t-\\d", re.I)}
+        {
+            "badge": r"badge (?P<value>\d+)",
+            "PROJECT": ["Blue bird", "C++ II"],
+            "T": re.compile("t-\\d", re.I),
+        }
     )
     result = scrub("é badge 12 on BLUE\nBIRD, T-1, not blue birds", recognizers=rules)
     assert result == "é badge <BADGE_1> on <PROJECT_1>, <T_1>, not blue birds"
     options = ScrubOptions(recognizers=rules, allow=("a",))
     assert ScrubOptions.from_json(options.to_json()) == options
+
+
+def test_rules_may_be_a_list_of_tables():
+    listed = '[{"name": "a", "pattern": "x+"}, {"name": "b", "words": ["y"]}]'
+    assert parse_recognizers(listed) == parse_recognizers({"a": "x+", "b": ["y"]})
+
+
+def test_a_pattern_that_is_too_slow_is_an_error_and_never_skipped():
+    with pytest.raises(UserError, match="X in scrub_recognizers is too slow"):
+        scrub("a " * 100_000, recognizers=parse_recognizers({"X": ".*b|a"}))
 
 
 def test_a_pattern_that_would_backtrack_for_ever_still_finds_its_match():
@@ -144,6 +166,7 @@ def test_a_pattern_that_would_backtrack_for_ever_still_finds_its_match():
         ({"X": "(?<=a)b"}, "look-around"),
         ({"X": "\bword"}, "backspace"),
         ({"X": []}, "empty"),
+        ([{"name": "X", "regex": "a"}], "either a pattern"),
         ({"X": 3}, "pattern or a list"),
         ({"no good": "a"}, "cannot name"),
         ("X=a", "JSON"),
@@ -178,7 +201,11 @@ def test_a_model_in_a_folder_and_another_language(tmp_path):
     nlp.to_disk(tmp_path / "blank")
     nlp.add_pipe("entity_ruler").add_patterns([{"label": "PER", "pattern": "Wendelin"}])
     nlp.to_disk(tmp_path / "model")
-    result = scrub("Die Rechnung geht an Wendelin, w@example.de", ner_model=str(tmp_path / "model"), language="de")
+    result = scrub(
+        "Die Rechnung geht an Wendelin, w@example.de",
+        ner_model=str(tmp_path / "model"),
+        language="de",
+    )
     assert result == "Die Rechnung geht an <PERSON_1>, <EMAIL_1>"
     with pytest.raises(ModelMissing, match="finds no people"):
         Scrubber(ScrubOptions(str(tmp_path / "blank")))
@@ -196,7 +223,25 @@ def test_nothing_reaches_a_logger_or_the_network(caplog, monkeypatch):
     assert not re.search("Müller|4155550132|4111111|kk@|fish|12345678Z", caplog.text)
 
 
-PIECES = st.sampled_from([*"\\\"'%&;:=@.-,( \n1aZé\u0301\u200b\ud800", "\\n", "\\u00e9", "%C3%A9", "%ff", "&amp;", "password", "name", "Anna", "Dr", "Street", "[", "{", "+44", "4111"])
+PIECES = st.sampled_from(
+    [
+        *"\\\"'%&;:=@.-,( \n1aZé\u0301\u200b\ud800",
+        "\\n",
+        "\\u00e9",
+        "%C3%A9",
+        "%ff",
+        "&amp;",
+        "password",
+        "name",
+        "Anna",
+        "Dr",
+        "Street",
+        "[",
+        "{",
+        "+44",
+        "4111",
+    ]
+)
 
 
 @settings(max_examples=300)

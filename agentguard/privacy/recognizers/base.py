@@ -73,6 +73,7 @@ class Family(EntityRecognizer):
     def __init__(self, name: str, score: float, finders: Iterable[Finder]) -> None:
         super().__init__([name], name=name)
         self._score = score
+        self._source = {RecognizerResult.RECOGNIZER_NAME_KEY: name}
         self._finders = tuple(finders)
 
     def load(self) -> None:
@@ -81,9 +82,8 @@ class Family(EntityRecognizer):
     def analyze(
         self, text: str, entities: object = None, nlp_artifacts: object = None
     ) -> list[RecognizerResult]:
-        source = {RecognizerResult.RECOGNIZER_NAME_KEY: self.name}
         return [
-            RecognizerResult(kind, start, end, self._score, recognition_metadata=source)
+            RecognizerResult(kind, start, end, self._score, recognition_metadata=self._source)
             for find in self._finders
             for start, end, kind in find(text)
         ]

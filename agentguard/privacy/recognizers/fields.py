@@ -27,7 +27,8 @@ _TUPLE = re.compile(
 _SAID = re.compile(
     r"(?i)\b(pass(?:word|code|phrase)|pin|cv[vc]|(?:api|secret|access) (?:key|token)|token|secret"
     r"|(?:security|verification|zip|postal) code|postcode|zip|user ?name)"
-    r"(?P<verb>(?: (?:for|of|on)(?: [\w.@-]{1,40}){1,3}?)? (?:is now|is|was|to)\b:?)?\s{1,4}"
+    r"(?P<verb>(?: (?:for|of|on)(?: [\w.@-]{1,40}){1,3}?)? (?:is now|is|was|to)\b:?\n?)?(?: {1,4}"
+    r"|(?<=\n))"
 )
 
 _QUOTED = re.compile(
@@ -41,19 +42,26 @@ _LIST_NEXT = re.compile(r"\s{0,80}+(?:,|- )\s{0,80}+")
 _LISTED = re.compile(r"[^\s,\[\]{}():\"'][^\n,\[\]{}():\"']{0,200}+(?=[\n,\]]|\Z)")
 _PARAMETER = re.compile(rf"[^\s&#<>){QUOTES}]++")
 _BARE = re.compile(r"[^\n\r\"”‟{}<|=]{1,400}+")
+_ONE_WORD = re.compile(r"[\w.-]{1,64}+(?![@(])")
 _BARE_SECRET = re.compile(
-    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|</)[^\s{QUOTES}]|{_QUOTE}\w)++)"
+    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|</)[^\s{QUOTES}]"
+    rf"|{_QUOTE}\w)++)"
 )
 _REST_OF_LINE = re.compile(rf"[^\r\n{QUOTES}]++")
+# `read_key(path)` and `self.key` are code; `abc(123` and `Pa(ss)word` are passwords.
 _EXPRESSION = re.compile(
-    r"[A-Za-z_.]{0,60}+[(\[{]|(?:self|cls|this|os|env|args|settings|config|request|process)\.|/home/|/Users/"
+    r"[A-Za-z_.]{0,60}+[(\[{](?!\w{1,40}+(?:[)\]}]\w|[!@#$%^&*]|(?<=\d)(?:\s|\Z)))"
+    r"|(?:self|cls|this|os|env|args|settings|config|request|process)\.|/home/|/Users/"
 )
+_SEVERAL_WORDS = re.compile(rf"(?<=: )[^\r\n=:,#(){QUOTES}]{{1,80}}+(?=[\r\n\"]|\Z)")
 _VARIABLE = re.compile(
-    r"(?i)(?:[a-z_.]{0,40}[_.])?(?:password|passwd|secret|token|key|cookies?|credentials?)(?:[_.][a-z_.]*)?"
+    r"(?i)(?:[a-z_.]{0,40}[_.])?(?:password|passwd|secret|token|key|cookies?|credentials?)"
+    r"(?:[_.][a-z_.]*)?"
 )
 
 _HEADER = re.compile(
-    r"(?m)(?:^|(?<=[\[ :][\"']))(?![ \t\d])(?:[\w \"”().#/-]{0,48}+[,;|\t]){1,64}+[\w \"”().#/-]{0,48}+\r?(?=\n)"
+    r"(?m)(?:^|(?<=[\[ :][\"']))(?![ \t\d])"
+    r"(?:[\w \"”().#/-]{0,48}+[,;|\t]){1,64}+[\w \"”().#/-]{0,48}+\r?(?=\n)"
 )
 _ROW = re.compile(r"\n([^\n]++)")
 
@@ -144,51 +152,32 @@ class Fields:
         elif hint.kind == "PHONE" or not _EXPRESSION.match(text, position):
             if hint.kind == "SECRET":
                 yield from self._bare_secret(hint, text, position, key)
-            elif bare := _BARE.match(text, position):
-                # With no quotes to end it, the value may be a variable, or run on into the next.
-                plain = bool(re.fullmatch(r"[^\W_a-z][^_(,):;]*", bare[0]))
-                end = (
-                    bare.end()
-                    if hint.kind != "USERNAME"
-                    else position + len(re.split(r"[\s,;&]", bare[0])[0])
-                )
-                if hint.kind != "USERNAME" or text[position:end].lower() not in key.lower():
-                    yield from keyed_value(
-                        self._lexicon, Hint(hint.kind, hint.sure and plain), text, position, end
-                    )
+            else:
+                yield from self._bare_value(hint, text, position, key)
+
+    def _bare_value(self, hint: Hint, text: str, position: int, key: str) -> Iterator[Finding]:
+        """With no quotes to end it, the value may be a variable, or run on into the next."""
+        bare = (_ONE_WORD if hint.kind == "USERNAME" else _BARE).match(text, position)
+        if bare and bare[0].lower() not in key.lower():
+            plain = bool(re.fullmatch(r"[^\W_a-z][^_(,):;]*", bare[0]))
+            yield from self._within(Hint(hint.kind, hint.sure and plain), bare)
 
     def _bare_secret(self, hint: Hint, text: str, position: int, key: str) -> Iterator[Finding]:
-        if (
-            not hint.sure
-        ):  # It may be turned down, so do not read a long run once for each key in it.
-            bare = _BARE_SECRET.match(text, position, position + 64)
-            if not (
-                bare
-                and any(
-                    keyed_value(
-                        self._lexicon,
-                        hint,
-                        text,
-                        bare.start(1),
-                        bare.start(1) + len(bare[1].rstrip(",;)}]")),
-                    )
-                )
-            ):
-                return
-        bare = _BARE_SECRET.match(text, position)
-        if bare is None:
-            return
-        start, value = bare.start(1), bare[1].rstrip(",;)}]")
+        # Judge by its opening, or a long run with many keys in it would be read once for each.
+        start, end = _secret_span(text, position, position + 64)
+        opening = text[start:end]
         assigned = "=" in text[max(0, position - 3) : position] and not key.isupper()
-        if _VARIABLE.fullmatch(value) and (assigned or not value.isalpha()):
+        if _VARIABLE.fullmatch(opening) and (assigned or not opening.isalpha()):
             return
         spaced = key.lower().endswith(("cookie", "phrase", "mnemonic"))
         if spaced and (line := _REST_OF_LINE.match(text, start)):
             yield from self._within(hint, line)
-        elif self._lexicon.look_up(value.lower()[:40]).sort != Sort.GRAMMAR:
-            yield from keyed_value(
-                self._lexicon, hint._replace(sure=True), text, start, start + len(value)
-            )
+        elif self._lexicon.look_up(opening.lower()).sort != Sort.GRAMMAR and any(
+            keyed_value(self._lexicon, hint, text, start, end)
+        ):
+            start, end = _secret_span(text, position, len(text))
+            words = _SEVERAL_WORDS.match(text, start) if hint.sure else None
+            yield Finding(start, start + len(words[0].rstrip()) if words else end, "SECRET")
 
     def _tables(self, text: str) -> Iterator[Finding]:
         """The columns of CSV or Markdown under a telling header."""
@@ -202,7 +191,8 @@ class Fields:
             if not any(hints) or (delimiter != "|" and not titles[-1].strip()):
                 continue
             cell = re.compile(
-                rf'(?m)(?:^|(?<=[{delimiter}])) *+(?:["”]((?:[^"”]|""|””)*+)["”]|([^{delimiter}\r"]*+))'
+                rf"(?m)(?:^|(?<=[{delimiter}])) *+"
+                rf'(?:["”]((?:[^"”]|""|””)*+)["”]|([^{delimiter}\r"]*+))'
             )
             done = header.end()
             while row := _ROW.match(text, done):
@@ -213,3 +203,10 @@ class Fields:
                 for hint, value in zip(hints, cells, strict=False):
                     if hint:
                         yield from self._within(hint, value)
+
+
+def _secret_span(text: str, position: int, limit: int) -> tuple[int, int]:
+    bare = _BARE_SECRET.match(text, position, limit)
+    if bare is None:
+        return position, position
+    return bare.start(1), bare.start(1) + len(bare[1].rstrip(",;)}]"))

@@ -11,81 +11,58 @@ class Hint(NamedTuple):
     """Whether the key alone decides. If not, the value must look the part too."""
 
 
-# Each pattern is matched against the end of the key's words, in order. No kind: it says nothing.
-_KEYS = (
-    (
-        "",
-        False,
-        r"(page|next|prev|continuation|sync|eos|bos|pad|unk|sep|stop|start|end|max|per|first|last) token",
+_NUMBER = "(numbers?|no|num)"
+_WHICH = "( (hash|confirm|confirmation|old|new|value|string|plain|raw|prod|live|data|id|b))?"
+
+# Each pattern is matched against the end of the key's words, and the first to match decides.
+_KEYS: dict[Hint | None, tuple[str, ...]] = {
+    None: (
+        "(page|next|prev|continuation|sync|eos|bos|pad|unk|sep|stop|start|end|max|per) token",
+        "(ip|ipv|mac|e ?mail|memory|base|server|host|bind|listen|remote|local|web) addr(ess)?",
     ),
-    (
-        "",
-        False,
-        r"(ip|ipv|mac|e ?mail|memory|base|server|host|bind|listen|remote|local|web|contract) addr(ess)?",
+    Hint("SECRET", True): (
+        rf"(\w*pass(word|wd|phrase|code)s?|\w*secrets?|pwd|psw){_WHICH}",
+        "(db|database|user|admin|root|smtp|mail|ftp|redis|mysql|pg|proxy|auth) pass",
+        rf"(\w*api|access|secret|private|signing|encryption|licen[cs]e|account) ?keys?{_WHICH}",
+        "(auth|master|app|subscription|routing|client|shared|ssh) ?keys?",
+        f"(access|refresh|auth|api|bearer|session|id|bot|security|csrf|oauth) ?tokens?{_WHICH}",
+        "authorization|cookies?|credentials?|cv[vc]|otp|seed phrase|mnemonic|security answer",
+        "(security|verification|recovery|pin) codes?",
     ),
-    (
-        "SECRET",
-        True,
-        r"\w*pass(word|wd|phrase|code)s?( (hash|confirm|confirmation|b))?|\w*secrets?|[a-z]+ pass|pwd|psw",
-    ),
-    (
-        "SECRET",
-        True,
-        r"(\w*api|access|secret|private|signing|encryption|licen[cs]e|account|auth|master|app|subscription|routing|client|shared|ssh) ?keys?( (id|data))?",
-    ),
-    (
-        "SECRET",
-        True,
-        r"(access|refresh|auth|api|bearer|session|id|bot|security|csrf|oauth) ?tokens?",
-    ),
-    (
-        "SECRET",
-        True,
-        r"authorization|cookies?|credentials?|cv[vc]|otp|(security|verification|recovery|pin) codes?|seed phrase|mnemonic|security answer",
-    ),
-    (
-        "SECRET",
-        False,
+    Hint("SECRET", False): (
         r"\w*token|key|auth|pass|pw|pin|sig|signature|hmac|jwt|bearer|\w*sess(ion)?id",
     ),
-    ("SSN", True, r"ssn|social security( (number|no))?"),
-    (
-        "GOVERNMENT_ID",
-        True,
-        r"(passport|(driver|drivers|driver s|driving) licen[cs]e|national insurance|tin|ein|nino|mrn)( (number|no|num|id))?|(tax|taxpayer|national|government) (id|number)|licen[cs]e (number|no|plate)",
+    Hint("SSN", True): (f"(ssn|social security)( {_NUMBER})?",),
+    Hint("GOVERNMENT_ID", True): (
+        f"(passport|(drivers?|driver s|driving) licen[cs]e|national insurance)( ({_NUMBER}|id))?",
+        "(tax|taxpayer|national|government) (id|number)|licen[cs]e (number|no|plate)",
+        "tin|ein|nino|mrn",
     ),
-    ("BANK_ACCOUNT", True, r"iban|(account|acct|routing) ?(number|no|num)|bank account|sort code"),
-    ("CARD", True, r"(card|cc) ?(number|no|num)|credit card|pan"),
-    ("BIRTH_DATE", True, r"dob|birth ?(date|day|year)|(date|year) of birth|born( on)?"),
-    (
-        "PHONE",
-        True,
-        r"((tele|cell|mobile)?phones?|tel|mobile|cell|fax|msisdn|whatsapp) ?(numbers?|no|num|home|work)?|contact (number|no)",
+    Hint("BANK_ACCOUNT", True): (f"iban|(account|acct|routing) ?{_NUMBER}|bank account|sort code",),
+    Hint("CARD", True): (f"(card|cc) ?{_NUMBER}|credit card|pan",),
+    Hint("BIRTH_DATE", True): ("dob|birth ?(date|day|year)|(date|year) of birth|born( on)?",),
+    Hint("PHONE", True): (
+        f"((tele|cell|mobile)?phones?|tel|mobile|cell|fax|msisdn|whatsapp) ?({_NUMBER}|home|work)?",
+        f"contact {_NUMBER}",
     ),
-    ("POSTCODE", True, r"zip( ?code)?|post(al)? ?code"),
-    ("ADDRESS", True, r"street( (address|name))?|address ?line|(house|apartment) (number|no)"),
-    ("ADDRESS", False, r"address(es)?|addr|(ship|deliver|bill) to|residence"),
-    ("USERNAME", True, r"user ?name|login|screen name"),
-    (
-        "PERSON",
-        True,
-        r"(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname|card ?holder( name)?|account holder|(patient|passenger|guest|employee|person|holder|legal) name",
+    Hint("POSTCODE", True): ("zip( ?code)?|post(al)? ?code",),
+    Hint("ADDRESS", True): (f"street( (address|name))?|address ?line|(house|apartment) {_NUMBER}",),
+    Hint("ADDRESS", False): ("address(es)?|addr|(ship|deliver|bill) to|residence",),
+    Hint("USERNAME", True): ("user ?name|login|screen name",),
+    Hint("PERSON", True): (
+        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname",
+        "(patient|passenger|guest|employee|person|holder|legal) name|(card|account) ?holder",
     ),
-    (
-        "PERSON",
-        False,
-        r"\w*names?|(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger|guest|attendee|participant|employee|reviewer|member|signer)s?|manager|person|people|spouse|from|to|b?cc|by|attn|who",
+    Hint("PERSON", False): (
+        r"\w*names?|manager|person|people|spouse|from|to|b?cc|by|attn|who",
+        "(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger)s?",
+        "(guest|attendee|participant|employee|reviewer|member|signer)s?",
     ),
-)
-_COMPILED = [
-    (Hint(kind, sure) if kind else None, re.compile(rf"(?:^| )(?:{key})$"))
-    for kind, sure, key in _KEYS
-]
+}
+_COMPILED = {hint: re.compile(f"(?:^| )(?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
 _FLAG = re.compile(r"(?:is|has|use|show|require|requires|num|n) ")
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST = 64
-
-
 _SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
 _NAME_PARTS = frozenset({"first", "last", "middle", "given", "family"})
 
@@ -97,6 +74,8 @@ def hint_within(outer: Hint | None, key: str) -> Hint | None:
         return own
     if outer.kind == "PERSON" and key in _NAME_PARTS:
         return Hint("PERSON", True)
+    if outer.kind == "ADDRESS" and key.startswith("line"):
+        return Hint("ADDRESS", True)
     return outer if outer.sure and outer.kind in ("SECRET", "BIRTH_DATE", "PHONE") else own
 
 
@@ -109,4 +88,4 @@ def _hint_of(key: str) -> Hint | None:
     phrase = " ".join(_WORDS.findall(key)).lower()
     if _FLAG.match(phrase) and " " not in key:
         return None
-    return next((hint for hint, pattern in _COMPILED if pattern.search(phrase)), None)
+    return next((hint for hint, pattern in _COMPILED.items() if pattern.search(phrase)), None)

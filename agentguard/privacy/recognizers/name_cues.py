@@ -15,14 +15,15 @@ ROLES = words(
     """president vice senator governor mayor minister secretary chairman chair director manager
     officer chief senior junior professor doctor judge justice general captain king queen prince
     lord lady saint team everyone folks guys friend friends customer colleague colleagues world
-    support aunt uncle grandma grandpa author user member members sirs mom dad analyst engineer counsel associate executive"""
+    support aunt uncle grandma grandpa author user member members sirs mom dad analyst engineer
+    counsel associate executive"""
 )
 
 _TITLES = words("mr mrs ms mx dr prof mme mlle herr frau sra")
 _OFFICES = words(
     """miss sir dame doctor professor president senator sen rep gov governor mayor minister judge
-    secretary chairman captain capt gen col lt sgt rev sheikh uncle aunt officer nurse coach
-    grandma grandpa councilman councilwoman congressman congresswoman ambassador commissioner"""
+    secretary chairman captain capt gen col lt sgt rev sheikh uncle aunt officer nurse coach grandma
+    grandpa councilman councilwoman congressman congresswoman ambassador commissioner"""
 )
 _GREETINGS = words(
     "hi hello hey dear hiya howdy morning afternoon evening attn bye congratulations"
@@ -35,33 +36,39 @@ _RELATIONS = words(
 )
 _LAST_WORD = re.compile(r"(?:\A|[^\w'’])([\w'’]+)([\s.,:!>-]{1,12})\Z")
 _INTRODUCTION = re.compile(
-    r"(?i)\b(?:(?:my|his|her|their|first|last|full|maiden) name(?: is|['’]s| was)|surname is|calls? me|name['’]s|signed by)[ :]+\Z"
+    r"(?i)\b(?:(?:my|his|her|their|first|last|full|maiden) name(?: is|['’]s| was)|surname is"
+    r"|calls? me|name['’]s|signed by)[ :]+\Z"
 )
 _SELF = re.compile(r"(?i)\b(?:i am|i['’]m|this is|it['’]s|known as|by|with) \Z")
 _ACTS = re.compile(
-    r" (?:said|says|wrote|writes|asked|told|replied|thinks|wants|agreed|emailed|phoned|lives|and I)\b"
-    r"|, who\b|['’]s (?:wife|husband|son|daughter|mother|father|office|e-?mail|phone|birthday|address)\b"
+    r" (?:said|says|wrote|writes|asked|told|replied|thinks|wants|agreed|emailed|phoned|lives"
+    r"|and I)\b"
+    r"|, who\b|['’]s (?:wife|husband|son|daughter|mother|father|office|e-?mail|phone|birthday"
+    r"|address)\b"
     r"|\"? ?[<(\[](?:mailto:)?[\w.+-]{1,64}@|/[A-Z]\w{1,15}/[A-Z]\w{1,15}@"
 )
 _LINE_START = re.compile(r"(?:\A|\n)[ \t>]*(?:-{1,2} ?|~)?\Z")
 _END = r"""(?:\r?\n|\Z|["'](?:[,\]})]|\Z))"""  # Of a line, or of a string in serialised data.
 _LINE_END = re.compile(rf"[ \t.]{{0,8}}{_END}")
 _ADDRESSED = re.compile(
-    r" ?(?:,|:|--?)[ \t]{0,8}(?:\r?\n|\Z| (?:I|[Pp]lease|[Cc]an|[Cc]ould|[Hh]ere|[Tt]hanks|[Aa]ttached)\b)"
+    r" ?(?:,|:|--?)[ \t]{0,8}(?:\r?\n|\Z| (?:I|[Pp]lease|[Cc]an|[Cc]ould|[Hh]ere|[Tt]hanks"
+    r"|[Aa]ttached)\b)"
 )
 _ENDS_NAME = re.compile(rf" {{0,4}}(?:{_END}|[,.!:;-])| {UPPER}")
 
 OBJECT_AFTER = re.compile(r" (?:the|this|that|it|them|all|as|an?|each|you|your)\b")
 THING_AFTER = re.compile(
     rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
-    r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands|Bay"
+    r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands"
+    r"|Bay"
     r"|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award|Act)\b"
 )
 PLACE_BEFORE = re.compile(
     r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel) \Z"
 )
 LOCATED = re.compile(
-    rf"\b{either('in at near')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) (?:to|from) \Z"
+    rf"\b{either('in at near')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) "
+    rf"(?:to|from) \Z"
 )
 ARTICLE = re.compile(rf"\b{either('the a an in class import def using')} \Z")
 OPENS_FIELD = re.compile(r"(?:\A|[\n:;\"'|])[ \t]*\Z")
@@ -76,7 +83,7 @@ def least_sort(text: str, start: int, end: int, capital: bool) -> Sort | None:
             least if capital else max(least, Sort.UNKNOWN if least > Sort.WORD else Sort.POSSIBLE)
         )
     if _ACTS.match(text, end):
-        return Sort.POSSIBLE if capital and not text[start:end].isupper() else Sort.LIKELY
+        return Sort.RARE if capital and not text[start:end].isupper() else Sort.LIKELY
     line = _LINE_START.search(preceding)
     if line and (_ADDRESSED.match(text, end) or _LINE_END.match(text, end)):
         # A line of code may hold one word too, but not at the very end of a text.
@@ -91,6 +98,8 @@ def _after_cue(preceding: str, word: str, ends: bool) -> Sort | None:
     cue, gap = last[1].lower(), last[2]
     if cue in _TITLES and gap in (" ", ". ", ".") and last[1] != "MS":
         return Sort.WORD if last[1][0].isupper() or cue != "ms" else Sort.NAME
+    if cue in ("bin", "ibn", "von", "van") and gap == " " and word.istitle():
+        return Sort.WORD
     if cue in _OFFICES and gap in (" ", ". ") and last[1][0].isupper():
         return Sort.PLACE
     greeted = cue in _GREETINGS and gap in (" ", ", ", ": ")
@@ -135,7 +144,8 @@ def stands_as_person(text: str, start: int, end: int) -> bool:
 
 
 _SIGNED = re.compile(
-    r"(?:[a-z][.!?]\s*\n|(?i:thanks|thx|regards|cheers)[,.!]?\s)\s*-{0,2}([A-Z]{2,3}|[a-z]{2,3})\s*\Z"
+    r"(?:[a-z][.!?]\s*\n|(?i:thanks|thx|regards|cheers)[,.!]?\s)\s*-{0,2}([A-Z]{2,3}"
+    r"|[a-z]{2,3})\s*\Z"
 )
 
 

@@ -13,7 +13,8 @@ PASSAGE = re.compile(
 )
 _TOKEN = re.compile(rf"{LETTER}++(?:-{LETTER}++|['’‛](?![sS]\b){LETTER}++){{0,3}}")
 _GLUED_BEFORE = re.compile(
-    r"(?<=[\d_\\$@#%&`])|(?<=[a-z\d)\]][./])(?=[a-z])|(?<=[./])(?=\w{1,40}[./]\w)|(?<=<)(?=\w{1,40}>)"
+    r"(?<=[\d_\\$@#%&`])|(?<=[a-z\d)\]][./])(?=[a-z])|(?<=[./])(?=\w{1,40}[./]\w)"
+    r"|(?<=<)(?=\w{1,40}>)"
 )
 _GLUED_AFTER = re.compile(r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|/[a-z]| = |\+\+")
 _NAME_SHAPE = re.compile(

@@ -2,18 +2,26 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 from agentguard.privacy.lexicon import Sort
 from agentguard.privacy.model import Model
 from agentguard.privacy.recognizers import name_cues as cues
 from agentguard.privacy.recognizers.base import Finding
+from agentguard.privacy.recognizers.name_rules import Passage
 from agentguard.privacy.recognizers.name_words import PASSAGE, Word, free_words, used_as_things
 
 _PASSAGES_AT_ONCE = 200
-_PLACES = ("GPE", "LOC", "FAC", "NORP")
+_CONTEXT = 3
+
+
+class _Excerpt(NamedTuple):
+    start: int
+    end: int
+    words: list[Word]
 
 
 class Names:
@@ -24,10 +32,10 @@ class Names:
     def prepare(self, texts: list[str]) -> None:
         """Have the model read many short texts as one batch, which halves their cost."""
         self._model.entities(
-            passage[0]
+            text[start:end]
             for text in texts
             for passage in PASSAGE.finditer(text)
-            if self._needs_model(free_words(passage, self._lexicon))
+            for start, end, _ in self._excerpts(passage, free_words(passage, self._lexicon))
         )
 
     def __call__(self, text: str) -> Iterator[Finding]:
@@ -36,267 +44,82 @@ class Names:
         while batch := [
             (p, free_words(p, self._lexicon)) for p in islice(passages, _PASSAGES_AT_ONCE)
         ]:
-            yield from self._ask_model([item for item in batch if self._needs_model(item[1])])
+            yield from self._ask_model(text, [e for item in batch for e in self._excerpts(*item)])
             for _, words in batch:
-                yield from _Passage(text, words, self._lexicon.english, things).names()
+                yield from Passage(text, words, self._lexicon.english, things).names()
         yield from cues.in_identifiers(text, self._lexicon)
         yield from cues.signed_initials(text, self._lexicon)
 
-    def _needs_model(self, words: list[Word]) -> bool:
-        """The model is most of the cost, and adds nothing where every word is an ordinary one."""
-        return not self._lexicon.english or any(
-            word.sort >= Sort.RARE and not word.shouted if word.capital else word.sort == Sort.NAME
-            for word in words
-        )
+    def _excerpts(self, passage: re.Match[str], words: list[Word]) -> Iterator[_Excerpt]:
+        """The model is most of the cost, and sees only a few words each way: give it only those."""
+        if not self._lexicon.english:
+            yield _Excerpt(*passage.span(), words)
+            return
+        ranges: list[list[int]] = []
+        for index, word in enumerate(words):
+            if word.sort >= (Sort.WORD if word.capital else Sort.NAME) and _is_in_doubt(
+                words, index
+            ):
+                if not ranges or index - _CONTEXT > ranges[-1][1]:
+                    ranges.append([max(0, index - _CONTEXT), 0])
+                ranges[-1][1] = index + _CONTEXT + 1
+        for first, stop in ranges:
+            part = words[first:stop]
+            end = passage.end() if stop >= len(words) else part[-1].end
+            yield _Excerpt(part[0].start, min(end, part[-1].end + 2), part)
 
-    def _ask_model(self, batch: list[tuple[re.Match[str], list[Word]]]) -> Iterator[Finding]:
-        answers = self._model.entities(passage[0] for passage, _ in batch)
-        for (passage, words), entities in zip(batch, answers, strict=True):
-            starts = [word.start - passage.start() for word in words]
+    def _ask_model(self, text: str, excerpts: list[_Excerpt]) -> Iterator[Finding]:
+        answers = self._model.entities(text[start:end] for start, end, _ in excerpts)
+        for (offset, _, words), entities in zip(excerpts, answers, strict=True):
+            starts = [word.start - offset for word in words]
             for start, end, label in entities:
                 # The lexicon can overrule the model only in English.
                 if label == "PERSON" and not self._lexicon.english:
-                    yield Finding(passage.start() + start, passage.start() + end, label)
-                _label(words[bisect_left(starts, start) : bisect_left(starts, end)], label)
+                    yield Finding(offset + start, offset + end, label)
+                _label(words, bisect_left(starts, start), bisect_left(starts, end), label)
 
 
-def _label(entity: list[Word], label: str) -> None:
+def _is_in_doubt(words: list[Word], index: int) -> bool:
+    """Whether the model's opinion of the word could change what becomes of it."""
+    word = words[index]
+    if word.shouted or len(word.text) < 2:
+        return False
+    previous = words[index - 1] if index and word.gap == " " else None
+    following = words[index + 1] if index + 1 < len(words) and words[index + 1].gap == " " else None
+    if not word.capital:
+        return word.entry.given
+    if word.sort < Sort.RARE:
+        return not word.entry.certain and (word.sort == Sort.PLACE or _stands_out(words, index))
+    if previous and previous.sort == Sort.NAME and previous.entry.given and previous.capital:
+        return False
+    if word.sort != Sort.NAME:
+        return True
+    # A clear name is in doubt only where it may be a place's: in Austin, Victoria Falls.
+    if previous and previous.text in ("in", "at", "near", "to", "from"):
+        return not (following and following.capital and following.sort >= Sort.UNKNOWN)
+    return any(w and w.capital and w.sort < Sort.POSSIBLE for w in (previous, following))
+
+
+def _stands_out(words: list[Word], index: int) -> bool:
+    """Whether it alone has a capital in mid-sentence, as in "with Straw at"."""
+    if index == 0 or words[index].gap != " ":
+        return False
+    previous, following = words[index - 1], words[index + 1 : index + 2]
+    crowded = previous.capital or any(word.capital and word.gap == " " for word in following)
+    return not crowded and previous.text not in ("the", "a", "an", "in", "our", "your")
+
+
+def _label(words: list[Word], first: int, stop: int, label: str) -> None:
     """Take the model's word for a person, less the ordinary words that it took in."""
+    entity = words[first:stop]
     capitals = any(word.capital for word in entity)
     clear = any(word.sort == Sort.NAME and word.entry.given for word in entity)
+    least = Sort.WORD if len(entity) == 1 and _stands_out(words, first) else Sort.PLACE
     for word in entity:
         word.label = label
-        if label == "PERSON" and not (word.shouted and len(word.text) < 5):
-            word.named = (
-                word.capital and word.sort >= Sort.RARE
-                if capitals
-                else clear and word.sort >= Sort.POSSIBLE
-            )
-
-
-class _Passage:
-    """Marks the words that are names by themselves, then grows each into the whole name."""
-
-    def __init__(
-        self, text: str, words: list[Word], english: bool, things: Callable[[], frozenset[str]]
-    ) -> None:
-        self._text = text
-        self._words = words
-        self._english = english
-        self._things = things
-        grammar = sum(word.sort == Sort.GRAMMAR and len(word.text) > 1 for word in words)
-        self._prose = english and grammar >= max(1, len(words) / 8)
-
-    def names(self) -> Iterator[Finding]:
-        words = self._words
-        for index, word in enumerate(words):
-            if word.sort >= (Sort.WORD if word.capital else Sort.POSSIBLE):
-                word.named = self._is_cued(word) or (
-                    (word.named or self._is_name(index)) and not self._is_something_else(index)
-                )
-        if not any(word.named for word in words):
-            return
-        for index in range(1, len(words)):
-            words[index].named |= self._continues(index) or self._is_listed_with(index, -1)
-        for index in reversed(range(len(words) - 1)):
-            words[index].named |= self._leads(index) or self._is_listed_with(index, 1)
-        start = None
-        for index, word in enumerate(words):
-            if word.named:
-                start = word.start if start is None else start
-                following = self._next_to(index, 1)
-                if not (following and following.named):
-                    yield Finding(start, word.end, "PERSON")
-                    start = None
-
-    def _at(self, index: int) -> Word | None:
-        return self._words[index] if 0 <= index < len(self._words) else None
-
-    def _next_to(self, index: int, step: int) -> Word | None:
-        """The word before or after, if nothing but a space or an initial's stop parts them."""
-        word, other = self._words[index], self._at(index + step)
-        if other and (other.follows(word) if step > 0 else word.follows(other)):
-            return other
-        return None
-
-    def _capitals_beside(self, index: int) -> list[Word]:
-        beside = (self._next_to(index, -1), self._next_to(index, 1))
-        return [word for word in beside if word and word.capital and word.sort != Sort.GRAMMAR]
-
-    def _before(self, word: Word) -> str:
-        return self._text[max(0, word.start - 24) : word.start]
-
-    def _is_cued(self, word: Word) -> bool:
-        if word.text.lower() in cues.ROLES:
-            return False
-        least = cues.least_sort(self._text, word.start, word.end, word.capital)
-        return least is not None and word.sort >= least
-
-    def _is_name(self, index: int) -> bool:
-        word, partner = self._words[index], self._next_to(index, 1)
-        if word.sort < Sort.RARE or word.text.lower() in cues.ROLES:
-            return False
-        if partner and (partner.capital != word.capital or partner.shouted != word.shouted):
-            partner = None
-        if word.shouted or not word.capital:
-            return self._is_uncased_name(word, partner)
-        if word.sort == Sort.NAME:
-            return self._english or word.entry.given
-        if partner and len(partner.text) == 1 and (last := self._next_to(index + 1, 1)):
-            partner = last if last.capital and not last.shouted else None
-        return self._english and (
-            bool(partner and _make_a_pair(word, partner)) or self._is_lone_name(index)
-        )
-
-    def _is_lone_name(self, index: int) -> bool:
-        word = self._words[index]
-        if word.sort == Sort.UNKNOWN and len(word.text) > 2:
-            unclaimed = word.entry.unheard_of or word.entry.given or not word.label
-            return word.entry.personal or (self._prose and unclaimed)
-        if word.sort == Sort.POSSIBLE and self._prose and not self._capitals_beside(index):
-            return cues.stands_as_person(self._text, word.start, word.end)
-        return word.sort == Sort.LIKELY and not cues.reads_as_word(self._text, word.start, word.end)
-
-    def _is_uncased_name(self, word: Word, partner: Word | None) -> bool:
-        """With no capital to go by, it takes a clear name, or two words that go together."""
-        entry, length = word.entry, len(word.text)
-        if word.sort == Sort.NAME and entry.personal and length > 2 + word.shouted:
-            return entry.given or self._prose
-        if partner and entry.given and len(partner.text) > 3 and length > 2:
-            if word.sort == Sort.NAME and partner.sort in (Sort.NAME, Sort.UNKNOWN):
-                return True
-            if word.sort == Sort.LIKELY and partner.sort == Sort.NAME:
-                return True
-        if word.shouted or length < 5 or not self._prose:
-            return False
-        return (
-            entry.given if word.sort == Sort.NAME else word.sort == Sort.UNKNOWN and entry.personal
-        )
-
-    def _is_something_else(self, index: int) -> bool:
-        """A place, a firm or a class, perhaps named after someone: San Diego, Hermitian."""
-        word, beside = self._words[index], self._capitals_beside(index)
-        entry, preceding = word.entry, self._before(word)
-        if cues.THING_AFTER.match(self._text, word.end) or cues.PLACE_BEFORE.search(preceding):
-            return True
-        if (
-            word.sort == Sort.LIKELY
-            and not beside
-            and cues.OBJECT_AFTER.match(self._text, word.end)
-        ):
-            return cues.reads_as_word(self._text, word.start, word.end)
-        if word.label in _PLACES:
-            ordinary = (w for w in beside if w.sort < Sort.POSSIBLE and len(w.text) > 1)
-            if any(w.label == word.label for w in ordinary) or cues.LOCATED.search(preceding):
-                return True
-        if (
-            not word.capital
-            or word.sort >= Sort.LIKELY
-            or any(w.sort >= Sort.POSSIBLE for w in beside)
-        ):
-            return False
-        if word.sort == Sort.RARE and not self._prose:
-            return True
-        if not (
-            entry.personal or entry.unheard_of or word.label == "PERSON"
-        ) and cues.ARTICLE.search(preceding):
-            return True
-        return (len(word.text) < 3 and not entry.family) or word.text.lower() in self._things()
-
-    def _continues(self, index: int) -> bool:
-        word, previous = self._words[index], self._next_to(index, -1)
-        if not (previous and previous.named):
-            return False
-        lower = word.text.lower()
-        if word.initial or lower in cues.PARTICLES:
-            following = self._next_to(index, 1)
-            if following and following.sort > Sort.GRAMMAR:
-                if following.capital == previous.capital or following.sort >= Sort.UNKNOWN:
-                    return True
-            return word.capital and (word.initial or word.sort >= Sort.POSSIBLE)
-        if lower in cues.SUFFIXES:
-            return True
-        if not word.capital or word.shouted:
-            alike = (
-                word.shouted and (previous.shouted or len(lower) > 4)
-                if word.capital
-                else not previous.capital
-            )
-            return alike and (
-                word.sort in (Sort.UNKNOWN, Sort.NAME)
-                or (word.entry.family and word.sort >= Sort.POSSIBLE)
-            )
-        return word.sort >= self._least_surname(index) and not self._text.startswith(":", word.end)
-
-    def _least_surname(self, index: int) -> Sort:
-        """After a given name any word may be the surname; after a whole name, few are."""
-        word, previous, earlier = (
-            self._words[index],
-            self._words[index - 1],
-            self._next_to(index - 1, -1),
-        )
-        if word.text.lower() in cues.ROLES:
-            return Sort.POSSIBLE if word.entry.family else Sort.NAME
-        if previous.initial or previous.text.lower() in cues.PARTICLES:
-            return Sort.WORD
-        if previous.entry.given and not (earlier and earlier.named):
-            return (
-                Sort.GRAMMAR
-                if word.label == "PERSON" and word.text.lower() not in cues.OPENERS
-                else Sort.WORD
-            )
-        return Sort.RARE if word.label == "PERSON" else Sort.POSSIBLE
-
-    def _leads(self, index: int) -> bool:
-        word, following = self._words[index], self._words[index + 1]
-        if not following.named or word.text.lower() in cues.ROLES:
-            return False
-        if not following.follows(word):
-            last_first = following.gap == ", " and following.entry.given and word.capital
-            return (
-                last_first
-                and word.sort >= Sort.RARE
-                and bool(cues.OPENS_FIELD.search(self._before(word)))
-            )
-        if word.initial:
-            return word.capital and not word.gap.endswith(("'", "’"))
-        if word.text.lower() in cues.PARTICLES:
-            previous = self._next_to(index, -1)
-            return word.capital or bool(
-                previous and previous.capital and previous.sort >= Sort.UNKNOWN
-            )
-        alike = word.capital == following.capital and word.shouted == following.shouted
-        # "Add" is someone's name too, but "Add Alex Davis" is whole without it.
-        whole = following.entry.given and self._capitals_beside(index + 1)[-1:] != [word]
-        return alike and word.sort >= (
-            Sort.POSSIBLE if word.capital and not whole else Sort.UNKNOWN
-        )
-
-    def _is_listed_with(self, index: int, step: int) -> bool:
-        """Whether a comma or an "and" joins the word to a name."""
-        word, other = self._words[index], self._at(index + step)
-        if other is None or word.sort < Sort.POSSIBLE or word.shouted or len(word.text) < 3:
-            return False
-        if other.text in ("and", "or"):
-            other = self._at(index + 2 * step)
-        elif (other if step > 0 else word).gap not in (", ", "; ", " & ", "/"):
-            return False
-        if not (other and other.named and other.capital == word.capital):
-            return False
-        if not word.capital:
-            return word.entry.given and word.sort >= Sort.UNKNOWN
-        return word.sort >= Sort.LIKELY or (
-            word.label not in _PLACES and not self._capitals_beside(index)
-        )
-
-
-def _make_a_pair(first: Word, second: Word) -> bool:
-    if first.sort == Sort.LIKELY:
-        return second.sort >= Sort.RARE or second.initial
-    if first.entry.given:
-        return second.sort >= Sort.UNKNOWN
-    return (
-        first.sort == Sort.UNKNOWN
-        and second.sort in (Sort.UNKNOWN, Sort.NAME)
-        and first.label not in _PLACES
-    )
+        if label != "PERSON" or (word.shouted and len(word.text) < 5):
+            continue
+        if capitals:
+            word.named = word.capital and word.sort >= least and not word.entry.certain
+        else:
+            word.named = clear and word.sort >= Sort.POSSIBLE

@@ -7,8 +7,8 @@ from presidio_analyzer import predefined_recognizers as presidio
 
 from agentguard.privacy.recognizers.base import MONTH, Finding, Rule, before
 
-_START = r"(?<![^\W_])(?<!\d\.)"
-_END = r"(?![^\W_]|\.\d)"
+_START = r"(?<![A-Za-z\d])(?<!\d\.)"
+_END = r"(?![A-Za-z\d]|\.\d)"
 _CARDS = presidio.CreditCardRecognizer()
 _WALLETS = presidio.CryptoRecognizer()
 _NATIONAL = (
@@ -21,13 +21,15 @@ _NATIONAL = (
 )
 
 DATE = (
-    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?(?:st|nd|rd|th)?[ -](?:of )?{MONTH}\b\.?(?:,?[ -]\d{{2,4}})?"
+    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?(?:st|nd|rd|th)?[ -](?:of )?{MONTH}\b\.?"
+    rf"(?:,?[ -]\d{{2,4}})?"
     rf"|{MONTH}\.? \d\d?(?:st|nd|rd|th)?\b(?:,? \d{{4}})?|(?:19|20)\d{{6}})"
 )
 _CUES = {
     "SSN": r"ssn|ss#|social security|social insurance",
     "GOVERNMENT_ID": r"passport|driv(?:er['’]?s?|ing) licen[cs]e|licen[cs]e (?:number|no|plate)"
-    r"|(?:tax|taxpayer|national|state|voter|personal|government) (?:id|identification|identity|insurance|file)"
+    r"|(?:tax|taxpayer|national|state|voter|personal|government) (?:id|identification|identity"
+    r"|insurance|file)"
     r"|i?tin|ein|nino|nhs|aadhaa?r|cpf|dni|pesel|bsn|medicare|medicaid|mrn|medical record|id card",
     "BANK_ACCOUNT": r"(?:bank|checking|savings|current) account|account ?(?:number|no|#)|acct|a/c"
     r"|routing|aba|sort code|bsb|iban",
@@ -39,7 +41,8 @@ _CUE = re.compile(
 )
 _CUED_NUMBER = re.compile(
     r"[ \t:#.,=*(\"'?-]{0,6}+(?:[^\W\d_]{1,12}+[ \t:#.,'’*)-]{1,4}+){0,4}?\s?"
-    r"((?:[A-Z]{1,2}[ -])?[A-Za-z]{0,5}\d[A-Za-z\d]{0,33}+(?:[ .-][A-Z]{0,3}\d[A-Z\d]{0,15}+){0,7}+)(?![_:/])"
+    r"((?:[A-Z]{1,2}[ -])?[A-Za-z]{0,5}\d[A-Za-z\d]{0,33}+"
+    r"(?:[ .-][A-Z]{0,3}\d[A-Z\d]{0,15}+){0,7}+)(?![_:/])"
 )
 
 
@@ -147,7 +150,8 @@ FINDERS = (
     Rule("GOVERNMENT_ID", rf"{_START}\d{{3}}\.\d{{3}}\.\d{{3}}-\d\d{_END}"),
     Rule(
         "GOVERNMENT_ID",
-        r"\b(?:[A-Z\d]\d{7}[A-Z]|[A-Z]{5}\d{4}[A-Z]|[A-Z]{6}\d\d[A-Z\d]{8}|\d{6}[-A]\d{3}[A-Z\d])\b",
+        r"\b(?:[A-Z\d]\d{7}[A-Z]|[A-Z]{5}\d{4}[A-Z]|[A-Z]{6}\d\d[A-Z\d]{8}"
+        r"|\d{6}[-A]\d{3}[A-Z\d])\b",
         _national,
     ),
     Rule(

@@ -5,14 +5,19 @@ import re
 from agentguard.privacy.recognizers.base import Rule, after, before, either
 from agentguard.privacy.recognizers.numbers import digits
 
-_START = r"(?=[\d+(])(?<![^\W_])(?<![\d][.,:/-])"
+_START = r"(?=[\d+(])(?<![A-Za-z\d])(?<![\d][.,:/-])"
 _EXTENSION = r"(?: ?(?i:x|ext\.?) ?\d{1,6})?"
-_END = rf"{_EXTENSION}(?![^\W_]|[.:-]\d)"
+_END = rf"{_EXTENSION}(?![A-Za-z\d]|[.:-]\d)"
 _GROUPS = (
-    r"(?:\(\d{1,5}\)[ .-]?)?\d{1,15}+(?:(?:[ .-]| ?\(\d{1,4}\) ?| - )\d{1,10}+(?![:/]\d)){0,6}"
+    r"(?:\(\d{1,5}\)[ .-]?)?\d{1,15}+(?:(?:[ .-]| ?\(\d{1,4}\) ?| - )\d{1,12}+(?![:/]\d)){0,6}"
+)
+_NORTH_AMERICAN = (
+    r"(?:(?:00)?1[ .-])?"
+    r"(?:\(\d{3}\)[ -]{0,2}\d{3}[ .-]?|\d{3}(?:[-/ ] ?\d{3} ?-|\.\d{3}\.|[ -]\d{3} ))\d{4}"
 )
 _DEVICE = either(
-    r"(?:tele|cell)?phones? tel ph mob mobile cell fax facsimile pager whatsapp sms hotline landline "
+    r"(?:tele|cell)?phones? tel ph mob mobile cell fax facsimile pager whatsapp sms hotline "
+    r"landline "
     r"tél téléphone telefon[eo]? teléfono voicemail"
 )
 _PLACE = either("office desk home work direct main voice")
@@ -22,12 +27,16 @@ _ACT = either(
 )
 _DEVICE_BEFORE = re.compile(rf"\b{_DEVICE}\b[^\d\n]{{0,40}}\s?$|\b(?:{_PLACE}|[TMPFC])\b[:.]\s*$")
 _ACT_BEFORE = re.compile(
-    rf"\b{_ACT}(?: [\w'’]+){{0,5}}:? $|\b(?i:my|his|her|their|your|our) (?:\w+ )?number\b\D{{0,12}}$"
+    rf"\b{_ACT}(?: [\w'’]+){{0,5}}:? $|\b(?i:my|his|her|their|your|our) "
+    rf"(?:\w+ )?number\b\D{{0,12}}$"
 )
 _LABEL_AFTER = re.compile(rf"[ (-]{{1,3}}(?:{_DEVICE}|{_PLACE})\b")
-_OTHER_BEFORE = re.compile(r"(?i)(?:\b(?:id|order|invoice|ticket|isbn|line|ref)s?\W{0,4}|[$€£] ?)$")
+_OTHER_BEFORE = re.compile(
+    r"(?i)(?:\b(?:id|order|invoice|ticket|isbn|sku|part|serial|line|ref)s?\W{0,4}|[$€£] ?)$"
+)
 _NOT_A_PHONE = re.compile(
-    r"(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d(?!\d).*|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)?\d\d(?: .*)?"
+    r"(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d(?!\d).*|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)?\d\d"
+    r"(?: .*)?"
     r"|\d+\.\d+|(?:1[5-9]|20)\d\d ?- ?(?:1[5-9]|20)\d\d|\d{1,3}(?: 000)+|\d{1,3}(?:\.\d{1,3}){3}"
 )
 
@@ -59,14 +68,21 @@ def _national(match: re.Match[str]) -> bool:
         return False
     if _ACT_BEFORE.search(preceding) or _LABEL_AFTER.match(after(match, 16)):
         return True
-    if re.fullmatch(r"\((?!19\d\d|20\d\d)\d{2,5}\) ?\d{2,}[\d .-]+", number):
+    return _looks_dialled(number, count, preceding, after(match, 1))
+
+
+def _looks_dialled(number: str, count: int, preceding: str, following: str) -> bool:
+    if re.fullmatch(r"\((?!19\d\d|20\d\d)\d{2,5}\)[ -]?\d{2,}[\d .-]+", number):
         return True
     if 9 <= count <= 13 and re.fullmatch(r"0\d{1,4}(?:[ .-]\d{2,8}){1,4}", number):
         return True
-    # In a sentence, rather than in a table or an array, several groups are seldom anything else.
-    in_sentence = re.search(r"[A-Za-z]{2}[:,]? $", preceding) and count <= 12
+    if re.fullmatch(r"[2-9]\d\d[2-9]\d{6}|0[1-9]\d{8,9}", number):
+        return preceding.endswith((" at ", " on ", " to ", " from "))
+    # In a sentence or a signature, rather than in a table, several groups are seldom anything else.
+    own_line = following in ("", "\r", "\n") and re.search(r"(?:\A|[A-Za-z]\r?\n)\Z", preceding)
+    placed = re.search(r"[A-Za-z]{2}[:,]? $", preceding) or (own_line and count > 8)
     grouped = r"\d{2,4}(?:[ -]\d{2,4}){2,4}|[2-9]\d\d-\d\d(?!00)\d\d"
-    return bool(in_sentence and re.fullmatch(grouped, number))
+    return bool(placed and count <= 12 and re.fullmatch(grouped, number))
 
 
 FINDERS = (
@@ -75,7 +91,7 @@ FINDERS = (
     ),
     Rule(
         "PHONE",
-        rf"{_START}(?:(?:00)?1[ .-])?(?:\(\d{{3}}\)[ -]{{0,2}}\d{{3}}[ .-]?|\d{{3}}(?:[-/ ] ?\d{{3}} ?-|\.\d{{3}}\.|(?<!\d \d{{3}})[ -]\d{{3}} ))\d{{4}}{_END}",
+        _START + _NORTH_AMERICAN + _END,
         _outside_array,
     ),
     Rule("PHONE", rf"{_START}(?=[\d ().-]{{6}}){_GROUPS}{_END}", _national),

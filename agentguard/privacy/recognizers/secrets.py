@@ -39,7 +39,7 @@ def _issued(match: re.Match[str]) -> bool:
 
 
 def _random(match: re.Match[str]) -> bool:
-    """Random base64 changes between capitals, small letters and digits far more often than names."""
+    """Random base64 switches between capitals, small letters and digits, as names do not."""
     token = match[0][:256]
     if _OBJECT_ID.fullmatch(token) or _ID_KEY.search(before(match, 24)):
         return False
@@ -80,6 +80,7 @@ FINDERS = (
         _literal,
     ),
     Rule("SECRET", r"://([\w-]{20,256})@"),
+    Rule("SECRET", r"(?i:auth)\W{0,4}[(\[]\W[\w.@-]{1,64}\W, ?['\"”‛]([^'\"”‛\n]{1,256})\W[)\]]"),
     Rule("SECRET", r"(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)/([\w/-]++)"),
     Rule("SECRET", r" (?:-u|--user) ['\"]?[\w.@-]{1,64}:(?!\d+\s)([^\s'\"”]++)", _literal),
     Rule(

@@ -42,7 +42,7 @@ def keyed_value(lexicon: Lexicon, hint: Hint, text: str, start: int, end: int) -
 def _private_length(lexicon: Lexicon, hint: Hint, value: str) -> int:
     match hint.kind:
         case "SECRET":
-            private = hint.sure or _looks_secret(value)
+            private = hint.sure or _looks_secret(lexicon, value)
         case "PERSON":
             private = any(map(str.isalpha, value)) and "@" not in value
         case "USERNAME":
@@ -57,12 +57,14 @@ def _private_length(lexicon: Lexicon, hint: Hint, value: str) -> int:
     return len(value) if private else 0
 
 
-def _looks_secret(value: str) -> bool:
+def _looks_secret(lexicon: Lexicon, value: str) -> bool:
     """Under `key` or `token`, which as often hold a word, a path or a ticket's number."""
     if not re.fullmatch(r"[\w+/=.~%!@#$^&*:|-]+", value) or re.search(r"^/|\.[a-z]{2,4}$", value):
         return False
     if value.isdigit():
         return 4 <= len(value) <= 8
+    if len(value) > 9 and value.isalpha() and lexicon.look_up(value.lower()[:40]).unheard_of:
+        return True
     sample = value[:200]
     mixed = len(value) >= 6 and re.search(r"[A-Za-z]\d|\d[A-Za-z]", sample)
     return bool(mixed) or len(re.findall(r"[a-z][A-Z]", sample)) > 4
@@ -84,6 +86,10 @@ def _people(lexicon: Lexicon, value: str, offset: int) -> Iterator[Finding]:
 
 
 def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
+    if phrase.lower() == phrase.upper():  # A script without capitals, and perhaps without spaces.
+        openings = (phrase.split()[0], phrase[:1], phrase[:2])
+        listed = any(entry.family or entry.given for entry in map(lexicon.look_up, openings))
+        return Sort.NAME if listed and (" " in phrase or len(phrase) < 6) else Sort.WORD
     parts = [p for p in re.findall(WORD, phrase) if len(p) > 1 and p.lower() not in PARTICLES]
     found = [lexicon.look_up(part.lower()[:40]) for part in parts]
     if not found or min(found).sort < Sort.RARE or ROLES.intersection(map(str.lower, parts)):

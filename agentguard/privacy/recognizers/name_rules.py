@@ -1,0 +1,245 @@
+"""Which words of a passage make names, given each word's sort and the model's label for it."""
+
+from collections.abc import Callable, Iterator
+
+from agentguard.privacy.lexicon import Sort
+from agentguard.privacy.recognizers import name_cues as cues
+from agentguard.privacy.recognizers.base import Finding
+from agentguard.privacy.recognizers.name_words import Word
+
+_PLACES = ("GPE", "LOC", "FAC", "NORP")
+
+
+class Passage:
+    """Marks the words that are names by themselves, then grows each into the whole name."""
+
+    def __init__(
+        self, text: str, words: list[Word], english: bool, things: Callable[[], frozenset[str]]
+    ) -> None:
+        self._text = text
+        self._words = words
+        self._english = english
+        self._things = things
+        grammar = sum(word.sort == Sort.GRAMMAR and len(word.text) > 1 for word in words)
+        self._prose = english and grammar >= max(1, len(words) / 8)
+
+    def names(self) -> Iterator[Finding]:
+        words = self._words
+        for index, word in enumerate(words):
+            if word.sort >= (Sort.WORD if word.capital else Sort.POSSIBLE):
+                word.named = self._is_cued(word) or (
+                    (word.named or self._is_name(index)) and not self._is_something_else(index)
+                )
+        if not any(word.named for word in words):
+            return
+        for index in range(1, len(words)):
+            words[index].named |= self._continues(index) or self._is_listed_with(index, -1)
+        for index in reversed(range(len(words) - 1)):
+            words[index].named |= self._leads(index) or self._is_listed_with(index, 1)
+        start = None
+        for index, word in enumerate(words):
+            if word.named:
+                start = word.start if start is None else start
+                following = self._next_to(index, 1)
+                if not (following and following.named):
+                    yield Finding(start, word.end, "PERSON")
+                    start = None
+
+    def _at(self, index: int) -> Word | None:
+        return self._words[index] if 0 <= index < len(self._words) else None
+
+    def _next_to(self, index: int, step: int) -> Word | None:
+        """The word before or after, if nothing but a space or an initial's stop parts them."""
+        word, other = self._words[index], self._at(index + step)
+        if other and (other.follows(word) if step > 0 else word.follows(other)):
+            return other
+        return None
+
+    def _capitals_beside(self, index: int) -> list[Word]:
+        beside = (self._next_to(index, -1), self._next_to(index, 1))
+        return [word for word in beside if word and word.capital and word.sort != Sort.GRAMMAR]
+
+    def _before(self, word: Word) -> str:
+        return self._text[max(0, word.start - 24) : word.start]
+
+    def _is_cued(self, word: Word) -> bool:
+        if word.text.lower() in cues.ROLES:
+            return False
+        least = cues.least_sort(self._text, word.start, word.end, word.capital)
+        return least is not None and word.sort >= least
+
+    def _is_name(self, index: int) -> bool:
+        word, partner = self._words[index], self._next_to(index, 1)
+        if word.sort < Sort.RARE or word.text.lower() in cues.ROLES:
+            return False
+        if partner and (partner.capital != word.capital or partner.shouted != word.shouted):
+            partner = None
+        if word.shouted or not word.capital:
+            return self._is_uncased_name(word, partner)
+        if word.sort == Sort.NAME:
+            return self._english or word.entry.given
+        if partner and len(partner.text) == 1 and (last := self._next_to(index + 1, 1)):
+            partner = last if last.capital and not last.shouted else None
+        return self._english and (
+            bool(partner and _make_a_pair(word, partner)) or self._is_lone_name(index)
+        )
+
+    def _is_lone_name(self, index: int) -> bool:
+        word = self._words[index]
+        if word.sort == Sort.UNKNOWN and len(word.text) > 2:
+            unclaimed = word.entry.unheard_of or word.entry.given or not word.label
+            return word.entry.personal or (self._prose and unclaimed)
+        if word.sort == Sort.POSSIBLE and self._prose and not self._capitals_beside(index):
+            return cues.stands_as_person(self._text, word.start, word.end)
+        return word.sort == Sort.LIKELY and not cues.reads_as_word(self._text, word.start, word.end)
+
+    def _is_uncased_name(self, word: Word, partner: Word | None) -> bool:
+        """With no capital to go by, it takes a clear name, or two words that go together."""
+        entry, length = word.entry, len(word.text)
+        if word.sort == Sort.NAME and entry.personal and length > 2 + word.shouted:
+            return entry.given or self._prose
+        if partner and entry.given and len(partner.text) > 3 and length > 2:
+            if word.sort == Sort.NAME and partner.sort in (Sort.NAME, Sort.UNKNOWN):
+                return True
+            if word.sort == Sort.LIKELY and partner.sort == Sort.NAME:
+                return True
+        if word.shouted or length < 5 or not self._prose:
+            return False
+        return (
+            entry.given if word.sort == Sort.NAME else word.sort == Sort.UNKNOWN and entry.personal
+        )
+
+    def _is_something_else(self, index: int) -> bool:
+        """A place, a firm or a class, perhaps named after someone: San Diego, Hermitian."""
+        word, beside = self._words[index], self._capitals_beside(index)
+        entry, preceding = word.entry, self._before(word)
+        if cues.THING_AFTER.match(self._text, word.end) or cues.PLACE_BEFORE.search(preceding):
+            return True
+        if (
+            word.sort == Sort.LIKELY
+            and not beside
+            and cues.OBJECT_AFTER.match(self._text, word.end)
+        ):
+            return cues.reads_as_word(self._text, word.start, word.end)
+        if word.label in _PLACES:
+            ordinary = (w for w in beside if w.sort < Sort.POSSIBLE and len(w.text) > 1)
+            if any(w.label == word.label for w in ordinary) or cues.LOCATED.search(preceding):
+                return True
+        if (
+            not word.capital
+            or word.sort >= Sort.LIKELY
+            or any(w.sort >= Sort.POSSIBLE for w in beside)
+        ):
+            return False
+        if word.sort <= Sort.RARE and not self._prose:
+            return True
+        if not (
+            entry.personal or entry.unheard_of or word.label == "PERSON"
+        ) and cues.ARTICLE.search(preceding):
+            return True
+        if len(word.text) < 3 and not entry.family:
+            return True
+        return (
+            not (word.sort == Sort.UNKNOWN and entry.personal)
+            and word.text.lower() in self._things()
+        )
+
+    def _continues(self, index: int) -> bool:
+        word, previous = self._words[index], self._next_to(index, -1)
+        if not (previous and previous.named):
+            return False
+        lower = word.text.lower()
+        if word.initial or lower in cues.PARTICLES:
+            following = self._next_to(index, 1)
+            least = (
+                Sort.WORD if following and following.capital == previous.capital else Sort.UNKNOWN
+            )
+            if following and following.sort >= least:
+                return True
+            return word.capital and (word.initial or word.sort >= Sort.POSSIBLE)
+        if lower in cues.SUFFIXES:
+            return True
+        if not word.capital or word.shouted:
+            alike = (
+                word.shouted and (previous.shouted or len(lower) > 4)
+                if word.capital
+                else not previous.capital
+            )
+            return alike and (
+                word.sort in (Sort.UNKNOWN, Sort.NAME)
+                or (word.entry.family and word.sort >= Sort.POSSIBLE)
+            )
+        return word.sort >= self._least_surname(index) and not self._text.startswith(":", word.end)
+
+    def _least_surname(self, index: int) -> Sort:
+        """After a given name any word may be the surname; after a whole name, few are."""
+        word, previous, earlier = (
+            self._words[index],
+            self._words[index - 1],
+            self._next_to(index - 1, -1),
+        )
+        if word.text.lower() in cues.ROLES:
+            return Sort.POSSIBLE if word.entry.family else Sort.NAME
+        if previous.initial or previous.text.lower() in cues.PARTICLES:
+            return Sort.WORD
+        if previous.entry.given and not (earlier and earlier.named):
+            return (
+                Sort.GRAMMAR
+                if word.label == "PERSON" and word.text.lower() not in cues.OPENERS
+                else Sort.WORD
+            )
+        return Sort.RARE if word.label == "PERSON" else Sort.POSSIBLE
+
+    def _leads(self, index: int) -> bool:
+        word, following = self._words[index], self._words[index + 1]
+        if not following.named or word.text.lower() in cues.ROLES:
+            return False
+        if not following.follows(word):
+            last_first = following.gap == ", " and following.entry.given and word.capital
+            return (
+                last_first
+                and word.sort >= Sort.RARE
+                and bool(cues.OPENS_FIELD.search(self._before(word)))
+            )
+        if word.initial:
+            return word.capital and not word.gap.endswith(("'", "’"))
+        if word.text.lower() in cues.PARTICLES:
+            previous = self._next_to(index, -1)
+            return word.capital or bool(
+                previous and previous.capital and previous.sort >= Sort.UNKNOWN
+            )
+        alike = word.capital == following.capital and word.shouted == following.shouted
+        # "Add" is someone's name too, but "Add Alex Davis" is whole without it.
+        whole = following.entry.given and self._capitals_beside(index + 1)[-1:] != [word]
+        return alike and word.sort >= (
+            Sort.POSSIBLE if word.capital and not whole else Sort.UNKNOWN
+        )
+
+    def _is_listed_with(self, index: int, step: int) -> bool:
+        """Whether a comma or an "and" joins the word to a name."""
+        word, other = self._words[index], self._at(index + step)
+        if other is None or word.sort < Sort.POSSIBLE or word.shouted or len(word.text) < 3:
+            return False
+        if other.text in ("and", "or"):
+            other = self._at(index + 2 * step)
+        elif (other if step > 0 else word).gap not in (", ", "; ", " & ", "/"):
+            return False
+        if not (other and other.named and other.capital == word.capital):
+            return False
+        if not word.capital:
+            return word.entry.given and word.sort >= Sort.UNKNOWN
+        return word.sort >= Sort.LIKELY or (
+            word.label not in _PLACES and not self._capitals_beside(index)
+        )
+
+
+def _make_a_pair(first: Word, second: Word) -> bool:
+    if first.sort == Sort.LIKELY:
+        return second.sort >= Sort.RARE or second.initial
+    if first.entry.given:
+        return second.sort >= Sort.UNKNOWN
+    return (
+        first.sort == Sort.UNKNOWN
+        and second.sort in (Sort.UNKNOWN, Sort.NAME)
+        and first.label not in _PLACES
+    )
