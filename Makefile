@@ -24,6 +24,7 @@ lint: $(VENV)/.tools
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.tools $(VENV)/.model
+	$(INSTALL) --group peers
 	$(BIN)/python -m benchmarks.overhead
 
 soak: $(VENV)/.tools $(VENV)/.model
@@ -37,8 +38,8 @@ check-phoenix: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.phoenix
 
 pins: $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --extra all --group dev --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file constraints.txt
+	$(BIN)/uv pip compile pyproject.toml --extra all --group dev --group peers --universal \
+		--python-version 3.11 --no-header --no-annotate --quiet --output-file constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

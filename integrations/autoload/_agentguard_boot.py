@@ -32,7 +32,7 @@ def _load(integration: str) -> "Any":
     if _following and integration not in _unusable:
         try:
             return __import__(integration)
-        except ImportError as error:  # The program never asked for this framework to be guarded.
+        except Exception as error:  # The program never asked for this framework to be guarded.
             _unusable.add(integration)
             log = __import__("logging").getLogger("agentguard")
             log.warning("agentguard: %s cannot be loaded: %s", integration, error)
