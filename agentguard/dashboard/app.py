@@ -1,0 +1,117 @@
+"""The web application: its routes, what keeps it local, and its error pages."""
+
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from agentguard.dashboard import overview, run, tables
+from agentguard.dashboard.rendering import Page, render
+from agentguard.dashboard.selection import BadQuery, Selection
+from agentguard.dashboard.sources import Sources
+from agentguard.runtime.errors import UserError
+from agentguard.settings import Settings
+from agentguard.store.queries import RunNotFound
+
+# Any other name that reaches loopback is a stranger's site, rebound to it by DNS.
+_HOSTS = ("127.0.0.1", "localhost")
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+# Text must not outlive its expiry in the browser's cache.
+_UNCACHED = {"Cache-Control": "no-store"}
+
+_PAGES: dict[str, Callable[..., Page]] = {
+    "/": overview.page,
+    "/runs": tables.runs,
+    "/runs/{reference}": run.page,
+    "/runs/{reference}/spans/{span_id}": run.span_page,
+    "/stats": tables.statistics,
+    "/budgets": tables.budgets,
+}
+
+
+def create_server(settings: Settings) -> uvicorn.Server:
+    """A server for the sockets that it is given. It logs no request: a filter may name a person."""
+    config = uvicorn.Config(
+        create_app(settings),
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=2,
+    )
+    return uvicorn.Server(config)
+
+
+def create_app(settings: Settings) -> Starlette:
+    sources = Sources(settings)
+    plotly = str(files("plotly") / "package_data" / "plotly.min.js")
+    return Starlette(
+        routes=[
+            *(Route(path, _endpoint(page, sources)) for path, page in _PAGES.items()),
+            Route("/plotly-{version}.js", lambda _: _forever(plotly)),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        ],
+        middleware=[
+            Middleware(BaseHTTPMiddleware, dispatch=_add_headers),
+            Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS),
+        ],
+        exception_handlers={UserError: _explain, HTTPException: _explain},
+    )
+
+
+def _endpoint(page: Callable[..., Page], sources: Sources) -> Callable[[Request], Response]:
+    def answer(request: Request) -> Response:
+        # Taken first, so that what is stored while the page is built counts as news.
+        stamp, live = sources.pulse()
+        if request.headers.get("If-None-Match") == stamp:
+            return Response(status_code=304, headers=_UNCACHED)
+        selection = Selection(request.scope["path"], request.query_params.multi_items())
+        shown = page(sources, selection, **request.path_params)
+        html = render(shown, selection=selection, stamp=stamp, live=live, home=sources.store.home)
+        return HTMLResponse(html, shown.status, _UNCACHED)
+
+    return answer
+
+
+def _forever(path: str) -> Response:
+    headers = {"Cache-Control": "max-age=31536000, immutable"}
+    return FileResponse(path, headers=headers, media_type="text/javascript")
+
+
+async def _add_headers(request: Request, call_next: RequestResponseEndpoint) -> Response:
+    response = await call_next(request)
+    response.headers.update(_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-cache")
+    return response
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    status, title, message = 503, "The store cannot be read", str(error)
+    if isinstance(error, RunNotFound):
+        status, title = 404, "Not found"
+    elif isinstance(error, BadQuery):
+        status, title = 400, "This address has a mistake"
+    elif isinstance(error, HTTPException):
+        status, title = error.status_code, error.detail.capitalize()
+        message = "The dashboard is read-only." if status == 405 else "There is no such page."
+    page = Page("error.html", {"title": title, "message": message})
+    return HTMLResponse(render(page, selection=Selection("", [])), status, _UNCACHED)

@@ -1,0 +1,41 @@
+"""Templates. Every value is escaped, and no page marks one as safe."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import jinja2
+
+from agentguard.store import columns, display, wording
+
+
+class Page(NamedTuple):
+    template: str
+    values: dict[str, Any]
+    status: int = 200
+
+
+def share(part: float | None, whole: float | None) -> float:
+    """A bar's length, in percent."""
+    return round(min(100, 100 * float(part) / float(whole)), 2) if part and whole else 0
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("agentguard.dashboard"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(columns=columns, display=display, wording=wording, share=share)
+
+
+def render(page: Page, **common: Any) -> str:
+    template = _templates.get_template(page.template)
+    return template.render(page.values, plotly_version=_plotly_version(), **common)
+
+
+@cache
+def _plotly_version() -> str:
+    return version("plotly")

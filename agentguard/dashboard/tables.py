@@ -1,0 +1,69 @@
+"""The pages that are one table: runs, statistics and budgets."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from agentguard.dashboard.rendering import Page
+from agentguard.dashboard.selection import BadQuery, Selection
+from agentguard.dashboard.sources import Sources
+from agentguard.reports import GROUPINGS, grouped, parse_grouping
+from agentguard.runtime.errors import UserError
+from agentguard.store.filters import OUTCOMES, REASONS, one_of
+from agentguard.store.queries import ORDERS
+
+_PAGE_ROWS = 50
+_MOST_ROWS = 200
+_MOST_KEYS = 20
+
+
+def runs(sources: Sources, selection: Selection) -> Page:
+    store = sources.store
+    values: dict[str, Any] = {"outcomes": OUTCOMES, "reasons": REASONS, "orders": ORDERS}
+    try:
+        where = selection.where()
+        order = one_of("sort", selection.get("sort", "newest"), tuple(ORDERS))
+        # Later pages list the runs that the first one knew of, so that new ones do not shift them.
+        asof = selection.number("asof", time.time_ns())
+        if selection.get("asof"):
+            where = replace(where, until_ns=min(where.until_ns, asof))
+        selection.number("page", 1)
+    except UserError as error:  # Shown above the form, which keeps what was typed.
+        return Page("runs.html", values | {"problem": str(error)}, 400)
+    pager = selection.pager(store.count(where), _PAGE_ROWS)
+    rows = store.runs(where, limit=pager.size, offset=pager.start, order=order)
+    stored = pager.total or store.count()
+    values |= {"problem": None, "runs": rows, "pager": pager, "asof": asof, "stored": stored}
+    return Page("runs.html", values)
+
+
+def statistics(sources: Sources, selection: Selection) -> Page:
+    store, by = sources.store, selection.get("by", "tool")
+    try:
+        grouping, key = parse_grouping(by)
+    except UserError as error:
+        raise BadQuery(str(error)) from None
+    if key and grouping not in ("label", "task"):
+        raise BadQuery(f"A label's key does not go with statistics by {grouping}.")
+    keys = store.label_keys()[:_MOST_KEYS] if grouping in ("label", "task") else []
+    if grouping == "label" and keys and not key:
+        key = keys[0]
+    where = selection.where()
+    rows = grouped(store, f"{grouping}:{key or ''}", where, _MOST_ROWS + 1)
+    values = {
+        "groupings": GROUPINGS,
+        "grouping": grouping,
+        "key": key,
+        "keys": keys,
+        "rows": (rows[::-1] if grouping == "day" else rows)[:_MOST_ROWS],
+        "cut": len(rows) > _MOST_ROWS,
+        "selected": bool(rows or store.count(where)),
+        "stored": 1 if rows else store.count(),
+    }
+    return Page("stats.html", values)
+
+
+def budgets(sources: Sources, selection: Selection) -> Page:
+    found = sources.budgets()
+    pager = selection.pager(len(found.rows), _PAGE_ROWS)
+    return Page("budgets.html", {"budgets": found, "pager": pager})
