@@ -1,1 +1,11 @@
 """agentguard for LlamaIndex."""
+
+from agentguard.runtime.extras import needs_extra
+
+with needs_extra("llamaindex"):
+    from agentguard_llamaindex._handler import AgentGuardHandler
+    from agentguard_llamaindex._router import register
+
+__all__ = ["AgentGuardHandler", "register"]
+
+register()

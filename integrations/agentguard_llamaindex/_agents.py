@@ -1,0 +1,200 @@
+"""FunctionAgent, ReActAgent, CodeActAgent and AgentWorkflow, which share their steps."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from inspect import BoundArguments
+from typing import Any
+
+from agentguard.engine.messages import Message, ToolCall
+from agentguard.engine.spans import Outcome
+from agentguard.engine.trips import CircuitBreakerException
+from agentguard.tracking.frames import Frame
+from agentguard.tracking.models import ModelCall
+from agentguard.tracking.prompts import ModelRequest
+from agentguard.tracking.run import Run
+from agentguard.tracking.tools import ToolRun
+from agentguard_llamaindex import _internals, _translate
+from agentguard_llamaindex._internals import AGENT_TOOL, AGENT_TURN
+from agentguard_llamaindex._nodes import Node, Place
+from agentguard_llamaindex._tools import Tool
+from agentguard_llamaindex._workflows import Flow, exit_to_trip, place_of_flow
+
+_MAX_PAUSED = 256
+_paused: OrderedDict[str, Run] = OrderedDict()
+"""Runs that were cancelled while a tool waited for a person, by that call's id."""
+
+
+class Agents(Flow):
+    """One run of an agent, or of an AgentWorkflow's agents."""
+
+    structured = True  # Outside a turn, the model writes a summary or the structured output.
+
+    def __init__(
+        self, span_id: str, place: Place, name: str, args: BoundArguments, team: Mapping[str, Any]
+    ) -> None:
+        super().__init__(span_id, place, name, args)
+        assert self.frame is not None
+        self._root = self.speaker = self.frame
+        self._team = team
+        self._agent: Any = None
+        self.calls: Sequence[ToolCall] = ()
+        self.prompt: list[Any] = []
+        self.waiting: set[str] = set()
+        if self.start is not None and (question := self.start.get("user_msg")):
+            self.frame.note("input", _translate.message(question).text)
+
+    def open_step(self, span_id: str, args: BoundArguments) -> Node | None:
+        step = _internals.method_of(span_id)
+        if step == AGENT_TURN:
+            event = args.arguments["ev"]
+            return Turn(span_id, self, self._give_floor(event.current_agent_name))
+        if step == AGENT_TOOL:
+            return self._open_tool(span_id, args.arguments["ev"])
+        return None
+
+    def _give_floor(self, name: str) -> Any:
+        agent = self._team.get(name) or next(iter(self._team.values()))
+        if agent is not self._agent and len(self._team) > 1:
+            if self.speaker is not self._root:
+                self.speaker.hand_off()
+                self.speaker.close()
+            self.speaker = Frame(self._root, None, agent.name, kind="agent")
+            self.prompt = []
+        self._agent = agent
+        return agent
+
+    def _open_tool(self, span_id: str, event: Any) -> Node:
+        name, call_id = event.tool_name, event.tool_id
+        tree = self._root.tree
+        tree.run = tree.run or _paused.pop(call_id, None)
+        self.waiting.discard(call_id)
+        known = all(call.known for call in self.calls if call.name == name)
+        step = ToolStep(span_id, self, name)
+        step.agents, step.call_id = self, call_id
+        try:
+            step.frame = ToolRun(
+                self.speaker, None, name, event.tool_kwargs, call_id, known=known, may_exit=False
+            )
+        except CircuitBreakerException as trip:
+            if not known or not (tree.run and tree.run.latch):
+                raise
+            # As the tool's error, it answers the call, and the agent's next turn is refused.
+            step.refusal = trip
+        return step
+
+    def exit(self, result: Any) -> None:
+        if response := getattr(getattr(result, "result", None), "response", None):
+            self._root.note("output", _translate.message(response).text)
+        super().exit(result)
+
+    def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
+        run = self._root.run
+        if self.waiting and run and (outcome or isinstance(error, asyncio.CancelledError)):
+            outcome = "interrupted"
+            _paused.update(dict.fromkeys(self.waiting, run))
+            while len(_paused) > _MAX_PAUSED:
+                _paused.popitem(last=False)
+        if self.speaker is not self._root:
+            self.speaker.close(error, outcome)
+        self.calls, self.prompt, self.start = (), [], None
+        super().close(error, outcome)
+
+
+class Turn(Node):
+    """The step in which an agent asks its model what to do."""
+
+    def __init__(self, span_id: str, agents: Agents, agent: Any) -> None:
+        super().__init__(span_id, agents)
+        self.frame = agents.speaker
+        self._agents, self._agent = agents, agent
+        self._native = any(base.__name__ == "FunctionAgent" for base in type(agent).__mro__)
+        self._unjudged: tuple[ModelCall, str] | None = None
+
+    def prepare(self, request: ModelRequest) -> None:
+        request.same_agent, request.structured = True, False
+        if self._native:
+            return
+        old, new = self._agents.prompt, list(request.sources)
+        # ReAct builds its history anew at each turn, and comparing it all would grow with the run.
+        if old and len(new) > len(old) and (new[0], new[len(old) - 1]) == (old[0], old[-1]):
+            new[: len(old)] = old
+        self._agents.prompt = request.sources = new
+        if calls := self._agents.calls:
+
+            def convert(source: Any) -> Message:
+                message = _translate.message(source)
+                if source is new[-1] and message.role == "user":  # It holds the tool's result.
+                    message.call_id = calls[0].id
+                return message
+
+            request.convert = convert
+
+    def runs_calls_of(self, reply: Message) -> bool:
+        """If so, they are judged at once, before the agent has added them to its history."""
+        return self._native and bool(reply.calls)
+
+    def answered(self, call: ModelCall, reply: Message, *, judged: bool) -> None:
+        self._agents.calls = reply.calls
+        self._unjudged = None if judged else (call, reply.text)
+
+    def exit(self, result: Any) -> None:
+        self.close()
+        if self._unjudged is not None and result is not None:
+            call, text = self._unjudged
+            calls = self._agents.calls = [
+                ToolCall(c.tool_id, c.tool_name, c.tool_kwargs, self._has_tool(c.tool_name))
+                for c in result.tool_calls
+            ]
+            call.propose(calls, text)
+
+    def _has_tool(self, name: str) -> bool:
+        if name == "handoff" or any(tool.metadata.name == name for tool in self._agent.tools or ()):
+            return True
+        listed = self._agents.prompt[:1] if self._agent.tool_retriever is not None else []
+        return any(f"Tool Name: {name}\n" in _translate.message(first).text for first in listed)
+
+    def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
+        self.is_open = False  # The frame is the agent's, and goes on.
+
+
+class ToolStep(Tool):
+    """The step in which an agent calls a tool, or finds that it has none of that name."""
+
+    agents: Agents
+    call_id: str
+
+    def exit(self, result: Any) -> None:
+        if result is not None:
+            super().exit(result.tool_output)
+        elif (task := asyncio.current_task()) and task.cancelling():
+            self.close(outcome="cancelled")
+        else:  # It waits for an event, and will be called again.
+            self.agents.waiting.add(self.call_id)
+            self.close(outcome="interrupted")
+
+    def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
+        super().close(error, outcome)
+        exit_to_trip(self.frame, error)
+
+
+def _open(
+    span_id: str, workflow: Any, name: str, args: BoundArguments, team: Mapping[str, Any]
+) -> Node | None:
+    place = place_of_flow(*[agent.llm for agent in team.values()])
+    if not place.guarded:
+        return None
+    for step in (AGENT_TURN, AGENT_TOOL):
+        if not hasattr(workflow, step):
+            raise _internals.UnsupportedVersion(f"{type(workflow).__name__}.{step}")
+    return Agents(span_id, place, name, args, team)
+
+
+def open_agent(span_id: str, agent: Any, args: BoundArguments) -> Node | None:
+    return _open(span_id, agent, agent.name, args, {agent.name: agent})
+
+
+def open_team(span_id: str, workflow: Any, args: BoundArguments) -> Node | None:
+    team = workflow.agents
+    name = next(iter(team)) if len(team) == 1 else type(workflow).__name__
+    return _open(span_id, workflow, name, args, team)

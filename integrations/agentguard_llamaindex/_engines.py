@@ -1,0 +1,129 @@
+"""Query engines, chat engines, synthesizers and retrievers."""
+
+from collections.abc import AsyncGenerator, Generator
+from inspect import BoundArguments
+from typing import Any
+
+from agentguard.engine.spans import Kind, Outcome
+from agentguard.tracking.continuation import Clue
+from agentguard.tracking.handlers import contained
+from agentguard_llamaindex import _internals, _translate
+from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
+
+
+class Engine(Group):
+    """It stays open while the answer that it returned is still streaming."""
+
+    def __init__(self, span_id: str, place: Place, name: str, kind: Kind, query: Any) -> None:
+        super().__init__(span_id, place, name, kind)
+        self._query = getattr(query, "query_str", query)
+        self._answer: object = None
+        self._waiting: list[bool] = []
+
+    def exit(self, result: Any) -> None:
+        streaming = type(result).__name__ in ("StreamingResponse", "AsyncStreamingResponse")
+        if streaming and not (self.frame and self.frame.open_children):
+            # The model is called only when the first piece is asked for, in the caller's context.
+            pieces = result.response_gen
+            if isinstance(pieces, AsyncGenerator):
+                result.response_gen = self._relay_async(pieces)
+                return
+            if isinstance(pieces, Generator):
+                result.response_gen = self._relay(pieces)
+                return
+        if self.frame is not None and self.frame.kind == "retrieval":
+            self._answer = _translate.documents(result)
+        else:
+            self._answer = getattr(result, "response", None) or None
+        self._wait()
+
+    def _wait(self) -> None:
+        self._waiting.append(True)
+        self.child_closed()
+
+    def child_closed(self) -> None:
+        if self._waiting and not (self.frame and self.frame.open_children):
+            try:
+                self._waiting.pop()
+            except IndexError:  # A chat engine streams in a thread of its own, which came first.
+                return
+            self.close()
+
+    def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
+        frame = self.frame
+        if frame is not None and frame.is_open:
+            if frame.run is None:
+                frame.bind(Clue((frame.name, str(self._query))))
+            frame.note("input", self._query)
+            if self._answer is not None:
+                frame.note("output", self._answer)
+        self._answer = None
+        super().close(error, outcome)
+
+    def _relay(self, pieces: Generator[str, None, None]) -> Generator[str, None, None]:
+        try:
+            while True:
+                token = here.set(self)
+                try:
+                    piece = next(pieces, None)
+                finally:
+                    here.reset(token)
+                if piece is None:
+                    break
+                yield piece
+        except GeneratorExit:
+            self._waiting.append(True)  # The collector may be calling: close only with the call.
+            pieces.close()
+            raise
+        except BaseException as error:
+            _close(self, error)
+            raise
+        _wait(self)
+
+    async def _relay_async(self, pieces: AsyncGenerator[str, None]) -> AsyncGenerator[str, None]:
+        try:
+            while True:
+                token = here.set(self)
+                try:
+                    piece = await anext(pieces, None)
+                finally:
+                    here.reset(token)
+                if piece is None:
+                    break
+                yield piece
+        except GeneratorExit:
+            await pieces.aclose()
+            _wait(self)
+            raise
+        except BaseException as error:
+            _close(self, error)
+            raise
+        _wait(self)
+
+
+_close, _wait = contained(Engine.close), contained(Engine._wait)
+
+
+def _open(span_id: str, engine: Any, args: BoundArguments, kind: Kind) -> Node | None:
+    query = _translate.first_argument(args, "str_or_query_bundle", "message", "query")
+    return Engine(span_id, locate(engine), type(engine).__name__, kind, query)
+
+
+def open_engine(span_id: str, engine: Any, args: BoundArguments) -> Node | None:
+    return _open(span_id, engine, args, "custom")
+
+
+def open_retrieval(span_id: str, retriever: Any, args: BoundArguments) -> Node | None:
+    return _open(span_id, retriever, args, "retrieval")
+
+
+def open_predict_and_call(span_id: str, llm: Any, args: BoundArguments) -> Node | None:
+    """It turns what its tools raise into text, so a trip is raised again as it returns."""
+    place = locate(llm)
+    if not place.guarded:
+        return None
+    group = Group(span_id, place, _internals.method_of(span_id), None)
+    group.structured = _internals.in_structured_output() or bool(
+        place.node and place.node.structured
+    )
+    return group

@@ -1,0 +1,57 @@
+"""The handler, which says by where it is put which runs a Guard covers."""
+
+from typing import Any, Unpack
+
+from llama_index.core.callbacks.base_handler import BaseCallbackHandler
+
+from agentguard.guard import Guard
+from agentguard.registry import guard_for
+from agentguard.settings import Options
+from agentguard.tracking.handlers import Silence
+from agentguard.tracking.policy import Policy
+from agentguard_llamaindex import _internals
+
+_silence = Silence("Settings.callback_manager.add_handler(AgentGuardHandler())")
+
+
+class AgentGuardHandler(BaseCallbackHandler):
+    """Add it to a callback manager. It takes a Guard, or a Guard's settings, or nothing.
+
+    In `Settings.callback_manager` it guards every run. In the manager of one LLM, embedding model
+    or engine, it guards the runs that use that object.
+    """
+
+    def __init__(self, guard: Guard | None = None, **settings: Unpack[Options]) -> None:
+        super().__init__([], [])
+        self.guard = guard_for(guard, settings)
+        _silence.expect()
+
+    def __deepcopy__(self, memo: object) -> "AgentGuardHandler":
+        return self  # A copied model or agent stays under the same Guard.
+
+    # Callback managers hear nothing of agents and tools, so events come from the dispatcher.
+
+    def on_event_start(self, *args: Any, event_id: str = "", **kwargs: Any) -> str:
+        return event_id
+
+    def on_event_end(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def start_trace(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def end_trace(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+def is_ours(handler: object) -> bool:
+    # Not `isinstance`, which is slow for an abstract base class.
+    return AgentGuardHandler in type(handler).__mro__
+
+
+def policies_of(*components: object) -> list[Policy]:
+    """The limits of the handlers in `Settings`, and in the managers of `components`."""
+    policies = [h.guard.policy for h in _internals.handlers_of(components) if is_ours(h)]
+    if policies:
+        _silence.heard = True
+    return policies

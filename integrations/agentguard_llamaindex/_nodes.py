@@ -1,0 +1,153 @@
+"""The dispatcher's spans that matter to us, and where a new one belongs.
+
+No table holds them: a node lives in the context of the code that runs inside it, so a run that is
+dropped takes its nodes with it.
+"""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from itertools import count
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from agentguard.engine.spans import Kind, Outcome
+from agentguard.registry import global_guard
+from agentguard.tracking import ambient
+from agentguard.tracking.frames import Frame
+from agentguard.tracking.policy import Policy
+from agentguard_llamaindex import _internals
+from agentguard_llamaindex._handler import policies_of
+
+here: ContextVar["Node | None"] = ContextVar("agentguard_llamaindex", default=None)
+
+_order = count()
+
+
+class Node:
+    """One without a frame is dormant: no Guard covers it, until a guarded LLM is called inside."""
+
+    frame: Frame | None = None
+    is_open = True
+    structured = False
+    """What happens inside asks for structured output."""
+    may_exit = False
+    """A `BaseException` raised inside cannot hang anything."""
+
+    def __init__(self, span_id: str, above: "Node | None") -> None:
+        self.span_id = span_id
+        self.above = above
+        self.outer = here.get()
+        """What `here` goes back to."""
+        self.order = next(_order)
+
+    def wake(self, policy: Policy) -> Frame | None:
+        return self.frame
+
+    def exit(self, result: object) -> None:
+        """The span has returned."""
+        self.close()
+
+    def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
+        self.is_open = False
+        try:
+            if self.frame is not None:
+                self.frame.close(error, outcome)
+        finally:
+            if self.above is not None:
+                self.above.child_closed()
+
+    def child_closed(self) -> None:
+        pass
+
+
+class Group(Node):
+    """Work that holds calls: a workflow or an engine. It may be dormant."""
+
+    def __init__(self, span_id: str, place: "Place", name: str, kind: Kind | None) -> None:
+        super().__init__(span_id, place.node)
+        self._name, self._kind = name, kind
+        # A workflow and a streaming chat engine work in a task or thread that catches `Exception`.
+        self.may_exit = place.may_exit and kind != "agent" and "stream_chat-" not in span_id
+        if place.guarded:
+            self._open(place.parent, place.policy)
+            place.admit(self.frame)
+
+    def _open(self, parent: Frame | None, policy: Policy | None) -> None:
+        entry = self._kind is not None
+        self.frame = Frame(parent, policy, self._name, kind=self._kind, entry=entry)
+
+    def wake(self, policy: Policy) -> Frame | None:
+        if self.frame is None:
+            self._open(self.above.wake(policy) if self.above else None, policy)
+        return self.frame
+
+
+class Ticket(str):
+    """The event id of a stream, which ties the call's life to its generator's.
+
+    If the collector takes the generator, it first clears the weak references to this. So nothing
+    of ours runs in a finalizer, where it could interrupt the holder of a lock.
+    """
+
+    node: Node | None = None
+
+
+streams: WeakValueDictionary[str, Ticket] = WeakValueDictionary()
+"""The open streams, by span id."""
+
+
+def innermost() -> Node | None:
+    node = here.get()
+    while node is not None and not node.is_open:
+        node = node.outer
+    if streams:
+        ticket = _internals.stream_being_pulled()
+        pulled = ticket.node if isinstance(ticket, Ticket) else None
+        if pulled is not None and (node is None or pulled.order > node.order):
+            return pulled
+    return node
+
+
+def current_frame() -> Frame | None:
+    node = innermost()
+    return node.frame if node else None
+
+
+class Place(NamedTuple):
+    parent: Frame | None
+    node: Node | None
+    """None where the parent is not ours: a scope, a LangChain tool, or nothing."""
+    policies: Sequence[Policy]
+
+    @property
+    def guarded(self) -> bool:
+        return self.parent is not None or bool(self.policies)
+
+    @property
+    def policy(self) -> Policy | None:
+        return self.policies[0] if self.policies else None
+
+    @property
+    def may_exit(self) -> bool:
+        return self.node is None or self.node.may_exit
+
+    @property
+    def entry(self) -> bool:
+        """A tool's body is the user's code, which may call from many threads or tasks at once."""
+        return self.node is None or (self.parent is not None and self.parent.kind == "tool")
+
+    def admit(self, frame: Frame | None) -> None:
+        """Put a frame that was built with the first policy under the others."""
+        if frame is not None:
+            for policy in self.policies[1:]:
+                frame.see(policy)
+
+
+def locate(*components: object) -> Place:
+    """Where a span that starts now belongs, and the Guards that `components` bring to it."""
+    node, parent, policies = innermost(), ambient.current(), policies_of(*components)
+    if parent is not None:
+        return Place(parent, node if node and node.frame is parent else None, policies)
+    if not policies and (guard := global_guard()):
+        policies = [guard.policy]
+    return Place(node.wake(policies[0]) if node and policies else None, node, policies)
