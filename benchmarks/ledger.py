@@ -1,0 +1,122 @@
+"""What a reservation costs in each ledger, and how long it can stall an event loop.
+
+python -m benchmarks.ledger [--calls N]
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from agentguard.cost.budgets import Budget
+from agentguard.cost.prices import PriceBook
+from agentguard.cost.reservations import Caps, Wallet
+from agentguard.engine.spans import Usage
+from agentguard.settings import load
+from tests.support.redis_server import INSTALLED, RedisServer
+
+PROCESSES = 4
+
+
+def wallet(**settings):
+    made = Wallet({"customer": "acme"}, print)
+    made.join(Caps(load(**settings)))
+    made.reserve(1000).settle(500)
+    return made
+
+
+def microseconds(work, calls):
+    """CPU and elapsed time of one call."""
+    cpu, elapsed = time.process_time(), time.perf_counter()
+    for _ in range(calls):
+        work()
+    spans = time.process_time() - cpu, time.perf_counter() - elapsed
+    return [each / calls * 1e6 for each in spans]
+
+
+def contend(settings, calls, together):
+    """How long each reserve and each settle holds up a loop that makes 500 calls a second."""
+    run, stalls = wallet(**settings), []
+
+    async def timed(action, nanos):
+        await asyncio.sleep(0.001)
+        began = time.perf_counter()
+        result = action(nanos)
+        stalls.append(time.perf_counter() - began)
+        return result
+
+    async def main():
+        for _ in range(calls):
+            hold = await timed(run.reserve, 1000)
+            await timed(hold.settle, 500)
+
+    together.wait()
+    asyncio.run(main())
+    return stalls
+
+
+def stalls(settings, calls):
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(PROCESSES, spawn) as pool:
+        together = manager.Barrier(PROCESSES)
+        jobs = [pool.submit(contend, settings, calls, together) for _ in range(PROCESSES)]
+        seconds = [each for job in jobs for each in job.result()]
+    return statistics.quantiles(seconds, n=100)[98] * 1e3, max(seconds) * 1e3
+
+
+def show_prices(calls):
+    book, usage = PriceBook(), Usage(12_000, 300, cache_read_tokens=9_000)
+    first, _ = microseconds(lambda: book.lookup("gpt-4o", "openai"), 1)
+    later, _ = microseconds(lambda: book.lookup("gpt-4o", "openai").cost(usage), calls)
+    theirs_first, _ = microseconds(lambda: __import__("genai_prices.data"), 1)
+    import genai_prices
+
+    same = genai_prices.Usage(input_tokens=12_000, output_tokens=300, cache_read_tokens=9_000)
+    theirs, _ = microseconds(lambda: genai_prices.calc_price(same, "gpt-4o"), calls)
+    print(
+        f"First price: {first / 1e3:.0f} ms (importing genai-prices: {theirs_first / 1e3:.0f} ms)"
+    )
+    print(f"Pricing a call: {later:.1f} µs (its calc_price: {theirs:.0f} µs)")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=3000)
+    calls = parser.parse_args().calls
+    show_prices(calls)
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        three = [Budget(50, "day", "customer"), Budget(50, "hour"), Budget(50, "month")]
+        cases = {
+            "max_cost alone": {},
+            "memory": {"daily_budget": 50, "ledger": "memory"},
+            "SQLite": {"daily_budget": 50, "ledger": "sqlite"},
+            "SQLite, 3 budgets": {"budgets": three, "ledger": "sqlite"},
+        }
+        if INSTALLED:
+            redis = stack.enter_context(RedisServer(home / "redis"))
+            cases["Redis"] = {"daily_budget": 50, "ledger": redis.url}
+            cases["Redis, 3 budgets"] = {"budgets": three, "ledger": redis.url}
+        print(f"\nReserve plus settle; stalls are with {PROCESSES} processes contending.")
+        print(f"{'':20}{'CPU µs':>8}{'elapsed µs':>12}{'p99 stall ms':>14}{'worst ms':>10}")
+        for name, settings in cases.items():
+            settings["home"] = home
+            run = wallet(**settings)
+            cpu, elapsed = microseconds(lambda run=run: run.reserve(1000).settle(500), calls)
+            shared = name in ("SQLite", "Redis")
+            waits = "{:14.2f}{:10.1f}".format(*stalls(settings, calls // 2)) if shared else ""
+            print(f"{name:20}{cpu:8.1f}{elapsed:12.1f}{waits}")
+        if INSTALLED:
+            redis.client.config_resetstat()
+            microseconds(lambda: run.reserve(1000).settle(500), calls)
+            scripts = redis.client.info("commandstats")["cmdstat_evalsha"]["calls"]
+            print(f"Round trips to Redis for each call: {scripts / calls:g}")
+
+
+if __name__ == "__main__":
+    main()
