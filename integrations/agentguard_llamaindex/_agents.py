@@ -28,6 +28,7 @@ _paused: OrderedDict[str, Run] = OrderedDict()
 class Agents(Flow):
     """One run of an agent, or of an AgentWorkflow's agents."""
 
+    steps = (AGENT_TURN, AGENT_TOOL)
     structured = True  # Outside a turn, the model writes a summary or the structured output.
 
     def __init__(
@@ -38,43 +39,55 @@ class Agents(Flow):
         self._root = self.speaker = self.frame
         self._team = team
         self._agent: Any = None
+        self.native = False
+        """The speaker uses the provider's tool calls, and does not parse them out of text."""
         self.calls: Sequence[ToolCall] = ()
         self.prompt: list[Any] = []
-        self.waiting: set[str] = set()
+        self.waiting: dict[str, bool] = {}
+        """The calls that have ever waited for an event, and whether each still does."""
         if self.start is not None and (question := self.start.get("user_msg")):
             self.frame.note("input", _translate.message(question).text)
 
-    def open_step(self, span_id: str, args: BoundArguments) -> Node | None:
-        step = _internals.method_of(span_id)
+    def open_step(self, span_id: str, step: str, args: BoundArguments) -> Node | None:
+        event = args.arguments["ev"]
         if step == AGENT_TURN:
-            event = args.arguments["ev"]
             return Turn(span_id, self, self._give_floor(event.current_agent_name))
-        if step == AGENT_TOOL:
-            return self._open_tool(span_id, args.arguments["ev"])
-        return None
+        return self._open_tool(span_id, event)
 
     def _give_floor(self, name: str) -> Any:
         agent = self._team.get(name) or next(iter(self._team.values()))
-        if agent is not self._agent and len(self._team) > 1:
+        if agent is self._agent:
+            return agent
+        if len(self._team) > 1:
             if self.speaker is not self._root:
                 self.speaker.hand_off()
                 self.speaker.close()
             self.speaker = Frame(self._root, None, agent.name, kind="agent")
             self.prompt = []
         self._agent = agent
+        self.native = _internals.is_a(agent, "FunctionAgent")
         return agent
 
     def _open_tool(self, span_id: str, event: Any) -> Node:
         name, call_id = event.tool_name, event.tool_id
         tree = self._root.tree
         tree.run = tree.run or _paused.pop(call_id, None)
-        self.waiting.discard(call_id)
+        # LlamaIndex may replay a step that has waited, even after it has finished.
+        if replay := call_id in self.waiting:
+            self.waiting[call_id] = False
         known = all(call.known for call in self.calls if call.name == name)
         step = ToolStep(span_id, self, name)
         step.agents, step.call_id = self, call_id
         try:
             step.frame = ToolRun(
-                self.speaker, None, name, event.tool_kwargs, call_id, known=known, may_exit=False
+                self.speaker,
+                None,
+                name,
+                event.tool_kwargs,
+                call_id,
+                known=known,
+                branch=replay,
+                may_exit=False,
             )
         except CircuitBreakerException as trip:
             if not known or not (tree.run and tree.run.latch):
@@ -89,10 +102,10 @@ class Agents(Flow):
         super().exit(result)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
-        run = self._root.run
-        if self.waiting and run and (outcome or isinstance(error, asyncio.CancelledError)):
+        run, waiting = self._root.run, [call for call, waits in self.waiting.items() if waits]
+        if waiting and run and (outcome or isinstance(error, asyncio.CancelledError)):
             outcome = "interrupted"
-            _paused.update(dict.fromkeys(self.waiting, run))
+            _paused.update(dict.fromkeys(waiting, run))
             while len(_paused) > _MAX_PAUSED:
                 _paused.popitem(last=False)
         if self.speaker is not self._root:
@@ -108,7 +121,7 @@ class Turn(Node):
         super().__init__(span_id, agents)
         self.frame = agents.speaker
         self._agents, self._agent = agents, agent
-        self._native = any(base.__name__ == "FunctionAgent" for base in type(agent).__mro__)
+        self._native = agents.native
         self._unjudged: tuple[ModelCall, str] | None = None
 
     def prepare(self, request: ModelRequest) -> None:
@@ -170,7 +183,7 @@ class ToolStep(Tool):
         elif (task := asyncio.current_task()) and task.cancelling():
             self.close(outcome="cancelled")
         else:  # It waits for an event, and will be called again.
-            self.agents.waiting.add(self.call_id)
+            self.agents.waiting[self.call_id] = True
             self.close(outcome="interrupted")
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
@@ -184,7 +197,7 @@ def _open(
     place = place_of_flow(*[agent.llm for agent in team.values()])
     if not place.guarded:
         return None
-    for step in (AGENT_TURN, AGENT_TOOL):
+    for step in Agents.steps:
         if not hasattr(workflow, step):
             raise _internals.UnsupportedVersion(f"{type(workflow).__name__}.{step}")
     return Agents(span_id, place, name, args, team)

@@ -13,6 +13,17 @@ from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Node, Place, here, locate
 
 
+class _CountedCall(ModelCall):
+    """The usage that it is given is our own count."""
+
+    __slots__ = ()
+
+    def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
+        if self.run is not None and self.span is not None and self.span.nanos:
+            self.span.estimated = self.run.record.estimated = True
+        super().close(error, outcome)
+
+
 class Embedding(Node):
     frame: ModelCall
 
@@ -31,7 +42,7 @@ class Embedding(Node):
             base_url=_internals.base_url(embedder),
             kind="embedding",
         )
-        self.frame = ModelCall(
+        self.frame = _CountedCall(
             place.parent, place.policy, request, entry=place.entry, may_exit=place.may_exit
         )
         place.admit(self.frame)

@@ -9,7 +9,7 @@ import gc
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cache, lru_cache, wraps
 from types import AsyncGeneratorType, CodeType, FrameType, GeneratorType
 from typing import Any, Protocol
@@ -45,7 +45,9 @@ _PROVIDER_REQUESTS = [
 ]
 
 
-class UnsupportedVersion(SettingsError):
+class UnsupportedVersion(SettingsError, ImportError):
+    """As a `SettingsError`, it reaches the caller even from inside a callback."""
+
     def __init__(self, lacking: str) -> None:
         super().__init__(
             f"agentguard cannot guard llama-index-core {llama_index.core.__version__}, which lacks "
@@ -193,6 +195,11 @@ def handlers_of(components: Sequence[object]) -> list[Any]:
     return handlers
 
 
+def is_a(value: object, class_name: str) -> bool:
+    """`isinstance` for a class that may be slow to import, or not installed."""
+    return any(base.__name__ == class_name for base in type(value).__mro__)
+
+
 def method_of(span_id: str) -> str:
     """A span's id is `Class.method-uuid`."""
     return span_id[:-_UUID_SUFFIX].rpartition(".")[2]
@@ -234,29 +241,27 @@ _closing: set["asyncio.Task[None]"] = set()
 
 def hang_up() -> None:
     """Close the stream being pulled. Its traceback would keep it open, and the provider writing."""
-    chain = list(_generators(_running_relay().get("f_return_val")))
-    for generator in chain:
-        if isinstance(generator, GeneratorType):
-            generator.close()
-    if waiting := [each for each in chain if isinstance(each, AsyncGeneratorType)]:
-        task = asyncio.ensure_future(_close_all(waiting))
+    chain = [_running_relay().get("f_return_val")]
+    for link in chain:  # Closing a generator does not close the one that it loops over.
+        if isinstance(link, GeneratorType | AsyncGeneratorType):
+            chain += [
+                each for each in gc.get_referents(link) if _streams(each) and each not in chain
+            ]
+    closers = [getattr(link, "aclose", None) or link.close for link in chain if link is not None]
+    if pending := [result for close in closers if inspect.isawaitable(result := close())]:
+        task = asyncio.ensure_future(_await_in_turn(pending))
         _closing.add(task)
         task.add_done_callback(_closing.discard)
 
 
-async def _close_all(generators: Sequence[AsyncGeneratorType[Any, Any]]) -> None:
-    for generator in generators:
-        await generator.aclose()
+def _streams(value: object) -> bool:
+    sdk_stream = type(value).__name__ in ("Stream", "AsyncStream") and hasattr(value, "response")
+    return sdk_stream or isinstance(value, GeneratorType | AsyncGeneratorType)
 
 
-def _generators(outer: object) -> Iterator[object]:
-    """A suspended generator, then those that it loops over, which `close` does not reach."""
-    if isinstance(outer, GeneratorType | AsyncGeneratorType):
-        yield outer
-        for inner in gc.get_referents(outer):
-            yield from _generators(inner)
-    elif type(outer).__name__ in ("Stream", "AsyncStream"):  # OpenAI's and Anthropic's.
-        yield from _generators(getattr(outer, "_iterator", None))
+async def _await_in_turn(closings: Sequence[Awaitable[object]]) -> None:
+    for closing in closings:
+        await closing
 
 
 def in_structured_output() -> bool:
@@ -275,6 +280,18 @@ def predicts_silently(llm: type, method: str) -> bool:
     function = inspect.unwrap(getattr(llm, method))
     chats = {"chat", "achat"} & set(function.__code__.co_names)
     return function.__module__.startswith("llama_index.llms.") and not chats
+
+
+@lru_cache(256)
+def leaves_stream_to_base(llm: type, method: str) -> bool:
+    """As in OpenAILike: an override that reports nothing, over a provider's method that does."""
+
+    def reports(owner: type) -> bool:
+        code = getattr(getattr(owner, method, None), "__code__", None)
+        return code is not None and code.co_filename == llm_chat_callback.__code__.co_filename
+
+    providers = (base for base in llm.__mro__ if base.__module__.startswith("llama_index.llms."))
+    return "stream" in method and not reports(llm) and any(map(reports, providers))
 
 
 def base_url(llm: object) -> str | None:

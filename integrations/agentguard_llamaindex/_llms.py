@@ -10,7 +10,6 @@ from agentguard.engine.trips import CircuitBreakerException
 from agentguard.tracking.handlers import contained
 from agentguard.tracking.models import ModelCall
 from agentguard.tracking.prompts import ModelRequest, as_text
-from agentguard.tracking.usage import pick
 from agentguard_llamaindex import _internals, _tools, _translate
 from agentguard_llamaindex._agents import Turn
 from agentguard_llamaindex._nodes import Node, Place, Ticket, here, locate, streams
@@ -45,7 +44,7 @@ class Leg(Node):
 
     def answered(self, response: Any) -> None:
         self.is_open = False
-        if hasattr(response, "raw") and not self.call.response:
+        if hasattr(response, "raw") and self.call.response is None:
             self.call.response = response
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
@@ -68,8 +67,8 @@ class Call(Leg):
             request.structured = True
         else:
             request.structured |= _internals.in_structured_output()
-        self.wants_usage = request.provider == "openai" and (
-            f"{request.base_url}/".startswith(_OPENAI) and "Responses" not in type(llm).__name__
+        self.at_openai = request.provider == "openai" and (request.base_url or "").startswith(
+            _OPENAI
         )
         self.frame = ModelCall(
             place.parent, place.policy, request, entry=place.entry, may_exit=place.may_exit
@@ -99,9 +98,8 @@ class Call(Leg):
 
     def _settle(self, response: Any, reply: Message, *, judge: bool) -> None:
         source, self.response = self.response or response, None
-        usage = source and _translate.usage(source)
-        model = source and pick(_translate.provider_response(source), "model")
-        self.frame.finish(reply, usage, model=model if type(model) is str else None, judge=judge)
+        usage, model = (None, None) if source is None else _translate.bill(source)
+        self.frame.finish(reply, usage, model=model, judge=judge)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
         try:
@@ -113,7 +111,8 @@ class Call(Leg):
 
 def open_call(span_id: str, llm: Any, args: BoundArguments) -> Node | None:
     place = locate(llm)
-    if not place.guarded:
+    method = _internals.method_of(span_id)
+    if not place.guarded or _internals.leaves_stream_to_base(llm.__class__, method):
         return None
     above = place.node
     if isinstance(above, Leg) and above.call.llm is llm:
@@ -124,7 +123,7 @@ def open_call(span_id: str, llm: Any, args: BoundArguments) -> Node | None:
             return leg
         # A second request, such as a retry, is billed beside the first.
         place = Place(above.frame.parent or above.frame, None, place.policies)
-    options = args.kwargs
+    options = args.arguments.get("kwargs") or {}
     prompt = _translate.first_argument(args, "messages", "prompt")
     request = _translate.request(llm, prompt or (), options)
     request.structured = isinstance(above, Leg) or "response_format" in options
@@ -149,7 +148,7 @@ def on_request(event_id: str, options: dict[str, Any]) -> str:
     leg = here.get()
     if not isinstance(leg, Leg) or "stream" not in _internals.method_of(leg.span_id):
         return event_id
-    if leg.call.wants_usage:
+    if leg.call.at_openai and not _internals.is_a(leg.call.llm, "OpenAIResponses"):
         options.setdefault("stream_options", {"include_usage": True})
     leg.ticket = Ticket(event_id)
     return leg.ticket

@@ -83,8 +83,8 @@ def _classify(kind: type) -> dict[str, Opener]:
 
 
 @contained
-def _open_step(workflow: _workflows.Flow, span_id: str, args: BoundArguments) -> Node | None:
-    return workflow.open_step(span_id, args)
+def _open_step(flow: _workflows.Flow, span_id: str, step: str, args: BoundArguments) -> Node | None:
+    return flow.open_step(span_id, step, args)
 
 
 @contained
@@ -94,7 +94,7 @@ def _exit(node: Node, result: object) -> None:
     except (CircuitBreakerException, SettingsError):
         raise
     except Exception:
-        Node.close(node)  # Whatever we failed to read, the span is over and its money is due.
+        node.close()  # Whatever we failed to read, the span is over and its money is due.
         raise
 
 
@@ -105,14 +105,17 @@ def _fail(node: Node, error: BaseException) -> None:
 
 class _Listener:
     missed: Exception | None = None
-    """Why the span that was starting as we were imported should have been refused."""
+    """The refusal of an LLM call that was starting as we were imported, which was swallowed."""
 
     def enter(self, id_: str, args: BoundArguments, owner: Any, parent: Any) -> None:
         if owner is None:
             above = here.get()
             if not isinstance(above, _workflows.Flow) or above.span_id != parent:
                 return
-            node = _open_step(above, id_, args)
+            step = _internals.method_of(id_)
+            if above.steps and step not in above.steps:
+                return
+            node = _open_step(above, id_, step, args)
         else:
             openers = _by_type.get(type(owner))
             if openers is None:
@@ -161,4 +164,4 @@ def register() -> None:
         try:
             listener.enter(*span)
         except (CircuitBreakerException, SettingsError) as refusal:
-            listener.missed = refusal
+            listener.missed = refusal if _internals.is_a(span[2], "BaseLLM") else None

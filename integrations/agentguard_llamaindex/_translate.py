@@ -32,7 +32,7 @@ def message(source: Any) -> Message:
     extra = source.additional_kwargs
     if not calls and (older := extra.get("tool_calls")):
         calls = [read_call(call) for call in older]
-    role = _ROLES.get(getattr(source.role, "value", source.role), "user")
+    role = _ROLES.get(source.role, "user")
     call_id = extra.get("tool_call_id") if role == "tool" else None
     return Message(role, text, calls, call_id, attachments=attachments)
 
@@ -96,7 +96,7 @@ def request(llm: Any, prompt: Any, options: dict[str, Any]) -> ModelRequest:
     if not isinstance(model, str):
         model = llm.metadata.model_name  # Slow to build, so it is the last resort.
     # Which of these wins differs by provider, so the largest is the safe one.
-    limits = [place.get(name) for place in (fields, sent) for name in _OUTPUT_LIMITS]
+    limits = [*map(fields.get, _OUTPUT_LIMITS), *map(sent.get, _OUTPUT_LIMITS)]
     return ModelRequest(
         type(llm).__name__ if model == "unknown" else model,
         [prompt] if isinstance(prompt, str) else prompt,
@@ -117,26 +117,31 @@ def reply(response: Any) -> Message:
     return read
 
 
-def provider_response(response: Any) -> object:
-    raw = response.raw
-    # A Responses stream ends with an event that holds the whole response.
-    return (
-        raw.response
-        if type(raw).__name__.startswith("Response") and "response" in vars(raw)
-        else raw
-    )
+def _fields(value: Any) -> dict[str, Any]:
+    """An SDK's object or its JSON as a dict. Asking pydantic for what it lacks is slow."""
+    if isinstance(value, dict):
+        return value
+    fields = getattr(value, "__dict__", {})
+    extra = getattr(value, "__pydantic_extra__", None)
+    return fields | extra if extra else fields
 
 
-def usage(response: Any) -> Usage | None:
-    raw = provider_response(response)
-    return (
-        read_usage(raw)
-        or _gemini_usage(pick(raw, "usage_metadata"))
-        or _bedrock_usage(pick(raw, "usage") or pick(raw, "metadata", "usage"))
-        or read_usage(response.additional_kwargs)
-        or read_usage(pick(response, "message", "additional_kwargs"))
-        or read_usage({"usage": response.additional_kwargs})
+def bill(response: Any) -> tuple[Usage | None, str | None]:
+    """The usage that the provider reported, and the model that it named."""
+    raw = _fields(response.raw)
+    if raw.get("type") in ("response.completed", "response.incomplete"):
+        raw = _fields(raw["response"])
+    counts, model = _fields(raw.get("usage")), raw.get("model")
+    usage = (
+        read_usage({"usage": counts, "service_tier": raw.get("service_tier")})
+        or _gemini_usage(raw.get("usage_metadata"))
+        or _bedrock_usage(counts or pick(raw, "metadata", "usage"))
     )
+    if usage is None:
+        extra, said = response.additional_kwargs, _fields(vars(response).get("message"))
+        places = [extra.get("usage"), pick(said, "additional_kwargs", "usage"), extra]
+        usage = next(filter(None, (read_usage({"usage": each}) for each in places if each)), None)
+    return usage, model if isinstance(model, str) else None
 
 
 def _gemini_usage(counts: object) -> Usage | None:
@@ -159,13 +164,12 @@ def piece(response: Any) -> str:
     """What one response of a stream adds: text, reasoning or a call's arguments."""
     text = response.delta or response.additional_kwargs.get("thinking_delta")
     if not text:
-        raw = response.raw
-        if choices := pick(raw, "choices"):  # OpenAI's chat.
-            calls = pick(choices[0], "delta", "tool_calls")
-            text = calls and pick(calls[0], "function", "arguments")
-        else:  # OpenAI's Responses, or Anthropic.
-            delta = pick(raw, "delta")
-            text = pick(delta, "partial_json") or pick(delta, "thinking") or delta
+        raw = _fields(response.raw)
+        if choices := raw.get("choices"):  # OpenAI's chat.
+            calls = _fields(_fields(choices[0]).get("delta")).get("tool_calls")
+            text = calls and _fields(_fields(calls[0]).get("function")).get("arguments")
+        elif delta := raw.get("delta"):  # OpenAI's Responses, or Anthropic.
+            text = _fields(delta).get("partial_json") or _fields(delta).get("thinking") or delta
     return text if isinstance(text, str) else ""
 
 

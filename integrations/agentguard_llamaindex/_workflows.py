@@ -1,6 +1,6 @@
 """Custom workflows. Steps that follow each other are one agent, and each fan-out branch another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from inspect import BoundArguments
 from typing import Any
 
@@ -16,6 +16,9 @@ from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
 class Flow(Group):
     """One run of any workflow."""
 
+    steps: tuple[str, ...] = ()
+    """The steps that matter, if not all do."""
+
     def __init__(self, span_id: str, place: Place, name: str, args: BoundArguments) -> None:
         super().__init__(span_id, place, name, "agent")
         self.start = args.arguments.get("start_event")
@@ -23,7 +26,7 @@ class Flow(Group):
         if self.frame is not None and self.start is not None:
             self.frame.bind()
 
-    def open_step(self, span_id: str, args: BoundArguments) -> Node | None:
+    def open_step(self, span_id: str, step: str, args: BoundArguments) -> Node | None:
         raise NotImplementedError
 
     def exit(self, result: Any) -> None:
@@ -111,17 +114,16 @@ class Workflow(Flow):
         run = self.frame.tree.run if self.frame else None
         return CircuitBreakerException(run.latch) if run and run.latch else None
 
-    def open_step(self, span_id: str, args: BoundArguments) -> Node | None:
-        name, given = _internals.method_of(span_id), list(args.arguments.values())
-        if name in self.stopped_steps and (trip := self.trip()):
+    def open_step(self, span_id: str, step: str, args: BoundArguments) -> Node | None:
+        if step in self.stopped_steps and (trip := self.trip()):
             # It swallowed the trip, or is being retried by a policy that may never give up.
             if self._cancel is not None:
                 cancel, self._cancel = self._cancel, None
                 cancel()
             raise trip
-        return Step(span_id, self, name, self._branch_for(name, given))
+        return Step(span_id, self, step, self._branch_for(step, args.arguments.values()))
 
-    def _branch_for(self, name: str, given: list[object]) -> _Branch:
+    def _branch_for(self, name: str, given: Iterable[object]) -> _Branch:
         for argument in given:
             if argument is self.start and not self._trunk.steps:
                 return self._trunk

@@ -1,12 +1,14 @@
 import pytest
 from llama_index.core import Settings
 
+from agentguard.tracking.continuation import continuations
 from tests.llamaindex.rig import Rig
 from tests.support.server import ModelServer
 
 
 @pytest.fixture
 def rig():
+    continuations.reset()  # Or a call could continue the identical one of the test before.
     with ModelServer() as server:
         yield Rig(server)
     vars(Settings).update(vars(type(Settings)()))
