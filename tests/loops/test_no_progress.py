@@ -29,6 +29,13 @@ def test_an_agent_in_trouble_may_still_try_something_new():
     assert watch([*piling(3, "no such table", True), Did("sql", {"query": "show tables"})]) is None
 
 
+@pytest.mark.parametrize("count", [3, 4, 5])
+def test_going_back_once_after_searches_that_fail_is_spared(count):
+    tests = Did("sh", "pytest", "1 failed", True)
+    greps = [Did("sh", f"grep -r name{n} src", "exit 1", True) for n in range(count)]
+    assert watch([tests, Did("sh", "ls"), *greps, tests._replace(failed=False)]) is None
+
+
 def test_the_limit_can_be_changed_or_lifted():
     turns = piling(40, "[]")
     assert watch(turns, max_no_progress=20)[:2] == ("no_progress", 12)

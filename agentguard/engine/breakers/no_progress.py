@@ -11,7 +11,7 @@ class NoProgress:
     """A wasted turn earns strikes, and any turn that gets somewhere clears them.
 
     Strikes alone stop nothing. An agent in trouble may still answer, or try something new, and
-    many do; only one more rehash is refused.
+    many do; only a second rehash in a row is refused.
     """
 
     def __init__(self, history: History) -> None:
@@ -37,6 +37,8 @@ class NoProgress:
         if not turn.rehash or not self._strikes:
             return None
         history = self._history
+        if not history.last(2)[0].rehash:
+            return None  # After new attempts that failed, going back once is how agents recover.
         rules = history.rules([turn])
         own = [rule.max_no_progress for rule in rules if rule.max_no_progress]
         limit = min(own, default=history.limits.max_no_progress)
