@@ -34,7 +34,7 @@ class Sink:
         """
 
     def tripped(self, run: RunRecord, trip: Trip) -> None:
-        """The run has tripped, or would have in `observe` mode. Once for each run."""
+        """The run has tripped, or would have in `observe` mode, or its ledger is down."""
 
     def flush(self, timeout: float | None) -> bool:
         """Wait until all is stored or sent, and say whether it is."""

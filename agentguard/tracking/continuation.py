@@ -12,6 +12,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from agentguard.runtime.forks import after_fork
+from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
 from agentguard.tracking.shelf import Shelf
 
@@ -55,9 +56,11 @@ class _Continuations:
         self._by_call_id: Shelf[_Ended] = Shelf(PROPOSAL_NS)
         self._paused: Shelf[Run] = Shelf(RESUME_NS)
 
-    def find(self, clue: Clue, caller: object, now_ns: int) -> Run | None:
+    def find(self, clue: Clue, caller: object, policy: Policy, now_ns: int) -> Run | None:
         with self.lock:
             last = self._by_worker.get(caller)
+            if last and policy not in last.run.policies:
+                last = None  # The same call under other limits, say raised ones, is a new attempt.
             proposer = self._by_call_id.get(clue.call_id, now_ns)
         for ended in (last, proposer):
             if ended and now_ns - ended.at_ns < PROPOSAL_NS and _answers(clue, ended.run):

@@ -32,7 +32,7 @@ class Abandoned(BaseException):
 class Tree:
     """What the frames of one root invocation share. Set `run` early to resume that run."""
 
-    __slots__ = ("clue", "policies", "process", "replies", "run", "worker")
+    __slots__ = ("clue", "policies", "process", "replies", "run", "spans_found", "worker")
     this_process = object()
 
     def __init__(self, policies: tuple[Policy, ...]) -> None:
@@ -40,6 +40,7 @@ class Tree:
         self.process = Tree.this_process
         self.worker: object | None = worker()
         self.replies = 0
+        self.spans_found: int | None = None
         self.run: Run | None = None
         self.clue: Clue | None = None
         """Set if a later call with no parent may continue the run."""
@@ -181,11 +182,11 @@ class Frame:
         return run
 
     def _find_run(self, clue: Clue | None) -> Run:
-        tree, now = self.tree, self.started_ns
-        found = continuations.find(clue, tree.worker, now) if clue else None
-        if found is None or found.latch is None:  # Refusals do not extend the time to continue.
-            tree.clue = clue
-        return found or Run(tree.policies[0], self.name, self.labels, now)
+        tree, now, policy = self.tree, self.started_ns, self.tree.policies[0]
+        found = continuations.find(clue, tree.worker, policy, now) if clue else None
+        if found is None or found.latch is None:
+            tree.clue, tree.spans_found = clue, len(found.record.spans) if found else None
+        return found or Run(policy, self.name, self.labels, now)
 
     def bind(self, clue: Clue | None = None) -> Run:
         """Attach to the run, and open this frame's span if it has a kind."""
@@ -261,7 +262,8 @@ class Frame:
 
     def _part_from(self, run: Run, outcome: Outcome) -> None:
         tree = self.tree
-        if tree.clue is not None:
+        # A refusal does not extend the time in which the run can be continued.
+        if tree.clue is not None and len(run.record.spans) != tree.spans_found:
             # One that held a whole conversation is an agent: running it again is a new run.
             clue = tree.clue if tree.replies < 2 else tree.clue._replace(identity=object())
             continuations.park(run, clue, tree.worker)

@@ -166,6 +166,8 @@ class Run:
         if refusal.latches:
             self.stop(refusal.verdict)
         trip = explain(self.record, refusal.verdict, "Refused a call in")
+        if trip.reason == "ledger_down":  # It will not pass by itself, so someone must hear.
+            self.tell("tripped", trip)
         raise CircuitBreakerException(trip) from None
 
     def restated(self, error: CircuitBreakerException) -> CircuitBreakerException:

@@ -16,6 +16,7 @@ from agentguard import CircuitBreakerException, Guard
 from agentguard.engine.trips import RunawayExit
 from agentguard_langchain import AgentGuardHandler
 from tests.langchain.rig import FETCH, QUESTION
+from tests.support.docs import run_page
 from tests.support.server import Call, Reply
 from tests.support.trajectories import ANY_ARGUMENTS, REPEAT_RULE_ONLY, Playback, sample
 
@@ -266,3 +267,18 @@ def test_a_stream_that_repeats_itself_is_cut(either):
     with pytest.raises(CircuitBreakerException) as caught:
         list(model.stream("Go.", guarded()))
     assert (caught.value.reason, caught.value.cost > 0) == ("no_progress", True)
+
+
+def test_the_documented_repair_after_a_trip_inside_a_tool(rig):
+    @tool
+    def delegate() -> str:
+        """Ask another agent."""
+        return str(rig.agent().invoke(QUESTION))
+
+    rig.server.script = [Reply(calls=[Call("delegate")]), FETCH]
+    agent, config = rig.agent(tools=[delegate], checkpointer=InMemorySaver()), guarded()
+    stopped(agent, config)
+    run_page("langchain.md")["repair"](agent, config)
+    rig.server.script = ["Done."]
+    messages = agent.invoke(QUESTION, config)["messages"]
+    assert [message.type for message in messages] == ["human", "ai", "tool", "human", "ai"]
