@@ -19,6 +19,9 @@ from agentguard.tracking.frames import Frame, reap
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.scopes import RunScope, inside
 
+# Only the main thread can, and a threaded server may build every Guard in another.
+shutdown.catch_sigterm()
+
 
 class Guard:
     """Limits for any number of runs. It holds no state of theirs, so share it freely."""

@@ -7,7 +7,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from types import FrameType
+from typing import Literal
 
 GRACE_SECONDS = 1.5
 _LAST_WORD_SECONDS = 0.1  # A second round, to store the count of what the first one lost.
@@ -16,45 +18,83 @@ Task = Callable[[], Iterable[threading.Event] | None]
 
 _tasks: list[Task] = []
 _hooked_pid: int | None = None
-_finished = False
+_state: Literal["running", "finishing", "finished"] = "running"
+_terminated = False
+_raise_signal: Callable[[int], None] | None = None
+"""What `signal.raise_signal` was, if we have wrapped it."""
 
 
 def before_exit(task: Task, *, first: bool = False) -> None:
     """Run `task` at exit, and wait for the events it returns; all tasks share `GRACE_SECONDS`."""
-    global _hooked_pid, _finished
+    global _hooked_pid, _state
     if task not in _tasks:
         _tasks.insert(0 if first else len(_tasks), task)
     if _hooked_pid != os.getpid():
-        _hooked_pid, _finished = os.getpid(), False
+        _hooked_pid, _state = os.getpid(), "running"
         atexit.register(_finish)
         # A forked multiprocessing child skips atexit, but runs these.
         util = sys.modules.get("multiprocessing.util")
         if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
             util.Finalize(None, _finish, exitpriority=0)
-    _catch_sigterm()
+    catch_sigterm()
 
 
-def _catch_sigterm() -> None:
-    # A host with a handler of its own exits by its own route. The default skips atexit.
+def catch_sigterm() -> None:
+    """The default action of SIGTERM skips atexit. A host's own handler is left in charge."""
+    global _raise_signal
     in_main_thread = threading.current_thread() is threading.main_thread()
     if in_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _on_sigterm)
+    elif _raise_signal is None and signal.getsignal(signal.SIGTERM) is not _on_sigterm:
+        # Once its last request is served, uvicorn restores the default action and raises the
+        # signal again. That call is the only moment between the two.
+        _raise_signal, signal.raise_signal = signal.raise_signal, _finish_and_raise
 
 
-def _on_sigterm(number: int, _frame: FrameType | None) -> None:
+def _on_sigterm(_number: int, _frame: FrameType | None) -> None:
+    global _terminated
+    if _state == "finishing":  # It interrupted `_finish`, which ends within the grace.
+        _terminated = True
+        return
+    if _state == "running":
+        _finish_aside()
+    _terminate()
+
+
+def _terminate() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    (_raise_signal or signal.raise_signal)(signal.SIGTERM)
+
+
+def _finish_and_raise(number: int, /) -> None:
+    assert _raise_signal is not None
+    if number == signal.SIGTERM and signal.getsignal(number) is signal.SIG_DFL:
+        _finish_aside()
+    _raise_signal(number)
+
+
+def _finish_aside() -> None:
     # The interrupted frame may hold a lock that the tasks need, so they get their own thread.
-    finisher = threading.Thread(target=_finish, name="agentguard-exit", daemon=True)
-    finisher.start()
-    finisher.join(GRACE_SECONDS + _LAST_WORD_SECONDS)
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
+    finisher = threading.Thread(target=_run_tasks, name="agentguard-exit", daemon=True)
+    with suppress(RuntimeError):  # With no thread to be had, the signal must still take effect.
+        finisher.start()
+        finisher.join(GRACE_SECONDS + _LAST_WORD_SECONDS)
 
 
 def _finish() -> None:
-    global _finished
-    if _finished:
+    global _state
+    if _state != "running":
         return
-    _finished = True
+    _state = "finishing"
+    try:
+        _run_tasks()
+    finally:
+        _state = "finished"
+        if _terminated:
+            _terminate()
+
+
+def _run_tasks() -> None:
     for seconds in (GRACE_SECONDS, _LAST_WORD_SECONDS):
         deadline = time.monotonic() + seconds
         for done in [event for task in _tasks for event in task() or ()]:
