@@ -109,10 +109,25 @@ class Call(Leg):
             Node.close(self, error, outcome)
 
 
+class Deferred(Node):
+    """A method that becomes a call only if it goes on to send a request itself."""
+
+    is_open = False
+
+    def __init__(self, span_id: str, llm: Any, args: BoundArguments) -> None:
+        super().__init__(span_id, None)
+        self.llm, self.args = llm, args
+
+
 def open_call(span_id: str, llm: Any, args: BoundArguments) -> Node | None:
+    if _internals.leaves_stream_to_base(llm.__class__, _internals.method_of(span_id)):
+        return Deferred(span_id, llm, args)
+    return _open(span_id, llm, args)
+
+
+def _open(span_id: str, llm: Any, args: BoundArguments) -> Node | None:
     place = locate(llm)
-    method = _internals.method_of(span_id)
-    if not place.guarded or _internals.leaves_stream_to_base(llm.__class__, method):
+    if not place.guarded:
         return None
     above = place.node
     if isinstance(above, Leg) and above.call.llm is llm:
@@ -146,6 +161,10 @@ def open_prediction(span_id: str, llm: Any, args: BoundArguments) -> Node | None
 @contained
 def on_request(event_id: str, options: dict[str, Any]) -> str:
     leg = here.get()
+    if isinstance(deferred := leg, Deferred):
+        here.set(deferred.outer)
+        leg = _open(deferred.span_id, deferred.llm, deferred.args) or deferred
+        here.set(leg)
     if not isinstance(leg, Leg) or "stream" not in _internals.method_of(leg.span_id):
         return event_id
     if leg.call.at_openai and not _internals.is_a(leg.call.llm, "OpenAIResponses"):

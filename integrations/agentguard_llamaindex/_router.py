@@ -1,6 +1,7 @@
 """Sorts the dispatcher's spans and events. Most are none of ours, and cost one look-up."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from inspect import BoundArguments
 from typing import Any
 
@@ -36,8 +37,9 @@ def _both(opener: Opener, *methods: str) -> dict[str, Opener]:
     return {prefix + method: contained(opener) for method in methods for prefix in ("", "a")}
 
 
+_CALLS = _both(_llms.open_call, "chat", "complete", "stream_chat", "stream_complete")
 _LLM = {
-    **_both(_llms.open_call, "chat", "complete", "stream_chat", "stream_complete"),
+    **_CALLS,
     **_both(_llms.open_prediction, "structured_predict"),
     **_both(_engines.open_predict_and_call, "predict_and_call"),
 }
@@ -104,9 +106,6 @@ def _fail(node: Node, error: BaseException) -> None:
 
 
 class _Listener:
-    missed: Exception | None = None
-    """The refusal of an LLM call that was starting as we were imported, which was swallowed."""
-
     def enter(self, id_: str, args: BoundArguments, owner: Any, parent: Any) -> None:
         if owner is None:
             above = here.get()
@@ -143,9 +142,6 @@ class _Listener:
             callback(ticket, event)
 
     def requesting(self, event_id: str, options: dict[str, Any]) -> str:
-        if self.missed is not None:
-            refusal, self.missed = self.missed, None
-            raise refusal
         return _llms.on_request(event_id, options) or event_id
 
 
@@ -161,7 +157,10 @@ def register() -> None:
     _internals.hook(listener, is_ours)
     ambient.locators.append(current_frame)
     if span := _internals.span_being_entered():
-        try:
-            listener.enter(*span)
-        except (CircuitBreakerException, SettingsError) as refusal:
-            listener.missed = refusal if _internals.is_a(span[2], "BaseLLM") else None
+        # What we raise now is swallowed, so an LLM's call is admitted when it sends its request.
+        span_id, args, owner, _ = span
+        if _internals.is_a(owner, "BaseLLM") and _internals.method_of(span_id) in _CALLS:
+            here.set(_llms.Deferred(span_id, owner, args))
+        else:
+            with suppress(CircuitBreakerException, SettingsError):
+                listener.enter(*span)
