@@ -91,6 +91,8 @@ def run_agents(guard, url, threads=1, words=20_000, streamed=False):
 
     callbacks, middleware = GUARDS[guard]()
     options = {"streaming": True, "stream_usage": True} if streamed else {}
+    if guard == "agentguard47 callback":  # Given to the agent, it fails on the graph's events.
+        options["callbacks"], callbacks = callbacks, []
     model = ChatOpenAI(
         model="gpt-4.1", base_url=url, api_key="x", max_retries=0, max_tokens=500, **options
     )

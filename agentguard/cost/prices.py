@@ -141,7 +141,9 @@ class PriceBook:
         if known is None or known[1] <= self._clock():
             if len(self._known) >= _MAX_REMEMBERED:
                 self._known.clear()
-            known = self._known[key] = self._work_out(*key)
+            before, known = known, self._work_out(*key)
+            known[0].last_tier = before[0].last_tier if before else None
+            self._known[key] = known
         return known[0]
 
     def has_own(self, model: str) -> bool:

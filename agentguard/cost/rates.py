@@ -63,7 +63,7 @@ def _ladder(listed: Mapping[str, Any]) -> list[_Rates]:
 class Price:
     """What a model costs at present. A call's fraction of a nano-dollar is rounded up."""
 
-    __slots__ = ("_ladders", "_standard", "_warning", "assumed", "context_window")
+    __slots__ = ("_ladders", "_standard", "_warning", "assumed", "context_window", "last_tier")
 
     def __init__(
         self,
@@ -77,6 +77,8 @@ class Price:
         self._warning = warning
         self.assumed = warning is not None
         self.context_window = context_window
+        self.last_tier: str | None = None
+        """The service tier of the last bill, which an account can set for all its requests."""
 
     def _rates(self, input_tokens: int, service_tier: str | None) -> _Rates:
         for rates in self._ladders.get(service_tier, self._standard):
@@ -96,6 +98,7 @@ class Price:
             prompt += read + written
         if reasoning + spoken > reply:
             reply += reasoning + spoken
+        self.last_tier = service_tier or self.last_tier
         rates = self._rates(prompt, service_tier)
         uncached = prompt - read - written
         heard = min(heard, uncached)
@@ -127,6 +130,8 @@ class Price:
         Pass `may_cache=False` for a request that is known not to ask for a one-hour cache.
         """
         rates = self._rates(input_tokens, service_tier)
+        if (billed := self._rates(input_tokens, self.last_tier)).input > rates.input:
+            rates = billed
         for_input = max(rates.input, rates.cache_write_1h if may_cache else rates.cache_write)
         if rates.output_audio > rates.output:  # A speech model.
             for_input = max(for_input, rates.input_audio)

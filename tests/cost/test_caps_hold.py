@@ -3,8 +3,9 @@
 import asyncio
 import multiprocessing
 import os
+import random
 import signal
-import threading
+import string
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
@@ -16,6 +17,7 @@ from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import ChatMessage
 from llama_index.llms.openai import OpenAI
@@ -227,8 +229,8 @@ def test_without_max_tokens_the_overshoot_is_the_last_calls_output(door):
 def test_a_stream_is_cut_before_the_cap_and_charged_what_it_used(door):
     prices = {"gpt-4o": {"input_per_million": 20, "output_per_million": 500}}
     guard = Guard(daily_budget=1, prices=prices)
-    words = "the a of to in is it on at by we he as or an be do if my no so up us go".split()  # noqa: SIM905
-    text = " ".join(words[hash((n, 1)) % len(words)] for n in range(6000))
+    letters = random.Random(1).choices(string.ascii_lowercase, k=30_000)
+    text = " ".join(letters)  # A token each, and no repeats for the loop rules to find.
     with ModelServer([Reply(text, pace=0.0005)]) as server:
         with pytest.raises(CircuitBreakerException, match="streamed reply was cut"):
             door(guard, server, None).stream(prompt())
@@ -326,7 +328,30 @@ def test_a_tools_fee_is_reserved_before_its_body_runs():
 
     def use(query):
         with guard.run() as run, run.tool("search", query):
-            bodies.append(threading.get_ident())
+            bodies.append(query)
 
     assert from_threads(8, use) == {"budget"}
     assert (len(bodies), books()) == (3, (900_000_000, 0))
+
+
+@pytest.mark.parametrize("framework", ["langchain", "llamaindex"])
+async def test_an_agents_tool_fees_and_tokens_share_the_cap(framework):
+    guard = Guard(max_cost=1, prices=PRICES, tools={"search": ToolRule(fee=0.30)})
+    bodies = []
+
+    def search(query: str) -> str:
+        """Search the web."""
+        bodies.append(query)
+        return f"All about {query}."
+
+    with (
+        ModelServer(searching) as server,
+        pytest.raises(CircuitBreakerException, match=r"could cost \$0.30"),
+    ):
+        if framework == "langchain":
+            model = ChatOpenAI(model="gpt-4o", base_url=server.url, api_key="x", max_tokens=200)
+            config = {"callbacks": [agentguard_langchain.AgentGuardHandler(guard)]}
+            await create_agent(model, [search]).ainvoke({"messages": "Go."}, config)
+        else:
+            await FunctionAgent(llm=LlamaIndex(guard, server).model, tools=[search]).run("Go.")
+    assert (len(bodies), len(server.requests)) == (3, 4)

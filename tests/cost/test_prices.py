@@ -158,6 +158,14 @@ def test_a_service_tier_has_its_own_rates(model, tier, expected):
     assert dollars(book.lookup(model), CALL._replace(service_tier=tier)) == Decimal(expected)
 
 
+def test_after_a_bill_at_a_dearer_tier_calls_are_reserved_at_that_tier():
+    now = datetime(2026, 12, 1, tzinfo=UTC).timestamp()
+    book = PriceBook({}, lambda: now)
+    bill = sum(book.lookup("gpt-4o").cost(CALL._replace(service_tier="priority")))
+    now += 3600
+    assert book.lookup("gpt-4o").ceiling(1000, 100) == bill
+
+
 def test_a_running_process_follows_a_change_of_price():
     now = datetime(2025, 6, 9, 23, 59, 59, tzinfo=UTC).timestamp()
     book = PriceBook({}, lambda: now)
