@@ -15,8 +15,8 @@ def check_steps(step: int, max_steps: int | None) -> Verdict | None:
     )
 
 
-def check_seconds(elapsed_ns: int, max_seconds: float | None) -> Verdict | None:
-    if max_seconds is None or elapsed_ns <= max_seconds * 1e9:
+def check_seconds(elapsed_ns: int, max_seconds: float) -> Verdict | None:
+    if elapsed_ns <= max_seconds * 1e9:
         return None
     return Verdict(
         "max_seconds",

@@ -51,3 +51,11 @@ class PromptChange(NamedTuple):
     added: Sequence[Message]
     tools: Sequence[object] | None
     """Tool schemas as the provider gets them, or None where they are the base's."""
+    moved: Sequence[Sequence[int]] = ()
+    """Further messages of the base, as after trimming: `(at, start, count)` puts the `count` that
+    begin at `start` before `added[at]`."""
+
+    @property
+    def earlier(self) -> int:
+        """How many of its messages come from the base."""
+        return self.kept + sum(count for _, _, count in self.moved)

@@ -102,7 +102,7 @@ def of_text(span: Span, text: RunText) -> Attributes:
     keys = _TEXT_KEYS.get(span.kind, _OTHER_TEXT_KEYS)
     if isinstance(given, PromptChange):
         attributes["gen_ai.input.messages"] = _json([_message(each) for each in given.added])
-        attributes["agentguard.input.earlier_messages"] = given.kept
+        attributes["agentguard.input.earlier_messages"] = given.earlier
         if given.tools:
             attributes["gen_ai.tool.definitions"] = _json(given.tools)
     elif given is not None:

@@ -65,7 +65,7 @@ def _last_turns(text: RunText, span_ids: list[int]) -> list[int]:
         # A retry comes between a call and the one that continues it, and adds nothing.
         while isinstance(change, PromptChange) and change.base_id is not None:
             base = text.value(change.base_id, "input")
-            if not isinstance(base, PromptChange) or change.kept != base.kept + len(base.added):
+            if not isinstance(base, PromptChange) or change.kept != base.earlier + len(base.added):
                 break
             if change.added:
                 if change.added[0].role == "assistant":

@@ -105,13 +105,15 @@ class Outbox:
     def wait_for(self, backlog: list[int], timeout: float | None) -> bool:
         """Wait until each text in `backlog` is stored or withheld."""
         deadline = None if timeout is None else time.monotonic() + timeout
+        pause = 0.04
         while any(number in self._batches for number in backlog):
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
                 return False
             self._pump.wake()
-            if self._pump.flush(left):
-                time.sleep(0.02)
+            if self._pump.flush(left) and any(number in self._batches for number in backlog):
+                time.sleep(pause if left is None else min(pause, left))
+                pause = min(pause * 2, 0.25)  # Each look costs the agent's process two wake-ups.
         return True
 
     def _new_batch(self, options: str) -> _Batch:

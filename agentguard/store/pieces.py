@@ -5,7 +5,7 @@ leaves is text: raw on the way to the worker, then scrubbed, and in the store a 
 
     ["value", LEAF]
     ["message", MESSAGE]
-    ["prompt", base_id, kept, [MESSAGE, ...], [[tool name or null, LEAF], ...] or null]
+    ["prompt", base_id, kept, [MESSAGE, ...], [[tool name or null, LEAF], ...] or null, moved]
     MESSAGE = [role, LEAF, [[LEAF, name or LEAF, LEAF, known], ...], LEAF, failed, [kind, ...]]
 """
 
@@ -24,7 +24,8 @@ Piece = Sequence[Any]
 def to_piece(value: object) -> Piece:
     if isinstance(value, PromptChange):
         tools = None if value.tools is None else [(_tool_name(t), t) for t in value.tools]
-        return "prompt", value.base_id, value.kept, [_flatten(m) for m in value.added], tools
+        added = [_flatten(message) for message in value.added]
+        return "prompt", value.base_id, value.kept, added, tools, value.moved
     if isinstance(value, Message):
         return "message", _flatten(value)
     return "value", value[:READ_CHARS] if type(value) is str else value
@@ -32,9 +33,9 @@ def to_piece(value: object) -> Piece:
 
 def from_piece(piece: Piece) -> object:
     match piece:
-        case "prompt", base_id, kept, added, tools:
+        case "prompt", base_id, kept, added, tools, moved:
             schemas = None if tools is None else [_named(schema, name) for name, schema in tools]
-            return PromptChange(base_id, kept, [_message(m) for m in added], schemas)
+            return PromptChange(base_id, kept, [_message(m) for m in added], schemas, tuple(moved))
         case "message", message:
             return _message(message)
     return piece[1]
@@ -57,9 +58,9 @@ def map_leaves(
         return role, leaf(text), calls, leaf(call_id), failed, kinds
 
     match piece:
-        case "prompt", base_id, kept, added, tools:
+        case "prompt", base_id, kept, added, tools, moved:
             schemas = tools and [(name, leaf(it, change_schema or change)) for name, it in tools]
-            return "prompt", base_id, kept, [message(m) for m in added], schemas
+            return "prompt", base_id, kept, [message(m) for m in added], schemas, moved
         case "message", fields:
             return "message", message(fields)
     return "value", leaf(piece[1])
@@ -73,7 +74,7 @@ def check_names(piece: Piece, tools: set[str]) -> Piece:
     match piece:
         case "message", [_, _, calls, *_]:
             tools.update(name for _, name, _, known in calls if known)
-        case "prompt", _, _, added, schemas:
+        case "prompt", _, _, added, schemas, _:
             tools.update(name for name, _ in schemas or () if name)
             for _, _, calls, *_ in added:
                 for call in calls:

@@ -81,15 +81,27 @@ class RunText:
 
     def conversation(self, span_id: int) -> Conversation | None:
         """The whole prompt of a model span, or None where its input is not stored."""
+        changes = []
         change = self.value(span_id, "input")
-        if not isinstance(change, PromptChange):
-            return None
-        wanted = change.kept + len(change.added)
-        backwards: list[Message] = []
-        tools = None
         while isinstance(change, PromptChange):
-            backwards += reversed(change.added[: max(0, wanted - change.kept)])
-            wanted = min(wanted, change.kept)
-            tools = change.tools if tools is None else tools
+            changes.append(change)
             change = None if change.base_id is None else self.value(change.base_id, "input")
-        return Conversation(backwards[::-1], tools or (), wanted)
+        if not changes:
+            return None
+        prompt: list[Message | None] = []
+        for change in reversed(changes):
+            prompt = _changed(prompt, change)
+        tools = next((change.tools for change in changes if change.tools is not None), None)
+        messages = [message for message in prompt if message is not None]
+        return Conversation(messages, tools or (), len(prompt) - len(messages))
+
+
+def _changed(base: list[Message | None], change: PromptChange) -> list[Message | None]:
+    """None stands for a message of a base that is not stored."""
+    prompt: list[Message | None] = []
+    taken = 0
+    for at, start, count in [(0, 0, change.kept), *change.moved]:
+        prompt += change.added[taken:at]
+        prompt += base[start : start + count] if base else [None] * count
+        taken = at
+    return [*prompt, *change.added[taken:]]

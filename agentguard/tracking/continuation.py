@@ -98,7 +98,7 @@ def _answers(clue: Clue, run: Run) -> bool:
         return bool(found)
     # A new user message starts a new run; the same nudge after every result is not new.
     prompt = found[-1].prompt
-    before = prompt.new_messages[-1:] if prompt and run.latch is None else []
+    before = prompt.change.added[-1:] if prompt and run.latch is None else []
     return any(message.text == clue.user_text for message in before)
 
 

@@ -132,7 +132,7 @@ class ModelCall(Call):
         self._lane = seat.lane = lane
         lane.prompt, lane.busy = prompt, True
         heard = []
-        for message in prompt.new_messages:
+        for message in prompt.change.added:
             proposal = asked.get(message.call_id or "") if message.role == "tool" else None
             if proposal is not None and not proposal.answered:
                 lanes.answer(proposal, message.text, message.failed)

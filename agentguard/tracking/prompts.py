@@ -112,7 +112,7 @@ class Prompt:
         """It is the base, whole, and then perhaps more."""
         self._items: list[_Item] = base._items[:kept] if base else []
         self._fresh: list[_Item] = []
-        self._convert(request, base, kept, tool_of)
+        moved = self._convert(request, None if self.extends else base, tool_of)
         same_tools = base is not None and base.tools == self.tools
         self._schemas: _Item | None = base._schemas if base and same_tools else None
         self.offered: frozenset[str] = base.offered if base and same_tools else frozenset()
@@ -120,10 +120,11 @@ class Prompt:
             self._schemas = _Item(Message("system", as_text(self.tools)), self.model)
             self.offered = frozenset(map(_tool_name, self.tools))
         self.change = PromptChange(
-            base.span_id if base and (kept or same_tools) else None,
+            base.span_id if base and (kept or moved or same_tools) else None,
             kept,
-            [item.message for item in self._items[kept:]],
+            [item.message for item in self._fresh],
             None if same_tools else self.tools,
+            moved,
         )
         self._tally(base if self.extends else None, kept)
         # Only a prompt that grew from the base can build on the base's token count.
@@ -132,26 +133,32 @@ class Prompt:
         self._base_reported = base is not None and grew and base._reported
 
     def _convert(
-        self,
-        request: ModelRequest,
-        base: "Prompt | None",
-        kept: int,
-        tool_of: Callable[[str], str | None],
-    ) -> None:
-        # Trimming, or a system prompt that changes, moves old messages without making them new.
-        moved = (
-            dict(zip(map(id, base.sources[kept:]), base._items[kept:], strict=True))
-            if base and not self.extends
-            else {}
-        )
-        for source in self.sources[kept:]:
-            item = moved.get(id(source))
-            if item is None:
-                item = _Item(request.convert(source), self.model)
-                if item.message.call_id:
-                    item.tool = tool_of(item.message.call_id)
-                self._fresh.append(item)
-            self._items.append(item)
+        self, request: ModelRequest, base: "Prompt | None", tool_of: Callable[[str], str | None]
+    ) -> list[tuple[int, int, int]]:
+        """Read what follows the common prefix, and return the stretches that `base` has already.
+
+        Trimming, or a system prompt that changes, moves old messages without making them new.
+        """
+        sources, items = self.sources, self._items
+        old, old_items = (base.sources, base._items) if base else ([], [])
+        places: dict[int, int] | None = None
+        moved = []
+        while (at := len(items)) < len(sources):
+            start: int | None = at
+            if not (at < len(old) and old[at] == sources[at]):
+                if places is None:
+                    places = dict(zip(map(id, old), range(len(old)), strict=True))
+                start = places.get(id(sources[at]))
+            if start is not None and (count := _common_prefix(old[start:], sources[at:])):
+                moved.append((len(self._fresh), start, count))
+                items += old_items[start : start + count]
+                continue
+            item = _Item(request.convert(sources[at]), self.model)
+            if item.message.call_id:
+                item.tool = tool_of(item.message.call_id)
+            self._fresh.append(item)
+            items.append(item)
+        return moved
 
     def _tally(self, base: "Prompt | None", kept: int) -> None:
         self.size: int = base.size if base else 0
@@ -162,10 +169,6 @@ class Prompt:
             self._extra += item.extra
             if item.tool is not None:
                 self._results[item.tool] = self._results.get(item.tool, 0) + item.size
-
-    @property
-    def new_messages(self) -> list[Message]:
-        return [item.message for item in self._fresh]
 
     def note_usage(self, usage: Usage, *, reported: bool) -> None:
         self.usage, self._reported = usage, reported

@@ -144,9 +144,10 @@ class Run:
         raise CircuitBreakerException(self.latch)
 
     def check_time(self) -> None:
-        elapsed = self.clock() - self.record.started_ns - self._paused_ns
         for policy in self.policies:
-            self.judge(policy, check_seconds(elapsed, policy.settings.max_seconds))
+            if policy.settings.max_seconds is not None:
+                elapsed = self.clock() - self.record.started_ns - self._paused_ns
+                self.judge(policy, check_seconds(elapsed, policy.settings.max_seconds))
 
     def reserve(self, nanos: int, tighter: Callable[[], int] | None = None) -> Hold:
         try:

@@ -1,6 +1,5 @@
 """Token usage as the providers' own responses report it."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from agentguard.engine.spans import Usage
@@ -11,7 +10,7 @@ def pick(holder: object, *path: str) -> Any:
     for name in path:
         if holder is None:
             break
-        holder = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+        holder = holder.get(name) if isinstance(holder, dict) else getattr(holder, name, None)
     return holder
 
 

@@ -1,0 +1,38 @@
+"""A prompt is kept as a change to the one before, and reads back whole."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentguard.store.transcript import RunText, Text
+from agentguard.tracking.prompts import ModelRequest, Prompt
+from agentguard.tracking.wire import read_message
+
+
+def prompts(histories):
+    base = None
+    for span_id, history in enumerate(histories):
+        base = Prompt(ModelRequest("gpt-4o", history, read_message), base, lambda _: None)
+        base.span_id = span_id
+        yield base
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "bb", "ccc", "é"]), max_size=8), max_size=6))
+def test_any_series_of_prompts_reads_back(histories):
+    made = list(prompts(histories))
+    stored = RunText("stored", {p.span_id: {"input": Text("stored", p.change)} for p in made})
+    for prompt, history in zip(made, histories, strict=True):
+        assert [message.text for message in stored.conversation(prompt.span_id).messages] == history
+        assert prompt.size == len("".join(history).encode())
+
+
+def test_trimming_and_a_new_system_prompt_add_only_what_is_new():
+    history = [{"role": "user", "content": f"Message {n}"} for n in range(100)]
+    windows = [[f"It is {n} o'clock.", *history[n : n + 50]] for n in range(50)]
+    assert [len(prompt.change.added) for prompt in prompts(windows)] == [51, *[2] * 49]
+
+
+def test_a_history_that_is_rebuilt_at_each_turn_adds_only_what_is_new():
+    rebuilt = [
+        [f"It is {n}.", *({"role": "user", "content": str(m)} for m in range(n))] for n in range(9)
+    ]
+    assert [len(prompt.change.added) for prompt in prompts(rebuilt)] == [1, *[2] * 8]
