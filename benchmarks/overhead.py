@@ -1,0 +1,91 @@
+"""What agentguard and its peers add to each step of a scripted agent with 2 KB tool results.
+
+    python -m benchmarks.overhead [--quick] [langchain] [llamaindex]
+
+The peers are in the `peers` dependency group. Every endpoint is on loopback.
+"""
+
+import statistics
+import sys
+
+from benchmarks import tracers
+from benchmarks.arena import Contender, added, in_own_process, warmed
+from benchmarks.workloads import LangChain, LlamaIndex, Shape
+
+FRAMEWORKS = {
+    "langchain": (LangChain, [tracers.langsmith, tracers.langfuse, tracers.openinference]),
+    "llamaindex": (LlamaIndex, [tracers.openinference]),
+}
+# Steps in a run: our rounds, and a peer's. Its cost stands far enough out of the noise to need few.
+ROUNDS = {20: (60, 10), 200: (16, 3)}
+
+
+def p99(samples):
+    return statistics.quantiles([gap for each in samples for gap in each.gaps], n=100)[-1]
+
+
+def worker_cpu(contender):
+    worker = contender.worker()
+    return sum(worker.cpu_times()[:2]) if worker else 0
+
+
+def measure(workload, peers, steps, rounds, peer_rounds):
+    field = {
+        attach: Contender(workload, attach)
+        for attach in [tracers.nothing, tracers.agentguard, *peers]
+    }
+    for contender in field.values():
+        contender.run(Shape(steps=20))
+    before = {attach: (each.written(), worker_cpu(each)) for attach, each in field.items()}
+    samples = {attach: [] for attach in field}
+    for round_ in range(rounds):
+        playing = list(field) if round_ < peer_rounds else list(field)[:2]
+        for attach in playing[:: -1 if round_ % 2 else 1]:
+            samples[attach].append(field[attach].run(Shape(steps=steps)))
+    bare = samples.pop(tracers.nothing)
+    cpu = {attach: added(own, bare) for attach, own in samples.items()}
+    for attach, own in samples.items():
+        contender, (written, worked) = field[attach], before[attach]
+        worker = contender.worker()
+        cells = [
+            attach.__name__,
+            steps,
+            "{:.2f} ± {:.2f}".format(*(1e3 * seconds for seconds in cpu[attach])),
+            f"{(p99(own) - p99(bare)) * 1e3:.1f}",
+            f"{(own[-1].peak_bytes - bare[-1].peak_bytes) / 1e6:.0f}",
+            f"{(contender.written() - written) / len(own) / 1e6:.2f}",
+            f"{(worker_cpu(contender) - worked) / len(own) / steps * 1e3:.1f}" if worker else "",
+            f"{worker.memory_info().rss / 1e6:.0f}" if worker else "",
+        ]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    for contender in field.values():
+        contender.close()
+    return cpu, statistics.median(each.cpu for each in bare)
+
+
+def compare(name, quick):
+    workload_class, peers = FRAMEWORKS[name]
+    workload = warmed(workload_class)
+    print(f"\n{workload_class.__name__}\n")
+    print(
+        "| Tracer | Steps | CPU, ms a step | p99 latency, ms | Peak memory, MB | Written, MB a run "
+        "| Worker CPU, ms a step | Worker memory, MB |\n|---|" + "--:|" * 7
+    )
+    results = {
+        steps: measure(workload, peers, steps, *(max(2, n // 4) if quick else n for n in rounds))
+        for steps, rounds in ROUNDS.items()
+    }
+    print()
+    for steps, (cpu, bare) in results.items():
+        ours, error = cpu[tracers.agentguard]
+        fastest = min(peers, key=lambda peer: cpu[peer][0])
+        ratio = cpu[fastest][0] / max(ours, error)
+        print(
+            f"{steps} steps: 1/{ratio:.0f} of {fastest.__name__}'s CPU. "
+            f"The agent alone takes {bare * 1e3:.1f} ms a step."
+        )
+
+
+if __name__ == "__main__":
+    for framework in [each for each in FRAMEWORKS if each in sys.argv] or FRAMEWORKS:
+        in_own_process(compare, framework, "--quick" in sys.argv)
