@@ -1,8 +1,8 @@
 """Stored runs and their statistics, for Python and for the CLI."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from agentguard.engine.money import Dollars
 from agentguard.runtime.errors import UserError
@@ -12,6 +12,9 @@ from agentguard.store.filters import RunFilter, When, one_of
 from agentguard.store.queries import Store
 from agentguard.store.recorder import flush_recorder
 from agentguard.store.rows import Exported, RunRow, Trace
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 GROUPINGS = (*sums.GROUPINGS, "task")
 
@@ -33,7 +36,22 @@ class Filters(TypedDict, total=False):
 
 
 class Rows(list[Row]):
-    """A list of frozen rows."""
+    """A list of frozen rows, which a notebook shows as a table."""
+
+    def __init__(self, rows: Iterable[Row], grouping: str = "run", key: str | None = None) -> None:
+        super().__init__(rows)
+        self._grouping, self._key = grouping, key
+
+    def _repr_html_(self) -> str:
+        from agentguard.notebook.rows import rows_html
+
+        return rows_html(self, self._grouping, self._key)
+
+    def to_dataframe(self) -> "DataFrame":
+        """Dollars become floats. It needs pandas."""
+        from agentguard.notebook.rows import row_frame
+
+        return row_frame(self, self._grouping)
 
     def to_dicts(self) -> list[dict[str, Any]]:
         return [row.to_dict() for row in self]
@@ -78,8 +96,8 @@ def parse_grouping(by: str) -> tuple[str, str | None]:
 def grouped(store: Store, by: str, where: RunFilter, limit: int | None = None) -> Rows[Any]:
     grouping, key = parse_grouping(by)
     if grouping == "task":
-        return Rows(sums.tasks(store, where, key=key, limit=limit))
-    return Rows(sums.statistics(store, grouping, where, key=key, limit=limit))
+        return Rows(sums.tasks(store, where, key=key, limit=limit), grouping, key)
+    return Rows(sums.statistics(store, grouping, where, key=key, limit=limit), grouping, key)
 
 
 def _store(home: Home) -> Store:

@@ -1,17 +1,17 @@
 """The web application: its routes, what keeps it local, and its error pages."""
 
+import mimetypes
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -48,20 +48,8 @@ _PAGES: dict[str, Callable[..., Page]] = {
 }
 
 
-def create_server(settings: Settings) -> uvicorn.Server:
-    """A server for the sockets that it is given. It logs no request: a filter may name a person."""
-    config = uvicorn.Config(
-        create_app(settings),
-        log_level="warning",
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        timeout_graceful_shutdown=2,
-    )
-    return uvicorn.Server(config)
-
-
 def create_app(settings: Settings) -> Starlette:
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text.
     sources = Sources(settings)
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
     return Starlette(
@@ -85,6 +73,12 @@ def _endpoint(page: Callable[..., Page], sources: Sources) -> Callable[[Request]
         if request.headers.get("If-None-Match") == stamp:
             return Response(status_code=304, headers=_UNCACHED)
         selection = Selection(request.scope["path"], request.query_params.multi_items())
+        # The address of a run is its whole id, so that `last` does not move on under the reader.
+        reference = request.path_params.get("reference")
+        if reference and (run_id := sources.store.run(reference).id) != reference:
+            path = selection.path.replace(f"/runs/{reference}", f"/runs/{run_id}", 1)
+            address = selection.to(path, page=selection.get("page") or None)
+            return RedirectResponse(address, headers=_UNCACHED)
         shown = page(sources, selection, **request.path_params)
         html = render(shown, selection=selection, stamp=stamp, live=live, home=sources.store.home)
         return HTMLResponse(html, shown.status, _UNCACHED)

@@ -16,6 +16,7 @@ from agentguard.store.rows import Branch
 
 Chart = dict[str, Any]
 
+_UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 _MOST_POINTS = 300
 _FEWEST_PERIODS = 12  # A first run is then one bar on a time line, not a wall.
 
@@ -32,7 +33,7 @@ def spend(periods: Sequence[SpendRow]) -> Chart:
         "width": step.total_seconds() * 1000,
         "marked": [index for index, row in enumerate(periods) if row.trips],
         "notes": [
-            f"{row.start:%Y-%m-%d %H:%M}<br>{display.cost(row.cost, row)}, "
+            f"{display.moment(row.start)}<br>{display.cost(row.cost, row)}, "
             f"{display.counted(row.runs, 'run')}, {display.counted(row.trips, 'trip')}"
             for row in periods
         ],
@@ -40,9 +41,7 @@ def spend(periods: Sequence[SpendRow]) -> Chart:
 
 
 def period(seconds: int) -> str:
-    size, unit = next(
-        pair for pair in ((86_400, "day"), (3600, "hour"), (60, "minute")) if seconds >= pair[0]
-    )
+    size, unit = next(pair for pair in _UNITS if seconds >= pair[0])
     return unit if seconds == size else display.counted(seconds // size, unit)
 
 

@@ -1,5 +1,6 @@
 """Templates. Every value is escaped, and no page marks one as safe."""
 
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -20,6 +21,11 @@ def share(part: float | None, whole: float | None) -> float:
     return round(min(100, 100 * float(part) / float(whole)), 2) if part and whole else 0
 
 
+def amounts(rows: Iterable[Any], attribute: str) -> list[str]:
+    """One column of costs."""
+    return columns.aligned(display.cost(getattr(row, attribute), row) for row in rows)
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("agentguard.dashboard"),
     autoescape=True,
@@ -28,7 +34,9 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(columns=columns, display=display, wording=wording, share=share)
+_templates.globals.update(
+    columns=columns, display=display, wording=wording, share=share, amounts=amounts
+)
 
 
 def render(page: Page, **common: Any) -> str:

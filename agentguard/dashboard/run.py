@@ -47,6 +47,7 @@ def page(sources: Sources, selection: Selection, reference: str) -> Page:
         "run": trace.run,
         "pager": pager,
         "waterfall": waterfall(trace.run, shown),
+        "metered": [wording.metered(each) for each in shown],
         "previews": {
             each.span.id: _preview(list(wording.passages(each.span, text, False, seen)))
             for each in shown

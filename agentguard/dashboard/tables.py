@@ -1,6 +1,7 @@
 """The pages that are one table: runs, statistics and budgets."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,12 @@ from agentguard.dashboard.sources import Sources
 from agentguard.reports import GROUPINGS, grouped, parse_grouping
 from agentguard.runtime.errors import UserError
 from agentguard.store.filters import OUTCOMES, REASONS, one_of
-from agentguard.store.queries import ORDERS
+from agentguard.store.queries import ORDERS, RunNotFound
 
 _PAGE_ROWS = 50
 _MOST_ROWS = 200
 _MOST_KEYS = 20
+_SHORTEST_ID = 8
 
 
 def runs(sources: Sources, selection: Selection) -> Page:
@@ -32,6 +34,9 @@ def runs(sources: Sources, selection: Selection) -> Page:
         return Page("runs.html", values | {"problem": str(error)}, 400)
     pager = selection.pager(store.count(where), _PAGE_ROWS)
     rows = store.runs(where, limit=pager.size, offset=pager.start, order=order)
+    if where.name and not rows:  # An alert or a log line gives a run's id.
+        with suppress(RunNotFound):
+            rows = [store.run(where.name)] if len(where.name) >= _SHORTEST_ID else []
     stored = pager.total or store.count()
     values |= {"problem": None, "runs": rows, "pager": pager, "asof": asof, "stored": stored}
     return Page("runs.html", values)

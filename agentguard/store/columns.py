@@ -1,6 +1,6 @@
 """The columns of each table of statistics, the same in every reader."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from agentguard.store.display import cost, count, duration, percent
@@ -35,6 +35,18 @@ _TASK = [
     Figure("Margin", 0, lambda row: cost(row.margin, row)),
     Figure("Margin %", 6, lambda row: percent(row.margin_rate)),
 ]
+
+
+def aligned(cells: Iterable[str]) -> list[str]:
+    """Pad amounts with spaces as wide as a digit, so that a column's decimal points line up."""
+    places = [(cell, len(cell.partition(".")[2]) if "$" in cell else 0) for cell in cells]
+    most = max((digits for _, digits in places), default=0)
+    return [cell + "\N{FIGURE SPACE}" * (most - digits if digits else 0) for cell, digits in places]
+
+
+def cells(rows: Sequence[Any], shown: Sequence[Figure]) -> list[tuple[str, ...]]:
+    """The figures of each row, aligned."""
+    return list(zip(*(aligned(map(figure.cell, rows)) for figure in shown), strict=True))
 
 
 def heading(grouping: str, key: str | None) -> str:

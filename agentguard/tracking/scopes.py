@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentguard.engine.messages import Message
 from agentguard.engine.money import Dollars, parse_dollars, to_dollars, to_nanos
@@ -17,6 +17,9 @@ from agentguard.tracking.prompts import ModelRequest
 from agentguard.tracking.tools import ToolRun
 from agentguard.tracking.usage import pick, read_usage
 from agentguard.tracking.wire import read_message, read_reply
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _close = contained(Frame.close)
 
@@ -89,6 +92,17 @@ class RunScope:
 
     def __repr__(self) -> str:
         return f"<run {self.id} {self.outcome}: {self.steps} steps, ${self.cost}>"
+
+    def _repr_html_(self) -> str:
+        from agentguard.notebook.runs import run_html
+
+        return run_html(self.record)
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row for each span, with its own tokens and cost. It needs pandas."""
+        from agentguard.notebook.runs import span_frame
+
+        return span_frame(self.record)
 
     @property
     def id(self) -> str:

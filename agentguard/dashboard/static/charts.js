@@ -1,4 +1,5 @@
 // Draws each element that has `data-chart`. Plotly is large, so it loads after the page shows.
+// It tries to add a style sheet for maps, which the CSP refuses; no chart here needs it.
 
 let plotly;
 const drawn = new WeakMap();
@@ -76,7 +77,7 @@ function layout({ kind, x, y, range }, colors) {
         tickformat: ",d",
         title: { text: kind === "projection" ? "Further turns" : "Paid calls", font },
       };
-  const places = top >= 10 ? 0 : Math.max(2, 1 - Math.floor(Math.log10(top)));
+  const places = top >= 6 ? 0 : Math.max(2, -Math.floor(Math.log10(top / 6)));
   return {
     font,
     margin: { l: 8, r: 12, t: 8, b: 8 },

@@ -22,7 +22,8 @@ function expandSpans(button) {
 }
 
 function openTarget() {
-  document.querySelector("details:target")?.setAttribute("open", "");
+  const target = document.getElementById(location.hash.slice(1));
+  if (target?.matches("details")) target.open = true;
 }
 
 document.addEventListener("click", ({ target }) => {

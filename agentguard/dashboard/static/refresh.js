@@ -43,10 +43,12 @@ function fallBehind(words) {
 // Rows that arrive above the one being read must not push it down.
 function keepingPlace(change) {
   const rows = scrollY > 0 ? [...main.querySelectorAll("tr[id], details[id], section[id]")] : [];
-  const anchor = rows.find((row) => row.getBoundingClientRect().top >= 0);
-  const before = anchor?.getBoundingClientRect().top;
+  const top = (row) => row.getBoundingClientRect().top;
+  const begun = rows.filter((row) => top(row) < innerHeight);
+  const anchor = begun.find((row) => top(row) >= 0) ?? begun.at(-1);
+  const before = anchor && top(anchor);
   change();
-  if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - before);
+  if (anchor?.isConnected) scrollBy(0, top(anchor) - before);
 }
 
 function patch(old, fresh) {

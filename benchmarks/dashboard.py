@@ -1,0 +1,83 @@
+"""Time each page of the dashboard over a store of 1,000,000 spans, and one very long run.
+
+python -m benchmarks.dashboard [--spans N] [--steps N] [--home FOLDER]
+"""
+
+import argparse
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+from agentguard.reports import GROUPINGS
+from agentguard.store.queries import Store
+from agentguard.store.recorder import Recorder
+from agentguard.store.texts import Texts
+from benchmarks.store import build, play
+from tests.support.dashboard import serving
+from tests.support.texts import entry
+
+PAGES = [
+    "/",
+    "/?since=7d",
+    "/?label=env=prod",
+    "/runs",
+    "/runs?sort=cost&page=500",
+    "/runs?outcome=tripped&label=env=prod",
+    "/runs/last",
+    "/runs/last/spans/1",
+    *(f"/stats?by={by}" for by in (*GROUPINGS, "label:thread")),
+    "/budgets",
+]
+LONG_RUN_STEPS = 5000
+
+
+def store_long_run(home):
+    """10,001 spans, with a distinct 2 KB result for each tool call and one of 2 MB."""
+    recorder = Recorder(home)
+    spans = play(recorder, random.Random(1), LONG_RUN_STEPS)
+    recorder.flush(None)
+    run_id = Store(home).run("last").id
+    results = {span: f"Result {span}. " + "word " * 400 for span in range(2, spans, 2)}
+    results[2] *= 1000
+    Texts(home).write(entry(run_id, span, "output", text) for span, text in results.items())
+
+
+def time_pages(home, paths):
+    """The server is a thread of this process, so the CPU time is its own and the client's."""
+    print(f"{'median of 3':40}{'CPU ms':>8}{'wall ms':>9}{'kB':>6}")
+    client = httpx.Client(trust_env=False, timeout=None, follow_redirects=True)
+    with serving(home=home) as address, client:
+        for path in paths:
+            samples = []
+            for _ in range(3):
+                cpu, wall = time.process_time(), time.perf_counter()
+                size = len(client.get(address + path).raise_for_status().content)
+                samples.append((time.process_time() - cpu, time.perf_counter() - wall))
+            cpu, wall = (statistics.median(each) * 1e3 for each in zip(*samples, strict=True))
+            print(f"{path:40}{cpu:8.0f}{wall:9.0f}{size / 1e3:6.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--spans", type=int, default=1_000_000)
+    parser.add_argument("--steps", type=int, default=10, help="in the average run")
+    parser.add_argument("--home", type=Path, help="keep the store here, and use it again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Store(options.home or Path(scratch, "home"))
+        if store.is_empty():
+            build(store.home, options.spans, options.steps)
+        print(f"{store.count():,} runs")
+        time_pages(store.home, PAGES)
+        print(f"\nOne run of {LONG_RUN_STEPS:,} steps and 12 MB of text")
+        store_long_run(Path(scratch, "long"))
+        paths = ["/runs/last", "/runs/last?page=50", "/runs/last/spans/2"]
+        time_pages(Path(scratch, "long"), paths)
+
+
+if __name__ == "__main__":
+    main()
