@@ -44,7 +44,7 @@ class Agents(Flow):
         self.calls: Sequence[ToolCall] = ()
         self.prompt: list[Any] = []
         self.waiting: dict[str, bool] = {}
-        """The calls that have ever waited for an event, and whether each still does."""
+        """The calls that have ever waited for an event, and whether each is unfinished."""
         if self.start is not None and (question := self.start.get("user_msg")):
             self.frame.note("input", _translate.message(question).text)
 
@@ -71,10 +71,10 @@ class Agents(Flow):
     def _open_tool(self, span_id: str, event: Any) -> Node:
         name, call_id = event.tool_name, event.tool_id
         tree = self._root.tree
-        tree.run = tree.run or _paused.pop(call_id, None)
+        if tree.run is None and (paused := _paused.pop(call_id, None)):
+            tree.run, self.waiting[call_id] = paused, True
         # LlamaIndex may replay a step that has waited, even after it has finished.
-        if replay := call_id in self.waiting:
-            self.waiting[call_id] = False
+        replay = call_id in self.waiting
         known = all(call.known for call in self.calls if call.name == name)
         step = ToolStep(span_id, self, name)
         step.agents, step.call_id = self, call_id
@@ -179,6 +179,8 @@ class ToolStep(Tool):
 
     def exit(self, result: Any) -> None:
         if result is not None:
+            if self.call_id in self.agents.waiting:
+                self.agents.waiting[self.call_id] = False
             super().exit(result.tool_output)
         elif (task := asyncio.current_task()) and task.cancelling():
             self.close(outcome="cancelled")

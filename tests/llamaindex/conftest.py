@@ -1,9 +1,17 @@
+import warnings
+
 import pytest
 from llama_index.core import Settings
 
 from agentguard.tracking.continuation import continuations
 from tests.llamaindex.rig import Rig
 from tests.support.server import ModelServer
+
+
+@pytest.fixture(autouse=True)
+def _quiet():
+    """LlamaIndex's agents use deprecated parts of pydantic and of workflows at every run."""
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="inspect|llama_index")
 
 
 @pytest.fixture

@@ -135,15 +135,17 @@ async def test_a_steps_retry_policy(rig):
 async def ask_three_times(ctx: Context) -> str:
     """Get approval."""
     for number in range(3):
-        asking = InputRequiredEvent(prefix="May I?")
+        asking = InputRequiredEvent(prefix=f"May I? ({number})")
         await ctx.wait_for_event(HumanResponseEvent, asking, waiter_id=f"approval {number}")
     return "Approved."
 
 
-async def next_question(handler):
+async def next_question(handler, asked):
+    """A replayed step may ask an old question again."""
     async with contextlib.aclosing(handler.stream_events()) as events:
         async for event in events:
-            if isinstance(event, InputRequiredEvent):
+            if isinstance(event, InputRequiredEvent) and event.prefix not in asked:
+                asked.add(event.prefix)
                 return event
     return None
 
@@ -153,8 +155,8 @@ async def test_a_tool_that_waits_for_a_person_three_times_is_one_call(rig, saved
     rig.guard(tools={"ask_three_times": ToolRule(fee=1)})
     rig.server.script = [Reply(calls=[Call("ask_three_times")]), DONE]
     agent = rig.agent(tools=[ask_three_times])
-    handler = agent.run("Go.")
-    while await next_question(handler):
+    handler, asked = agent.run("Go."), set()
+    while await next_question(handler, asked):
         if saved:
             state = handler.ctx.to_dict(PickleSerializer())
             await handler.cancel_run()
