@@ -36,6 +36,9 @@ def before_exit(task: Task, *, first: bool = False) -> None:
         util = sys.modules.get("multiprocessing.util")
         if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
             util.Finalize(None, _finish, exitpriority=0)
+        # A child of Celery's pool skips both.
+        if leaving := getattr(sys.modules.get("celery.signals"), "worker_process_shutdown", None):
+            leaving.connect(_finish)
     catch_sigterm()
 
 
@@ -81,7 +84,7 @@ def _finish_aside() -> None:
         finisher.join(GRACE_SECONDS + _LAST_WORD_SECONDS)
 
 
-def _finish() -> None:
+def _finish(**_details: object) -> None:
     global _state
     if _state != "running":
         return

@@ -1,4 +1,4 @@
-"""SIGTERM loses no metadata, whoever handles it and wherever the Guard was built."""
+"""However a server ends its processes, and wherever the Guard was built, no metadata is lost."""
 
 import os
 import signal
@@ -85,3 +85,17 @@ def test_a_process_that_outlives_the_signal_stores_what_it_does_next(home):
     """
     assert exit_status(code) == 0
     assert outcomes(home) == ["ok", "ok"]
+
+
+def test_a_celery_process_that_is_replaced_stores_its_last_run(home):
+    code = """
+        from billiard.pool import Pool
+        from celery.concurrency.prefork import process_destructor
+        pool = Pool(1, maxtasksperchild=1, on_process_exit=process_destructor)
+        (child,) = pool._pool
+        pool.apply(work)
+        child.join()
+        pool.terminate()
+    """
+    assert exit_status(code) == 0
+    assert outcomes(home) == ["ok"]
