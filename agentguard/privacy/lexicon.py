@@ -73,9 +73,9 @@ _TRADE = words(
     func coord bbox mastercard visa christmas congrats arg expr const docstring kubernetes terraform
     ansible nginx grafana prometheus datadog splunk jira github gitlab postgresql mysql sqlite
     mongodb elasticsearch kibana pytorch tensorflow pydantic pytest scipy matplotlib jupyter
-    typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce hubspot
-    paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin wikipedia
-    cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt"""
+    typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce facebook
+    wget hubspot paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin
+    wikipedia cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt"""
 )
 _ENDINGS = (
     ("s", ""),

@@ -1,10 +1,11 @@
 """The spaCy model, reduced to finding entities."""
 
+import gc
 import re
 from collections.abc import Iterable
-from contextlib import nullcontext
 from importlib import invalidate_caches
 from pathlib import Path
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 import spacy
@@ -22,6 +23,8 @@ _NOT_NEEDED = (
 )
 _PERSON_LABELS = frozenset({"PERSON", "PER", "PRS", "PS", "persName"})
 _MAX_VOCABULARY = 30_000
+_CACHED_PASSAGES = 20_000
+_CACHED_ENTITIES_EACH = 5
 # The tokenizer takes quadratic time over runs of punctuation, and blobs hold no names.
 _NOISE = re.compile(r"[^\w\s]{4,}+|(?<![!-~])[!-~]{48,}+")
 
@@ -29,6 +32,7 @@ _NOISE = re.compile(r"[^\w\s]{4,}+|(?<![!-~])[!-~]{48,}+")
 class Model:
     def __init__(self, name: str) -> None:
         self.nlp = _load(name)
+        self._reader = _reader_for(self.nlp)
         self.lexicon = Lexicon(self.nlp)
         self._known: dict[bytes, tuple[Finding, ...]] = {}
 
@@ -38,23 +42,35 @@ class Model:
         found = {key: self._known[key] for key, _ in keyed if key in self._known}
         new = {key: passage for key, passage in keyed if key not in found}
         quiet = (_NOISE.sub(lambda noise: " " * len(noise[0]), text) for text in new.values())
-        # spaCy keeps every word that it meets for good, except within a memory zone.
-        with (
-            self.nlp.memory_zone()
-            if new and len(self.nlp.vocab) > _MAX_VOCABULARY
-            else nullcontext()
-        ):
-            for key, doc in zip(new, self.nlp.pipe(quiet, batch_size=32), strict=True):
-                found[key] = tuple(
-                    Finding(
-                        e.start_char,
-                        e.end_char,
-                        "PERSON" if e.label_ in _PERSON_LABELS else e.label_,
-                    )
-                    for e in doc.ents
+        if len(self._reader.vocab) > _MAX_VOCABULARY:
+            self._reader = _reader_for(self.nlp)
+            gc.collect()
+        docs = self.nlp.pipe(map(self._reader.make_doc, quiet), batch_size=32)
+        for key, doc in zip(new, docs, strict=True):
+            found[key] = tuple(
+                Finding(
+                    e.start_char, e.end_char, "PERSON" if e.label_ in _PERSON_LABELS else e.label_
                 )
-                keep_recent(self._known, key, found[key], 20_000)
+                for e in doc.ents
+            )
+            if len(found[key]) <= _CACHED_ENTITIES_EACH:
+                keep_recent(self._known, key, found[key], _CACHED_PASSAGES)
         return [found[key] for key, _ in keyed]
+
+
+def _reader_for(nlp: Language) -> Language:
+    """The model's tokenizer, with a vocabulary that can be thrown away.
+
+    A vocabulary keeps every word that it meets, and even a memory zone frees only part of that.
+    """
+    config = {"nlp": {"tokenizer": nlp.config["nlp"]["tokenizer"]}}
+    reader = spacy.blank(str(nlp.lang), config=config)
+    reader.vocab.lookups = nlp.vocab.lookups
+    reader.vocab.vectors = nlp.vocab.vectors  # This brings the model's labels along too.
+    nlp.vocab.vectors.strings = nlp.vocab.strings
+    rules = cast(Any, nlp.tokenizer).to_bytes(exclude=["vocab"])
+    cast(Any, reader.tokenizer).from_bytes(rules, exclude=["vocab"])
+    return reader
 
 
 _loaded: WeakValueDictionary[str, Model] = WeakValueDictionary()

@@ -94,6 +94,8 @@ PRIVATE = {
         "secret: |\n  «one\n  two»\nnext: 1",
         "[('x-api-key', '«swordfish»')]",
         "id,password,plan\n1,«swordfish»,pro\n2,«tuna»,free",
+        "id;password;\r\n\r\n1;«swordfish»;\r\n  \r\n2;«tuna»;\r\n",
+        'note,password\n"two\nlines",«swordfish»',
         "| id | Password |\n|---|---|\n| 1 | «swordfish» |",
         "\x1b[1mpassword\x1b[0m=«swordfish»",
     ],

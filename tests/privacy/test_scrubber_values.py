@@ -188,6 +188,17 @@ def test_scrubbers_with_different_rules_share_one_model():
     assert first._analyzer.names._model is second._analyzer.names._model
 
 
+def test_the_model_forgets_the_words_it_has_met_and_reads_as_before(monkeypatch):
+    model = scrubber()._analyzer.names._model
+    text = "Ann Lee can't fly to Paris with Zorblatt."
+    monkeypatch.setattr("agentguard.privacy.model._MAX_VOCABULARY", 0)
+    (found,) = model.entities([text])
+    model.entities([])
+    assert "Zorblatt" not in model._reader.vocab.strings
+    assert "Zorblatt" not in model.nlp.vocab.strings
+    assert list(found) == [(e.start_char, e.end_char, e.label_) for e in model.nlp(text).ents]
+
+
 @pytest.mark.parametrize("options", [ScrubOptions("no_such_model"), ScrubOptions(language="fi")])
 def test_a_missing_model_names_the_command(options):
     with pytest.raises(ModelMissing, match="agentguard setup"):

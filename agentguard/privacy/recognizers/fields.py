@@ -50,7 +50,7 @@ _BARE_SECRET = re.compile(
 _REST_OF_LINE = re.compile(rf"[^\r\n{QUOTES}]++")
 # `read_key(path)` and `self.key` are code; `abc(123` and `Pa(ss)word` are passwords.
 _EXPRESSION = re.compile(
-    r"[A-Za-z_.]{0,60}+[(\[{](?!\w{1,40}+(?:[)\]}]\w|[!@#$%^&*]|(?<=\d)(?:\s|\Z)))"
+    r"[A-Za-z_.]{0,60}+[(\[{](?!\w{1,40}+(?:[)\]}]\w|[!@#$%^&*]|(?<=\d)(?:[\s\"]|\Z)))"
     r"|(?:self|cls|this|os|env|args|settings|config|request|process)\.|/home/|/Users/"
 )
 _SEVERAL_WORDS = re.compile(rf"(?<=: )[^\r\n=:,#(){QUOTES}]{{1,80}}+(?=[\r\n\"]|\Z)")
@@ -63,7 +63,8 @@ _HEADER = re.compile(
     r"(?m)(?:^|(?<=[\[ :][\"']))(?![ \t\d])"
     r"(?:[\w \"”().#/-]{0,48}+[,;|\t]){1,64}+[\w \"”().#/-]{0,48}+\r?(?=\n)"
 )
-_ROW = re.compile(r"\n([^\n]++)")
+# Blank lines are passed over, and a quoted cell may hold line breaks.
+_ROW = re.compile(r'(?:\n[ \r]*+(?=\n))*+\n((?:(?<=[,;\t\n])["”][^"”]{0,4000}+["”]|[^\n])++)')
 
 
 class Fields:
@@ -188,10 +189,11 @@ class Fields:
             delimiter = max(",;|\t", key=header[0].count)
             titles = header[0].split(delimiter)
             hints = [hint_of(title) if len(title.split()) < 4 else None for title in titles]
-            if not any(hints) or (delimiter != "|" and not titles[-1].strip()):
+            arguments = ", " in header[0] and not titles[-1].strip()
+            if not any(hints) or arguments or sum(bool(title.strip()) for title in titles) < 2:
                 continue
             cell = re.compile(
-                rf"(?m)(?:^|(?<=[{delimiter}])) *+"
+                rf"(?<=[\n{delimiter}]) *+"
                 rf'(?:["”]((?:[^"”]|""|””)*+)["”]|([^{delimiter}\r"]*+))'
             )
             done = header.end()

@@ -84,7 +84,9 @@ FINDERS = (
     Rule("SECRET", r"(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)/([\w/-]++)"),
     Rule("SECRET", r" (?:-u|--user) ['\"]?[\w.@-]{1,64}:(?!\d+\s)([^\s'\"”]++)", _literal),
     Rule(
-        "SECRET", r"(?:mysql\w{0,6} [^\n]{0,120}?(?<= )-p|sshpass -p ?)['\"]?([^\s'\"]++)", _literal
+        "SECRET",
+        r"(?:mysql(?<![/.-]mysql)\w{0,6} [^\n]{0,120}?(?<= )-p|sshpass -p ?)['\"]?([^\s'\"]++)",
+        _literal,
     ),
     Rule("SECRET", r"(?i:identified by|with password) ['‛]([^'‛\n]{1,256})", _literal),
     Rule("SECRET", r"\$(?:2[aby]|argon2i?d?|[156y])\$[\w$./+=,]{20,}+"),
