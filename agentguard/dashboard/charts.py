@@ -18,7 +18,7 @@ Chart = dict[str, Any]
 
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 _MOST_POINTS = 300
-_FEWEST_PERIODS = 12  # A first run is then one bar on a time line, not a wall.
+_FEWEST_PERIODS = 7  # A first run is then one bar on a time line, not a wall.
 
 
 def spend(periods: Sequence[SpendRow]) -> Chart:
@@ -27,7 +27,7 @@ def spend(periods: Sequence[SpendRow]) -> Chart:
     start = min(periods[0].start, end - _FEWEST_PERIODS * step)
     return {
         "kind": "spend",
-        "x": [display.moment(row.start + step / 2) for row in periods],
+        "x": [f"{row.start + step / 2:%Y-%m-%d %H:%M:%S.%f}" for row in periods],
         "y": [float(row.cost) for row in periods],
         "range": [display.moment(start), display.moment(end)],
         "width": step.total_seconds() * 1000,

@@ -134,6 +134,12 @@ def test_a_prefix_or_last_leads_to_the_runs_own_address(get, recorder):
     assert get(f"/runs/{run.id[:9].lower()}/spans/1").url.path == f"/runs/{run.id}/spans/1"
 
 
+def test_totals_cover_every_run_however_many_names_there_are(get, recorder):
+    for number in range(120):
+        finished(recorder, name=f"task-{number}")
+    assert all(figure in get("/").text for figure in (">$0.36<", ">120<"))
+
+
 def test_a_damaged_store_is_named(get, home):
     home.mkdir(exist_ok=True)
     (home / "traces.db").write_text("not a database " * 100)
