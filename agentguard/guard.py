@@ -68,7 +68,7 @@ class Guard:
         deadline = None if timeout is None else time.monotonic() + timeout
         flushed = [
             sink.flush(None if deadline is None else max(0.0, deadline - time.monotonic()))
-            for sink in (self.policy.text_sink, *self.policy.sinks)
+            for sink in (self.policy.caps, self.policy.text_sink, *self.policy.sinks)
             if sink is not None
         ]
         return all(flushed)

@@ -63,12 +63,18 @@ class Wallet:
                 self._has_budgets = True
                 self._charges = None, []
 
-    def reserve(self, nanos: int, tighter: Callable[[], int] | None = None) -> "Hold":
+    def reserve(
+        self,
+        nanos: int,
+        tighter: Callable[[], int] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> "Hold":
         """Set `nanos` aside in the run's cap and in every budget, or in none: raises `Refusal`.
 
         `tighter` gives a closer bound that costs more to work out. It is called at most once.
+        The call's own `labels` beat the run's, so one run can work for many customers.
         """
-        charges = self._current_charges() if self._has_budgets else []
+        charges = self._charges_under(labels or {}) if self._has_budgets else []
         if tighter is not None and not self._is_negligible(nanos, charges):
             nanos, tighter = min(nanos, tighter()), None
         deadline, pause = None, 0.002
@@ -94,11 +100,11 @@ class Wallet:
             self._observe(hold, tighter, streaming=False)
         return hold
 
-    def _current_charges(self) -> list[Charges]:
-        labels, charges = self._charges
-        if labels != self._labels:
+    def _charges_under(self, own: Mapping[str, str]) -> list[Charges]:
+        labels = {**self._labels, **own}
+        latest, charges = self._charges
+        if labels != latest:
             with _lock:
-                labels = dict(self._labels)
                 charges = charges_for(self._guards, labels)
                 self._charges = labels, charges
         return charges

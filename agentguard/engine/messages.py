@@ -41,6 +41,7 @@ class Message:
     """For a tool's result: the call that it answers."""
     failed: bool = False
     attachments: Sequence[Attachment] = ()
+    asks_cache: bool = False
 
 
 class PromptChange(NamedTuple):

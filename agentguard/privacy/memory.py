@@ -29,7 +29,6 @@ _BYTES_PER_RUN = 2000
 _MAX_SCRUBBERS = 8
 _RETRY_LOAD_SECONDS = 30.0
 _PLACEHOLDER = re.compile(rb"<([A-Z][A-Z0-9_]{0,39})_(\d{1,4})>")
-_MAX_SKIPPED = 20_000
 
 
 @dataclass(slots=True)
@@ -116,11 +115,9 @@ class RunScrubber:
         """A run that we have forgotten goes on from its last numbers, so none has two meanings."""
         from agentguard.privacy.placeholders import Placeholders
 
-        placeholders, highest = Placeholders(), Counter[str]()
+        highest = Counter[str]()
         with suppress(*STORE_ERRORS):  # Writing will fail too, and say why.
             for json in self._texts.contents(run_id):
                 for name, number in _PLACEHOLDER.findall(json):
                     highest[name.decode()] = max(highest[name.decode()], int(number))
-        for index, kind in zip(range(_MAX_SKIPPED), highest.elements(), strict=False):
-            placeholders.of(kind, f"forgotten{index}")
-        return placeholders
+        return Placeholders(highest)

@@ -11,6 +11,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Literal
 
+from agentguard.runtime.forks import after_fork
+
 GRACE_SECONDS = 1.5
 _LAST_WORD_SECONDS = 0.1  # A second round, to store the count of what the first one lost.
 
@@ -33,13 +35,56 @@ def before_exit(task: Task, *, first: bool = False) -> None:
         _hooked_pid, _state = os.getpid(), "running"
         atexit.register(_finish)
         # A forked multiprocessing child skips atexit, but runs these.
-        util = sys.modules.get("multiprocessing.util")
-        if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
-            util.Finalize(None, _finish, exitpriority=0)
+        if _in_multiprocessing_child():
+            sys.modules["multiprocessing.util"].Finalize(None, _finish, exitpriority=0)
         # A child of Celery's pool skips both.
         if leaving := getattr(sys.modules.get("celery.signals"), "worker_process_shutdown", None):
             leaving.connect(_finish)
     catch_sigterm()
+    if _in_multiprocessing_child():
+        _insist_on_sigterm()
+
+
+def _in_multiprocessing_child() -> bool:
+    loaded = "multiprocessing.util" in sys.modules
+    return loaded and sys.modules["multiprocessing"].parent_process() is not None
+
+
+def _insist_on_sigterm() -> None:
+    """Python misses a signal that lands just as it blocks, and a pool's worker then hangs.
+
+    The wake-up file still hears of it, so a thread sends it again until the handler has run.
+    """
+    main = threading.main_thread()
+    ours = signal.getsignal(signal.SIGTERM) is _on_sigterm
+    if sys.platform == "win32" or threading.current_thread() is not main or not ours:
+        return
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    if (taken := signal.set_wakeup_fd(told, warn_on_full_buffer=False)) != -1:
+        signal.set_wakeup_fd(taken)
+        os.close(heard)
+        os.close(told)
+        return
+
+    def insist() -> None:
+        while signal.SIGTERM not in os.read(heard, 64):
+            pass
+        time.sleep(0.05)
+        while not _terminated and signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            signal.pthread_kill(main.ident or 0, signal.SIGTERM)
+            time.sleep(0.05)
+
+    threading.Thread(target=insist, name="agentguard-sigterm", daemon=True).start()
+
+
+def _release_sigterm() -> None:
+    """A forked child has nothing queued, so it dies at once until it has recorded something."""
+    if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+after_fork(_release_sigterm)
 
 
 def catch_sigterm() -> None:
@@ -56,8 +101,8 @@ def catch_sigterm() -> None:
 
 def _on_sigterm(_number: int, _frame: FrameType | None) -> None:
     global _terminated
+    _terminated = True
     if _state == "finishing":  # It interrupted `_finish`, which ends within the grace.
-        _terminated = True
         return
     if _state == "running":
         _finish_aside()

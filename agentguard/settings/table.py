@@ -16,7 +16,7 @@ from agentguard.cost.prices import parse_prices
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.rules import LoopLimits, ToolRule, parse_tools
 from agentguard.engine.trips import Trip
-from agentguard.ledger.urls import parse_ledger
+from agentguard.ledger.urls import parse_ledger, without_secrets
 from agentguard.privacy.options import ScrubOptions, parse_recognizers
 from agentguard.settings import values
 from agentguard.settings.values import Reader, choice, limit, optional, structured, switch
@@ -48,7 +48,7 @@ class Options(TypedDict, total=False):
     payload_ttl: str | timedelta
     ner_model: str | os.PathLike[str] | None
     scrub_language: str
-    scrub_recognizers: Sequence[Mapping[str, Any]] | None
+    scrub_recognizers: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
     scrub_allow: Sequence[str]
     on_trip: Sequence[Callable[[Trip], object]] | Callable[[Trip], object] | None
     webhook: str | None
@@ -132,8 +132,10 @@ def _show(name: str, value: Any) -> str:
         return "none"
     if name == "pagerduty_key":
         return "(set)"
-    if name in ("webhook", "ledger") and (url := urlsplit(value)).netloc:
-        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}/…"
+    if name == "ledger":
+        return without_secrets(value)
+    if name == "webhook":
+        return f"{urlsplit(value).hostname} (the rest is hidden)"
     if name == "payload_ttl":
         return f"{value / 86_400:g}d" if value % 86_400 == 0 else f"{value:g}s"
     if isinstance(value, tuple | Mapping):

@@ -155,8 +155,16 @@ class ModelCall(Call):
             each = max(LEAST_ALLOWANCE, run.longest_output)
         allowance = self._allowance = each * request.choices
         self._hold = run.reserve(
-            price.ceiling(prompt.bound(), allowance),
-            lambda: price.ceiling(min(prompt.bound(), prompt.estimate(high=True)), allowance),
+            self._ceiling(prompt.bound(), allowance),
+            self.labels,
+            lambda: self._ceiling(min(prompt.bound(), prompt.estimate(high=True)), allowance),
+        )
+
+    def _ceiling(self, input_tokens: int, output_tokens: int) -> int:
+        request = self._request
+        may_cache = request.may_cache or self._prompt.asks_cache
+        return self._price.ceiling(
+            input_tokens, output_tokens, request.service_tier, may_cache=may_cache
         )
 
     @property
@@ -198,7 +206,7 @@ class ModelCall(Call):
             return
         needed = round(stream.count() * tokens.margin(self.name)) + ahead
         if needed > self._allowance and self._hold is not None:
-            sent, ceiling = self._prompt.bound(), self._price.ceiling
+            sent, ceiling = self._prompt.bound(), self._ceiling
             try:
                 self._hold.grow(ceiling(sent, needed + ahead) - ceiling(sent, self._allowance))
             except Refusal as refusal:
@@ -213,17 +221,20 @@ class ModelCall(Call):
         *,
         model: str | None = None,
         free: bool = False,
+        counted: bool = False,
         judge: bool = True,
     ) -> None:
         """Settle the call, and raise if its reply completes a loop.
 
         `usage` is the provider's; a count of 0 in it is filled in by ours. `model` is the one that
-        the response names. `free` marks a hit in a local cache. With `judge=False`, the caller
+        the response names. `free` marks a hit in a local cache, and `counted` a `usage` that is
+        the caller's own count. With `judge=False`, the caller
         passes the calls to `propose` once the framework has parsed them.
         """
         run, span = self.run, self._own_span
         if run is None or span is None or not self.is_open:
             return
+        span.estimated = counted and not free
         try:
             if model and model != self.name:
                 self._reprice(run, span, model)
@@ -287,7 +298,7 @@ class ModelCall(Call):
             used = used._replace(output_tokens=max(written * self._request.choices, streamed))
         self._prompt.note_usage(used, reported=reported)
         run.longest_output = max(run.longest_output, used.output_tokens // self._request.choices)
-        span.usage, span.estimated = used, not reported
+        span.usage, span.estimated = used, span.estimated or not reported
         span.context_window = self._price.context_window
         if not free:
             span.input_nanos, output_nanos = self._price.cost(used)
@@ -334,5 +345,5 @@ def _price(run: Run, request: ModelRequest) -> Price:
     policies = run.policies
     policy = policies[0]
     if len(policies) > 1:
-        policy = next((p for p in policies if request.model in p.settings.prices), policy)
+        policy = next((p for p in policies if p.prices.has_own(request.model)), policy)
     return policy.prices.lookup(request.model, request.provider, request.base_url)

@@ -31,6 +31,9 @@ class ModelRequest:
     base_url: str | None = None
     max_tokens: int | None = None
     choices: int = 1
+    service_tier: str | None = None
+    may_cache: bool = True
+    """False where only a message that says so can ask for a cache, whose writes cost more."""
     kind: Literal["model", "embedding"] = "model"
     structured: bool = False
     """It asks for structured output, so its reply is a step but not an action."""
@@ -164,7 +167,9 @@ class Prompt:
         self.size: int = base.size if base else 0
         self._extra: int = base._extra if base else _PER_PROMPT
         self._results: dict[str, int] = base._results.copy() if base else {}
+        self.asks_cache: bool = base.asks_cache if base else False
         for item in self._items[kept if base else 0 :]:
+            self.asks_cache |= item.message.asks_cache
             self.size += item.size
             self._extra += item.extra
             if item.tool is not None:

@@ -149,9 +149,11 @@ class Run:
                 elapsed = self.clock() - self.record.started_ns - self._paused_ns
                 self.judge(policy, check_seconds(elapsed, policy.settings.max_seconds))
 
-    def reserve(self, nanos: int, tighter: Callable[[], int] | None = None) -> Hold:
+    def reserve(
+        self, nanos: int, labels: Mapping[str, str], tighter: Callable[[], int] | None = None
+    ) -> Hold:
         try:
-            return self._wallet.reserve(nanos, tighter)
+            return self._wallet.reserve(nanos, tighter, labels)
         except Refusal as refusal:
             self.refuse(refusal)
         finally:

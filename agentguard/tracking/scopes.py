@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _close = contained(Frame.close)
+_finish_model, _finish_tool = contained(ModelCall.finish), contained(ToolRun.finish)
 
 
 @contextmanager
@@ -69,7 +70,7 @@ class ModelScope:
         reply: Message | None = read_reply(response)
         if text is not None or tool_calls is not None:
             reply = read_message({"role": "assistant", "content": text, "tool_calls": tool_calls})
-        contained(self._call.finish)(reply, used, model=pick(response, "model"))
+        _finish_model(self._call, reply, used, model=pick(response, "model"))
 
 
 class ToolScope:
@@ -152,6 +153,7 @@ class RunScope:
         max_tokens: int | None = None,
         tools: Sequence[object] = (),
         provider: str | None = None,
+        service_tier: str | None = None,
         embedding: bool = False,
     ) -> Iterator[ModelScope]:
         """Guard one request. `messages` is a string, or a list in OpenAI's or Anthropic's form."""
@@ -162,6 +164,7 @@ class RunScope:
             tools,
             provider,
             max_tokens=max_tokens,
+            service_tier=service_tier,
             kind="embedding" if embedding else "model",
         )
         call = ModelCall(self._parent(), None, request, entry=True)
@@ -180,7 +183,7 @@ class RunScope:
             yield scope
         if scope._outcome is not None:
             result, failed = scope._outcome
-            contained(call.finish)(result, failed=failed)
+            _finish_tool(call, result, failed=failed)
         _close(call)
 
     @contextmanager

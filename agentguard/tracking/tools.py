@@ -92,7 +92,7 @@ class ToolRun(Call):
         rules = [policy.settings.tools.get(self._call.name) for policy in run.policies]
         fee = max([rule.fee_nanos if rule else 0 for rule in rules])
         if fee:
-            self._hold = run.reserve(fee)
+            self._hold = run.reserve(fee, self.labels)
             self._fee = fee
 
     def finish(self, result: object, *, failed: bool = False) -> None:

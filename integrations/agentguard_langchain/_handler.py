@@ -9,7 +9,6 @@ from weakref import ref
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
-from langchain_core.exceptions import ModelError
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
@@ -27,6 +26,11 @@ from agentguard.tracking.tools import ToolRun
 from agentguard.tracking.usage import pick
 from agentguard_langchain import _frames, _translate
 from agentguard_langchain._chains import Chain, control_flow, is_branch
+
+try:
+    from langchain_core.exceptions import ModelError
+except ImportError:  # Before 1.6. The retry middleware then tries again, and the latch refuses it.
+    from langchain_core.exceptions import LangChainException as ModelError  # type: ignore[assignment]
 
 P = ParamSpec("P")
 Json = Mapping[str, Any]

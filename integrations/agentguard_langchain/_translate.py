@@ -33,6 +33,24 @@ def labels(metadata: Mapping[str, Any] | None) -> dict[str, str]:
 def message(source: BaseMessage | str) -> Message:
     if isinstance(source, str):
         return Message("user", source)
+    read = _message(source)
+    read.asks_cache = not isinstance(source.content, str) and _asks_cache(source.content)
+    return read
+
+
+def _asks_cache(parts: Sequence[object]) -> bool:
+    """Whether any of these blocks, schemas or parameters holds a cache breakpoint."""
+    for part in parts:
+        if isinstance(part, dict):
+            if "cache_control" in part or "cachePoint" in part:
+                return True
+            nested = part.get("content")
+            if _asks_cache(nested if isinstance(nested, list) else [part.get("extras")]):
+                return True
+    return False
+
+
+def _message(source: BaseMessage) -> Message:
     text, attachments = read_content(source.content)
     if isinstance(source, ToolMessage):
         return Message("tool", text, (), source.tool_call_id, source.status == "error", attachments)
@@ -60,15 +78,19 @@ def request(
     shape = pick(event, "options", "ls_structured_output_format")
     named = metadata.get("ls_model_name") or _first(params, ("model", "model_name", "model_id"))
     limits = [params.get(key) for key in _MAX_TOKENS] + [metadata.get("ls_max_tokens")]
+    tools = params.get("tools") or params.get("functions") or ([shape] if shape else ())
+    options = [params, params.get("model_kwargs"), params.get("extra_body"), *tools]
     return ModelRequest(
         model=str(named or params.get("_type") or "unknown"),
         sources=sources,
         convert=message,
-        tools=params.get("tools") or params.get("functions") or ([shape] if shape else ()),
+        tools=tools,
         provider=metadata.get("ls_provider"),
         base_url=_first(built_with, _BASE_URLS) or _first(params, _BASE_URLS),
         max_tokens=max([n for n in limits if isinstance(n, int) and n > 0], default=None),
         choices=params.get("n") or 1,
+        service_tier=params.get("service_tier"),
+        may_cache=_asks_cache(options),
         structured=shape is not None,
     )
 

@@ -13,17 +13,6 @@ from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Node, Place, here, locate
 
 
-class _CountedCall(ModelCall):
-    """The usage that it is given is our own count."""
-
-    __slots__ = ()
-
-    def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
-        if self.run is not None and self.span is not None and self.span.nanos:
-            self.span.estimated = self.run.record.estimated = True
-        super().close(error, outcome)
-
-
 class Embedding(Node):
     frame: ModelCall
 
@@ -42,7 +31,7 @@ class Embedding(Node):
             base_url=_internals.base_url(embedder),
             kind="embedding",
         )
-        self.frame = _CountedCall(
+        self.frame = ModelCall(
             place.parent, place.policy, request, entry=place.entry, may_exit=place.may_exit
         )
         place.admit(self.frame)
@@ -59,7 +48,7 @@ class Embedding(Node):
     def _settle(self, billed: list[str]) -> None:
         frame = self.frame
         counted = sum(tokens.count(text, frame.name) for text in billed)
-        frame.finish(None, Usage(counted), free=not billed)
+        frame.finish(None, Usage(counted), free=not billed, counted=True)
 
 
 @contained

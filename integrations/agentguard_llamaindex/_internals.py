@@ -10,7 +10,9 @@ import inspect
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, wraps
+from importlib import metadata
 from types import AsyncGeneratorType, CodeType, FrameType, GeneratorType
 from typing import Any, Protocol
 
@@ -31,6 +33,7 @@ AGENT_TURN, AGENT_TOOL = "run_agent_step", "call_tool"
 """The steps in which LlamaIndex's own agents call the model, and a tool."""
 
 _UUID_SUFFIX = 37
+_WORKFLOWS = "llama-index-workflows"
 _PARAMETERS: dict[tuple[type, str], list[str]] = {
     (Dispatcher, "span_enter"): ["id_", "bound_args", "instance", "parent_id"],
     (Dispatcher, "span_exit"): ["id_", "bound_args", "instance", "result"],
@@ -51,7 +54,8 @@ class UnsupportedVersion(SettingsError, ImportError):
     def __init__(self, lacking: str) -> None:
         super().__init__(
             f"agentguard cannot guard llama-index-core {llama_index.core.__version__}, which lacks "
-            f"{lacking}. Upgrade agentguard, or install llama-index-core 0.14.26."
+            f"{lacking}. Upgrade agentguard, or install llama-index-core 0.14.26 "
+            "and llama-index-workflows 2.26."
         )
 
 
@@ -96,6 +100,10 @@ def check() -> None:
     for name in _PROVIDER_REQUESTS:
         if not hasattr(BaseEmbedding, name):
             raise UnsupportedVersion(f"BaseEmbedding.{name}")
+    # Before that, a run's span is opened outside the task of its steps, and no loop is seen.
+    with suppress(metadata.PackageNotFoundError):
+        if [int(part) for part in metadata.version(_WORKFLOWS).split(".")[:2]] < [2, 16]:
+            raise UnsupportedVersion(f"{_WORKFLOWS} 2.16 or later")
 
 
 def hook(listener: Listener, is_ours: Callable[[object], bool]) -> None:

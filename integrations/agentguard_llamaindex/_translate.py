@@ -106,6 +106,7 @@ def request(llm: Any, prompt: Any, options: dict[str, Any]) -> ModelRequest:
         _internals.base_url(llm),
         max([n for n in limits if isinstance(n, int) and n > 0], default=None),
         sent.get("n") or 1,
+        sent.get("service_tier"),
     )
 
 

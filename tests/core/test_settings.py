@@ -166,7 +166,8 @@ def test_secrets_are_not_shown():
         ledger="redis://:s3cret@127.0.0.1:1/0",
         pagerduty_key="s3cret",
     )
-    assert "s3cret" not in f"{settings} {list(settings.shown())}"
+    local = load(ledger="unix:///run/redis.sock?password=s3cret")
+    assert "s3cret" not in f"{settings} {[*settings.shown(), *local.shown()]}"
 
 
 def test_handlers_with_equal_settings_share_a_guard():

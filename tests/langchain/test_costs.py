@@ -8,6 +8,7 @@ import asyncio
 import gc
 import inspect
 from decimal import Decimal
+from importlib.metadata import version
 
 import pytest
 from langchain_core.caches import InMemoryCache
@@ -18,6 +19,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.retrievers import BaseRetriever
 from openai import APIConnectionError, APITimeoutError, RateLimitError
+from packaging.version import Version
 
 import agentguard
 from agentguard import Guard, ToolRule
@@ -153,7 +155,14 @@ async def test_a_call_that_we_stopped_waiting_for_is_charged_its_allowance(rig):
             rig.model(max_tokens=100, timeout=0.05).invoke("Hi.")
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(rig.model(max_tokens=100).ainvoke("Hi."), 0.2)
-    assert [span.outcome for span in run.spans[1:]] == ["error", "cancelled"]
+    # Older versions report no end for a cancelled call, which then ends when it is collected.
+    reported = Version(version("langchain-core")) >= Version("1.9.4")
+    if not reported:
+        await asyncio.sleep(0)
+        gc.collect()
+        Guard().flush()
+    assert run.spans[1].outcome == "error"
+    assert run.spans[2].outcome in (["cancelled"] if reported else ["cancelled", "abandoned"])
     assert {(span.usage.output_tokens, span.estimated) for span in run.spans[1:]} == {(100, True)}
 
 

@@ -76,7 +76,9 @@ async def astream_events(rig, config):
 
 @path
 def stream_events_v3(rig, config):
-    list(rig.agent().stream_events(QUESTION, config, version="v3"))
+    if not hasattr(agent := rig.agent(), "stream_events"):
+        pytest.skip("this LangGraph has no stream_events")
+    list(agent.stream_events(QUESTION, config, version="v3"))
 
 
 @path
