@@ -1,9 +1,5 @@
 """`agentguard budgets`: what is spent, reserved and left."""
 
-import time
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import datetime
 from decimal import Decimal
 
 import click
@@ -11,13 +7,12 @@ import click
 from agentguard.cli import output
 from agentguard.cli.output import Column
 from agentguard.cost.budgets import hash_label
-from agentguard.cost.caps import budgets_of
-from agentguard.engine.money import format_dollars, to_dollars, to_nanos
-from agentguard.ledger.protocol import Account, Balance, Ledger
+from agentguard.engine.money import format_dollars, to_nanos
+from agentguard.ledger.protocol import Balance, Ledger
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
-from agentguard.ledger.windows import start_of, window_at
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load
+from agentguard.store import standings
 from agentguard.store.filters import parse_label
 from agentguard.store.queries import Store
 
@@ -34,26 +29,6 @@ _label_option = click.option(
 )
 
 
-@dataclass(frozen=True)
-class _Row:
-    name: str
-    per: str
-    by: str | None
-    label: str | None
-    """Its value if this host has stored it, or else `#` and its hash."""
-    amount: Decimal
-    spent: Decimal
-    reserved: Decimal
-    left: Decimal
-    reopens: datetime
-
-    @property
-    def whose(self) -> str:
-        if self.by is None:
-            return ""
-        return f"{self.by}={self.label}" if self.label else f"(no {self.by})"
-
-
 @click.group(invoke_without_command=True)
 @_label_option
 @output.json_option
@@ -66,7 +41,7 @@ def command(context: click.Context, label: str | None, as_json: bool) -> None:
         return
     settings = load()
     url, ledger = _open(settings)
-    rows = _rows(_with_label(_balances(ledger, settings), label), settings, label)
+    rows = _rows(_with_label(standings.balances(ledger, settings), label), settings, label)
     if as_json:
         output.print_json(rows)
     elif rows:
@@ -89,7 +64,7 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
     """
     settings = load()
     url, ledger = _open(settings)
-    balances = _balances(ledger, settings)
+    balances = standings.balances(ledger, settings)
     names = sorted({balance.account.name for balance in balances})
     if name is None and len(names) == 1:
         name = names[0]
@@ -119,25 +94,6 @@ def _open(settings: Settings) -> tuple[str, Ledger]:
     return without_secrets(url), open_ledger(url)
 
 
-def _balances(ledger: Ledger, settings: Settings) -> list[Balance]:
-    """Those in the ledger, with the amounts that are set now, and those that are still unused."""
-    amounts: dict[Account, int] = {}
-    for budget in sorted(budgets_of(settings), key=lambda budget: -budget.amount):
-        if budget.per is not None:
-            amounts[budget.account({})] = to_nanos(budget.amount)
-    used = [
-        balance._replace(limit=amounts.get(balance.account._replace(label=""), balance.limit))
-        for balance in ledger.balances()
-    ]
-    seen = {balance.account._replace(label="") for balance in used}
-    unused = [
-        Balance(account, window_at(account.per, time.time()), 0, 0, amount)
-        for account, amount in amounts.items()
-        if account not in seen
-    ]
-    return used + unused
-
-
 def _with_label(balances: list[Balance], label: str | None) -> list[Balance]:
     if label is None:
         return balances
@@ -146,37 +102,11 @@ def _with_label(balances: list[Balance], label: str | None) -> list[Balance]:
     return [each for each in balances if each.account.by == key and each.account.label in hashes]
 
 
-def _label_values(settings: Settings, keys: Iterable[str]) -> dict[str, str]:
-    """A ledger holds only hashes. The traces on this host can name those that they have seen."""
-    try:
-        with Store(settings.home).read() as connection:
-            query = "SELECT DISTINCT value FROM labels WHERE label = ?"
-            values = [value for key in keys for (value,) in connection.execute(query, (key,))]
-    except UserError:
-        return {}
-    return {hash_label(value): value for value in values}
-
-
-def _rows(balances: list[Balance], settings: Settings, label: str | None) -> list[_Row]:
-    values = _label_values(settings, {each.account.by for each in balances})
-    if label is not None:
-        value = parse_label(label)[1]
-        values[hash_label(value)] = value
-    rows = []
-    for (name, per, by, hashed), window, spent, reserved, limit in balances:
-        assert per is not None
-        row = _Row(
-            name,
-            per,
-            by or None,
-            label=values.get(hashed, f"#{hashed}") if hashed else None,
-            amount=to_dollars(limit),
-            spent=to_dollars(spent),
-            reserved=to_dollars(reserved),
-            left=to_dollars(max(0, limit - spent - reserved)),
-            reopens=start_of(per, window + 1),
-        )
-        rows.append(row)
+def _rows(
+    balances: list[Balance], settings: Settings, label: str | None
+) -> list[standings.Standing]:
+    known = [] if label is None else [parse_label(label)[1]]
+    rows = standings.standings(balances, Store(settings.home), known)
     return sorted(rows, key=lambda row: (row.name, row.per, -row.spent, row.whose))
 
 
@@ -184,6 +114,6 @@ def _dollars(amount: Decimal) -> str:
     return format_dollars(to_nanos(amount))
 
 
-def _cells(row: _Row) -> list[str]:
+def _cells(row: standings.Standing) -> list[str]:
     money = map(_dollars, (row.amount, row.spent, row.reserved, row.left))
     return [row.name, row.per, row.whose, *money, f"{row.reopens:%Y-%m-%d %H:%M}"]

@@ -6,7 +6,7 @@ from rich.text import Text
 from agentguard.cli.options import filter_options, no_runs
 from agentguard.cli.output import Cell, Column, json_option, print_json, print_table, say, styled
 from agentguard.settings import load
-from agentguard.store import display
+from agentguard.store import display, wording
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import ORDERS, Store
 from agentguard.store.rows import RunRow
@@ -60,12 +60,7 @@ def command(where: RunFilter, sort: str, limit: int, page: int, as_json: bool) -
 
 
 def outcome(run: RunRow) -> Text:
-    text = styled(run.outcome, OUTCOME_STYLES.get(run.outcome, ""))
-    if run.trip:
-        text.append(f": {run.trip.reason}" if run.trip.enforced else f", saw {run.trip.reason}")
-    if run.success is not None and run.success != (run.outcome == "ok"):
-        text.append(", marked " + ("a success" if run.success else "failed"))
-    return text
+    return styled(wording.outcome(run), OUTCOME_STYLES.get(run.outcome, ""))
 
 
 def _row(run: RunRow) -> list[Cell]:

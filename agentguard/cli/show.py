@@ -1,8 +1,6 @@
 """`agentguard show`."""
 
-import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
@@ -23,12 +21,11 @@ from agentguard.cli.output import (
 from agentguard.cli.runs import OUTCOME_STYLES, outcome
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import to_dollars
-from agentguard.engine.sinks import Part
 from agentguard.settings import load
-from agentguard.store import display
+from agentguard.store import display, wording
 from agentguard.store.projection import project
 from agentguard.store.queries import Store
-from agentguard.store.rows import Branch, RunRow, SpanRow, Trace
+from agentguard.store.rows import Branch, RunRow, Trace
 from agentguard.store.schema import STORE_ERRORS
 from agentguard.store.texts import Texts
 from agentguard.store.transcript import RunText
@@ -43,7 +40,6 @@ _COLUMNS = (
     Column("Cost", numeric=True),
     Column("Time", numeric=True),
 )
-_PARTS: tuple[Part, ...] = ("input", "output", "error")
 _FIRST_SPANS, _LAST_SPANS = 100, 300
 _DEEPEST_INDENT = 10
 _PREVIEW_CHARS = 400
@@ -145,37 +141,27 @@ def _title(branch: Branch, indent: int = 0) -> Text:
 
 
 def _row(branch: Branch) -> list[Cell]:
-    span, usage = branch.span, branch.span.usage
+    span = branch.span
     title = _title(branch, branch.depth)
     if span.proposed:
-        title.append(safe(f" -> {_proposals(span.proposed)}"), "red" if branch.looped else "dim")
-    metered = usage.input_tokens or usage.output_tokens
+        title.append(
+            safe(f" -> {wording.proposals(span.proposed)}"), "red" if branch.looped else "dim"
+        )
     return [
         span.id,
         title,
-        styled(
-            span.error_type if span.outcome == "error" and span.error_type else span.outcome,
-            OUTCOME_STYLES.get(span.outcome, ""),
-        ),
+        styled(wording.span_outcome(span), OUTCOME_STYLES.get(span.outcome, "")),
         span.step or "",
-        display.count(usage.input_tokens) if metered else "",
-        display.count(usage.output_tokens) if metered else "",
-        display.cost(to_dollars(branch.total_nanos), branch)
-        if branch.total_nanos or metered
-        else "",
+        *wording.metered(branch),
         display.duration(span.latency),
     ]
-
-
-def _proposals(tools: Sequence[str]) -> str:
-    return ", ".join(tool if n == 1 else f"{tool} x{n}" for tool, n in Counter(tools).items())
 
 
 def _print_text(tree: list[Branch], text: RunText, *, full: bool, whole_prompt: bool) -> None:
     out, shortened = console(), False
     seen: set[str] = set()
     for branch in tree:
-        passages = list(_passages(branch.span, text, whole_prompt, seen))
+        passages = list(wording.passages(branch.span, text, whole_prompt, seen))
         if passages:
             out.print(Text.assemble("\n", (f"#{branch.span.id} ", "bold"), _title(branch)))
         for speaker, words in passages:
@@ -193,35 +179,6 @@ def _print_text(tree: list[Branch], text: RunText, *, full: bool, whole_prompt: 
         say("For all of the text, add --full, or --span NUMBER.", "dim")
 
 
-def _passages(
-    span: SpanRow, text: RunText, whole_prompt: bool, seen: set[str]
-) -> Iterator[tuple[str, str]]:
-    """Who said what. A prompt leaves out the replies and results that were shown above it."""
-    for part in _PARTS:
-        value = text.value(span.id, part)
-        if isinstance(value, PromptChange):
-            conversation = text.conversation(span.id) if whole_prompt else None
-            for message in conversation.messages if conversation else value.added:
-                for speaker, words in _spoken(message):
-                    if message.role in ("system", "user") or words not in seen:
-                        yield speaker, words
-        elif value is not None:
-            said = list(_spoken(value)) if isinstance(value, Message) else [(part, _words(value))]
-            seen.update(words for _, words in said)
-            yield from said
-
-
-def _spoken(message: Message) -> Iterator[tuple[str, str]]:
-    if message.text:
-        yield message.role, message.text
-    for call in message.calls:
-        yield f"{message.role} calls", f"{call.name} {_words(call.args)}"
-
-
-def _words(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _preview(words: str) -> str:
     return "\n".join(words[:_PREVIEW_CHARS].split("\n")[:_PREVIEW_LINES])
 
@@ -230,7 +187,7 @@ def _as_json(branch: Branch, text: RunText | None) -> Mapping[str, object]:
     fields = branch.span.to_dict()
     fields |= {"total_cost": to_dollars(branch.total_nanos), "tripped_the_run": branch.looped}
     if text:
-        fields |= {part: _plain(text.value(branch.span.id, part)) for part in _PARTS}
+        fields |= {part: _plain(text.value(branch.span.id, part)) for part in wording.PARTS}
     return fields
 
 

@@ -1,6 +1,6 @@
 """`agentguard stats`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,50 +10,11 @@ from agentguard.cli.output import Column, json_option, print_json, print_table, 
 from agentguard.reports import grouped, parse_grouping
 from agentguard.settings import load
 from agentguard.store import stats
-from agentguard.store.display import cost, count, counted, duration, legend, percent
+from agentguard.store.columns import TOOL_COSTS, TOOL_NOTE, Figure, figures, heading
+from agentguard.store.display import cost, counted, legend
 from agentguard.store.figures import TaskRow
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import Store
-
-Figure = tuple[str, int, Callable[[Any], str]]
-"""A column's title, its `Column.optional`, and its cell."""
-
-_TOOL_COSTS: list[Figure] = [
-    ("Choosing", 0, lambda row: cost(row.choosing_cost, row)),
-    ("Inside", 0, lambda row: cost(row.inside_cost, row)),
-    ("Carrying", 0, lambda row: cost(row.carrying_cost, row)),
-    ("Cost", 1, lambda row: cost(row.cost, row)),
-]
-_TASK: list[Figure] = [
-    ("Runs", 0, lambda row: count(row.runs)),
-    ("Success", 2, lambda row: percent(row.success_rate)),
-    ("Trips", 5, lambda row: count(row.trips)),
-    ("Cost", 4, lambda row: cost(row.cost, row)),
-    ("Per run", 1, lambda row: cost(row.cost_per_run, row)),
-    ("Per success", 0, lambda row: cost(row.cost_per_success, row)),
-    ("Revenue", 3, lambda row: cost(row.revenue)),
-    ("Margin", 0, lambda row: cost(row.margin, row)),
-    ("Margin %", 6, lambda row: percent(row.margin_rate)),
-]
-_TOOL_NOTE = (
-    "Choosing: the turns that proposed the tool, less what they paid for carrying.\n"
-    "Inside: its fee and the calls that it made.\n"
-    "Carrying: sending its results again in later prompts."
-)
-
-
-def _figures(unit: str) -> list[Figure]:
-    return [
-        (f"{unit.title()}s", 0, lambda row: count(row.calls)),
-        ("Errors", 2, lambda row: percent(row.error_rate)),
-        ("P50", 3, lambda row: duration(row.p50)),
-        ("P95", 0, lambda row: duration(row.p95)),
-        ("P99", 4, lambda row: duration(row.p99)),
-        ("Tokens in", 5, lambda row: count(row.input_tokens)),
-        ("Tokens out", 5, lambda row: count(row.output_tokens)),
-        ("Cost", 1, lambda row: cost(row.cost, row)),
-        (f"Per {unit}", 0, lambda row: cost(row.cost_per_call, row)),
-    ]
 
 
 @click.command("stats")
@@ -95,18 +56,17 @@ def command(by: str, where: RunFilter, limit: int | None, as_json: bool) -> None
 
 
 def _print_rows(grouping: str, key: str | None, rows: Sequence[Any]) -> None:
-    unit = "run" if grouping in ("label", "day") else "call"
-    title = key or ("Day (UTC)" if grouping == "day" else grouping.title())
-    _print(title, _TASK if grouping == "task" else _figures(unit), rows)
+    title = heading(grouping, key)
+    _print(title, figures(grouping), rows)
     if grouping == "tool":
         say()
-        _print(title, _TOOL_COSTS, rows)
-        say(_TOOL_NOTE, "dim")
+        _print(title, TOOL_COSTS, rows)
+        say(TOOL_NOTE, "dim")
 
 
-def _print(title: str, figures: list[Figure], rows: Sequence[Any]) -> None:
-    columns = [Column(name, numeric=True, optional=optional) for name, optional, _ in figures]
-    cells = ([row.name, *(cell(row) for _, _, cell in figures)] for row in rows)
+def _print(title: str, shown: list[Figure], rows: Sequence[Any]) -> None:
+    columns = [Column(name, numeric=True, optional=optional) for name, optional, _ in shown]
+    cells = ([row.name, *(cell(row) for _, _, cell in shown)] for row in rows)
     print_table([Column(title), *columns], cells)
 
 

@@ -16,7 +16,7 @@ from agentguard.store.rows import DAY_NS, to_datetime
 
 GROUPINGS = ("tool", "model", "agent", "span", "label", "day")
 
-_PERIODS = (60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
+_PERIODS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
 
 _RUN_SUMS = """sum(runs.outcome = 'error'), sum(runs.input_tokens), sum(runs.output_tokens),
     sum(runs.nanos), max(runs.estimated), max(runs.assumed),
