@@ -256,6 +256,14 @@ def test_registering_twice_changes_nothing():
     assert Dispatcher.span_enter is hooked
 
 
+def test_a_workflows_package_too_old_to_guard_fails_loudly(monkeypatch, tmp_path):
+    (old := tmp_path / "llama_index_workflows-2.15.1.dist-info").mkdir()
+    (old / "METADATA").write_text("Name: llama-index-workflows\nVersion: 2.15.1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(SettingsError, match=r"lacks llama-index-workflows 2\.16"):
+        _internals.check()
+
+
 def test_a_version_that_lacks_what_we_wrap_fails_loudly(monkeypatch):
     monkeypatch.setattr(Dispatcher, "span_enter", lambda self, span: None)
     with pytest.raises(SettingsError, match=r"cannot guard .* lacks Dispatcher\.span_enter"):
