@@ -29,9 +29,9 @@ bench: $(VENV)/.tools $(VENV)/.model
 
 soak: $(VENV)/.tools $(VENV)/.model
 	$(BIN)/python -m benchmarks.soak
-	$(BIN)/python -m benchmarks.gunicorn
+	$(BIN)/python -m benchmarks.servers
 
-check-install: $(VENV)/.tools
+check-install: $(VENV)/.tools $(VENV)/.model
 	$(BIN)/python -m benchmarks.installs
 
 check-phoenix: $(VENV)/.tools
