@@ -54,6 +54,8 @@ class Database:
         self._erasable = erasable
         self._timeout = timeout
         self._inode: int | None = None
+        self._log = Path(f"{path}-wal")
+        self._log_inode: int | None = None
         self._start_afresh()
         _databases.add(self)
 
@@ -137,6 +139,7 @@ class Database:
             self._writer.release()
 
     def _borrow(self) -> sqlite3.Connection:
+        self._drop_stale_log()
         with self._opening:
             inode = self._current_inode()
             if inode != self._inode:  # Deleted or replaced: nobody would see what we wrote.
@@ -156,7 +159,22 @@ class Database:
                         f"{self.path} is damaged ({error}). Move it away to start afresh."
                     ) from None
                 raise
+            self._log_inode = self._current_log_inode()
         return connection
+
+    def _current_log_inode(self) -> int | None:
+        try:
+            return None if self._erasable else self._log.stat().st_ino
+        except FileNotFoundError:
+            return None
+
+    def _drop_stale_log(self) -> None:
+        # A host that reads the file itself, as a backup does, drops SQLite's locks on it. Another
+        # process then takes itself for the last, and deletes the log that we are writing to.
+        if self._idle and self._log_inode != self._current_log_inode():
+            for database in list(_databases):  # The connections of a process share one log index.
+                if database.path == self.path:
+                    database.close()
 
     def _give_back(self, connection: sqlite3.Connection) -> None:
         if connection in self._lent:

@@ -1,7 +1,11 @@
 """The framework-free API, on the providers' own SDKs."""
 
 import asyncio
+import json
 import multiprocessing
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
@@ -99,6 +103,32 @@ def test_spans_nest_and_keep_their_outcomes():
     (stored,) = agentguard.runs(labels={"customer": 7})
     assert (stored.id, stored.steps, stored.cost) == (run.id, 1, Decimal("0.00002"))
     assert (stored.revenue, stored.success) == (1, False)
+
+
+def test_a_result_that_is_an_error_counts_in_the_error_rate():
+    rules = {"build": agentguard.ToolRule(is_error=lambda result: result == "red")}
+    with Guard(tools=rules).run() as run:
+        for name, result in [("build", "red"), ("build", "green"), ("fetch", "404 Not Found")]:
+            with run.tool(name, result) as tool:
+                tool.record(result)
+    assert {row.name: row.error_rate for row in agentguard.stats()} == {"build": 0.5, "fetch": 1}
+
+
+def test_runs_are_stored_after_the_host_has_read_the_files_itself(home):
+    guard = Guard()
+
+    def listed_after_a_run():
+        with guard.run():
+            pass
+        guard.flush()
+        command = [sys.executable, "-m", "agentguard", "runs", "--json"]
+        return len(agentguard.runs()), len(json.loads(subprocess.check_output(command)))
+
+    counts = []
+    for _ in range(3):
+        counts.append(listed_after_a_run())
+        shutil.copytree(home, "backup", dirs_exist_ok=True)
+    assert [*counts, listed_after_a_run()] == [(1, 1), (2, 2), (3, 3), (4, 4)]
 
 
 def test_a_call_that_records_nothing_is_not_free():
