@@ -1,6 +1,6 @@
 """LangChain's `create_agent` on the scripted model."""
 
-from typing import Any, Self
+from typing import Any
 
 from agentguard.demo.script import TOOLS, Script
 from agentguard.guard import Guard
@@ -11,6 +11,7 @@ with needs_extra("langchain"):
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage, BaseMessage
     from langchain_core.outputs import ChatGeneration, ChatResult
+    from langchain_core.utils.function_calling import convert_to_openai_tool
 
     from agentguard_langchain import AgentGuardHandler
 
@@ -29,8 +30,8 @@ class ScriptedChatModel(BaseChatModel):
     def _llm_type(self) -> str:
         return "scripted"
 
-    def bind_tools(self, tools: Any, **kwargs: Any) -> Self:
-        return self
+    def bind_tools(self, tools: Any, **kwargs: Any) -> Any:
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
         text, calls = self.script.reply(sum(message.type == "ai" for message in messages))

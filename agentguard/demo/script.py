@@ -36,7 +36,7 @@ def fetch_url(url: str) -> str:
     """Fetch a web page."""
     _wait(0.04)
     if "/old/" in url:
-        return "404 Not Found\n" + "<li><a href='/help'>Try our help centre</a></li>\n" * 40
+        return "HTTPError: 404 Not Found\n" + "<li><a href='/help'>Try our help</a></li>\n" * 40
     return "Refunds are paid within 14 days to the card that was used for the order. " * 30
 
 

@@ -74,7 +74,7 @@ def labels(pairs: Mapping[str, str]) -> str:
 
 def projected(projection: Projection) -> str:
     return (
-        f"Projection: unstopped, this run would have cost about {cost(projection.cost, projection)}"
+        f"Projection: unstopped, this run would have cost {cost(projection.cost, projection)}"
         f" by the {projection.context_window:,}-token context limit of {projection.model} "
         f"({counted(projection.turns, 'more turn')}, each {projection.growth:,.0f} tokens longer)."
     )

@@ -153,16 +153,19 @@ class Lanes:
                 if not self.by_call_id[call_id]:
                     del self.by_call_id[call_id]
 
-    def answer(self, proposal: Proposal, result: object, failed: bool) -> None:
+    def answer(self, proposal: Proposal, result: object, failed: bool) -> bool:
+        """Show the loop rules a result, and say whether any of them takes it for an error."""
         proposal.answered, proposal.failed = True, failed
-        lane = proposal.lane
+        lane, reads_as_error = proposal.lane, failed
         for watch in lane.watches.values():
             if watch.turn is not None and watch.turn.span_id == proposal.span.id:
                 try:
                     watch.answer(proposal.index, result, failed)
                 except Exception as error:
                     faults.bug("a ToolRule's is_error", error)
+                reads_as_error |= watch.turn.actions[proposal.index].failed
         self._touch(lane)
+        return reads_as_error
 
     def deliver(self, lane: Lane, seat: Seat, policies: Sequence[Policy]) -> None:
         """A nested agent has ended. Its answer, if it gave one, is news to the agents around it."""

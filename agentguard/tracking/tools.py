@@ -98,14 +98,15 @@ class ToolRun(Call):
     def finish(self, result: object, *, failed: bool = False) -> None:
         """`failed` marks a result that the framework flags as an error."""
         if self.is_open:
-            self._answer(result, failed)
+            failed = self._answer(result, failed)
             self.note("output", result)
         self.close(outcome="error" if failed else None)
 
-    def _answer(self, result: object, failed: bool) -> None:
-        if self.run is not None and self._proposal is not None:
-            with self.run.lock:
-                self.run.lanes.answer(self._proposal, result, failed)
+    def _answer(self, result: object, failed: bool) -> bool:
+        if self.run is None or self._proposal is None:
+            return failed
+        with self.run.lock:
+            return self.run.lanes.answer(self._proposal, result, failed)
 
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
         run, span, proposal = self.run, self._own_span, self._proposal
