@@ -90,7 +90,7 @@ class Environment:
 
 def expect_output(checks: Checks, what: str, output: str, *wanted: str) -> None:
     holds = all(text in output for text in wanted)
-    checks.expect(holds, what if holds else f"{what}: expected {wanted} in\n{output[-3000:]}")
+    checks.expect(holds, what if holds else f"{what}: expected {wanted} in\n{output[-40_000:]}")
 
 
 def copy_checkout(source: Path) -> list[str]:

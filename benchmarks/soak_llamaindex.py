@@ -1,4 +1,4 @@
-"""LlamaIndex runs for `benchmarks.soak`. Most are one call and its tool: an agent costs far more."""
+"""LlamaIndex runs for `benchmarks.soak`. Most are one call and its tool, as an agent is slow."""
 
 import asyncio
 from collections.abc import Sequence
