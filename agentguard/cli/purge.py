@@ -90,15 +90,9 @@ def _erase_label(
     store: Store, texts: Texts, key: str, value: str, keep: bool, done: Purged
 ) -> None:
     time.sleep(_RECORDING_SECONDS)  # A run that has just begun is not in the store yet.
-    labels = {key: value}
-    _erase(texts, store.run_ids(RunFilter.of(labels=labels)), done)
+    _erase(texts, store.run_ids(RunFilter.of(labels={key: value})), done)
     if keep or not done.matched_runs:
         return
-    if live := store.count(RunFilter.of(labels=labels, outcome="running")):
-        done.warnings.append(
-            f"{counted(live, 'run')} in progress will record the label again. Repeat this command "
-            "when the work has ended."
-        )
     done.label_removed = True
     if not remove_label(store.home, key, value):
         done.warnings.append(

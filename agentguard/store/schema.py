@@ -40,7 +40,8 @@ CREATE TABLE runs (
     revision INTEGER NOT NULL,
     id TEXT NOT NULL UNIQUE,
     labels TEXT NOT NULL,
-    trip TEXT
+    trip TEXT,
+    erased_labels TEXT
 );
 CREATE INDEX runs_by_start ON runs (started_ns);
 CREATE INDEX open_runs ON runs (seen_ns) WHERE ended_ns IS NULL;

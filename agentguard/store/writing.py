@@ -18,7 +18,9 @@ Row = tuple[object, ...]
 _RUN_COLUMNS = """ended_ns, seen_ns, outcome, nanos, input_tokens, output_tokens, estimated,
     assumed, success, revenue_nanos, trip_reason, name, steps, error_type, revision, labels, trip"""
 _RUN_VALUES = ", ".join("?" * 17)
-_FIND_RUN = "SELECT key, revision, input_tokens, output_tokens, labels FROM runs WHERE id = ?"
+_FIND_RUN = """SELECT key, revision, input_tokens, output_tokens, labels, erased_labels
+    FROM runs WHERE id = ?"""
+_NEW_RUN = (0, 0, 0, 0, "{}", None)
 _INSERT_RUN = f"INSERT INTO runs ({_RUN_COLUMNS}, id, started_ns) VALUES ({_RUN_VALUES}, ?, ?)"
 _UPDATE_RUN = f"UPDATE runs SET ({_RUN_COLUMNS}) = ({_RUN_VALUES}) WHERE key = ?"
 
@@ -72,11 +74,13 @@ def _put_run(
 ) -> int:
     stored = connection.execute(_FIND_RUN, (run.id,)).fetchone()
     key: int
-    key, revision, input_tokens, output_tokens, old_labels = stored or (0, 0, 0, 0, "{}")
+    key, revision, input_tokens, output_tokens, old_labels, erased = stored or _NEW_RUN
     for span in changes.ended:
         input_tokens += span.usage.input_tokens
         output_tokens += span.usage.output_tokens
     labels = names.labels(run.labels)
+    for label in orjson.loads(erased) if erased else ():  # Purged while the run was going.
+        labels.pop(label, None)
     new_labels = _json(labels)
     trip = run.trip
     values = (

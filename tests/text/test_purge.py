@@ -77,10 +77,14 @@ def test_the_label_can_be_kept(record, home):
     assert Texts(home).read(run).state == "erased"
 
 
-def test_a_run_in_progress_is_pointed_out(record):
-    script = record("their words", end=False, customer="acme")
-    assert "Repeat this command" in purge("--label", "customer=acme").stderr
-    script.end()
+def test_a_run_in_progress_does_not_record_its_purged_labels_again(record, home):
+    script = record("their words", end=False, customer="acme-7731", shop="east-19", plan="pro")
+    purge("--label", "customer=acme-7731"), purge("--label", "shop=east-19")
+    script.step("find"), script.end()
+    assert script.sink.flush(10)
+    run = Store(home).run(script.run.id)
+    assert (run.outcome, run.labels) == ("ok", {"plan": "pro"})
+    assert not files_holding(home, "acme-7731", "east-19")
 
 
 @pytest.mark.parametrize(
