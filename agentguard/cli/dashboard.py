@@ -5,6 +5,7 @@ from contextlib import suppress
 import click
 
 from agentguard.cli.output import say
+from agentguard.privacy.retention import keep_erasing
 from agentguard.runtime.extras import needs_extra
 from agentguard.settings import load
 
@@ -24,6 +25,7 @@ def command(port: int) -> None:
         from agentguard.dashboard.server import Server
 
         server = Server(settings, port)
+    keep_erasing(settings.home, settings.payload_ttl)
     with suppress(KeyboardInterrupt):
         say(f"The dashboard is at {server.address}/ and shows {settings.home}. Ctrl+C stops it.")
         server.run()

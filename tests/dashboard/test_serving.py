@@ -16,6 +16,7 @@ from agentguard.store.texts import Texts
 from tests.support.dashboard import serving
 from tests.support.records import Script
 from tests.support.texts import entry
+from tests.support.worker import eventually, files_holding
 
 PAGES = ["/", "/runs", "/stats", "/budgets"]
 
@@ -24,6 +25,19 @@ def finished(recorder, **options):
     script = Script(recorder, **options)
     script.step("search")
     return script.end()
+
+
+def test_expired_text_is_erased_while_only_the_dashboard_runs(home, monkeypatch):
+    monkeypatch.setenv("AGENTGUARD_PAYLOAD_TTL", "1s")
+    words = [sys.executable, "-m", "agentguard", "dashboard", "--port", "0"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            Texts(home).write([entry("R", 0, "input", "fleeting", ttl=1)])
+            assert files_holding(home, "fleeting")
+            eventually(lambda: not files_holding(home, "fleeting"))
+        finally:
+            child.kill()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
