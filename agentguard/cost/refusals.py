@@ -6,6 +6,9 @@ from agentguard.engine.trips import Verdict
 from agentguard.ledger.protocol import Balance
 from agentguard.ledger.windows import start_of
 
+GUARDS_OWN = "own-budget"
+"""Begins the incident of a budget with no `per`: it is one Guard's, whatever others call theirs."""
+
 
 class Refusal(Exception):
     """A reservation was not made. Unless it `latches`, a later one may be."""
@@ -54,7 +57,8 @@ def over_budget(budget: Budget, balance: Balance, own: int, nanos: int, streamin
         whose += f" for this {budget.by}" if labelled else f" for runs with no {budget.by} label"
     others = max(0, balance.reserved - own)
     left = amount - (balance.spent + balance.reserved - own - others)
-    incident = ":".join(map(str, ("budget", *balance.account, balance.window)))
+    kind = "budget" if budget.per else GUARDS_OWN
+    incident = ":".join(map(str, (kind, *balance.account, balance.window)))
     what, advice = _shortfall(whose, left, others, nanos, streaming)
     verdict = Verdict("budget", what, f"{advice} {remedy}.", budget.amount, incident=incident)
     return Refusal(verdict, latches=nanos > left, room=left - nanos)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from agentguard.cost.refusals import GUARDS_OWN
 from agentguard.engine.sinks import Sink
 from agentguard.engine.spans import RunRecord
 from agentguard.engine.trips import Trip
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 MAX_QUEUED = 1000
 _MAX_REMEMBERED = 10_000
-_NO_WINDOW = ":None:"  # Such a budget lives in one Guard, whatever others call theirs.
 
 
 class _Channel:
@@ -91,7 +91,7 @@ class Alerts(Sink):
         self._guard = os.urandom(8).hex()
 
     def tripped(self, run: RunRecord, trip: Trip) -> None:
-        if trip.incident and _NO_WINDOW in trip.incident:
+        if trip.incident and trip.incident.startswith(GUARDS_OWN):
             trip = replace(trip, incident=f"{trip.incident}:{self._guard}:{os.getpid()}")
         for channel in self._channels:
             channel.put(run, trip)

@@ -137,6 +137,14 @@ def test_a_budget_with_no_window_belongs_to_its_guard(hook):
         assert len(hook.requests) == expected
 
 
+def test_a_budgets_name_does_not_decide_whether_it_is_shared(hook):
+    for _ in range(2):
+        guard = Guard(budgets=[Budget(0.01, per="month", name="eu:None:pro")], webhook=hook.url)
+        overspend(guard)
+        assert guard.flush()
+    assert len(hook.requests) == 1
+
+
 def test_a_budgets_alert_that_failed_is_sent_by_a_later_trip(monkeypatch):
     for module in (alerts, incidents):
         monkeypatch.setattr(module, "CLAIM_SECONDS", -1)
