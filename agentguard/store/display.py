@@ -23,7 +23,7 @@ def cost(amount: Decimal | None, row: Marked | None = None) -> str:
     if amount is None:
         return NOTHING
     marks = "~" * row.estimated + "?" * row.assumed if row and amount else ""
-    return marks + format_dollars(to_nanos(amount))
+    return format_dollars(to_nanos(amount)).replace("$", f"{marks}$")
 
 
 def legend(rows: Iterable[Marked]) -> list[str]:

@@ -196,3 +196,9 @@ def test_python_sees_a_run_that_has_just_ended():
     assert (tool.name, tool.calls, tool.cost) == ("refund", 1, run.cost)
     assert agentguard.stats(by="task:customer")[0].margin == 1 - run.cost
     assert [found.id for found in agentguard.runs(labels={"customer": "acme"})] == [run.id]
+
+
+def test_an_estimated_loss_begins_with_its_minus(recorder, stored):
+    script = Script(recorder, revenue=10**6)
+    script.model(estimated=True), script.end(), stored()
+    assert "margin -~$0.002." in cli("stats")
