@@ -278,3 +278,18 @@ def test_only_the_owner_can_read_the_files(home, recorder, stored):
     Script(recorder).end()
     stored().runs()
     assert {file.stat().st_mode & 0o077 for file in (home, *home.iterdir())} == {0}
+
+
+def test_a_script_that_wrote_many_times_leaves_no_log_behind(home):
+    code = """
+from agentguard import Guard
+guard = Guard(payloads=False, max_steps=None)
+with guard.run() as run:
+    for number in range(200):
+        with run.tool("find", {"order": number}) as tool:
+            tool.record(f"Order {number} has left.")
+        guard.flush()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert sum(file.stat().st_size for file in home.iterdir()) < 200_000
+    assert Store(home).run("last").outcome == "ok"
