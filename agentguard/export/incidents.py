@@ -1,21 +1,19 @@
 """Which process of a host alerts for a cause that they all meet, such as an exhausted budget."""
 
 import hashlib
-import sqlite3
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from agentguard.engine.trips import Trip
 from agentguard.runtime.database import Database
-from agentguard.runtime.errors import UserError
+from agentguard.store.schema import STORE_ERRORS
 
 CLAIM_SECONDS = 300.0
 """Longer than all the retries. If its alert was not delivered by then, the next trip sends it."""
 
 _CLOSED_SECONDS = 32 * 86_400.0  # Longer than any window.
 _MIGRATIONS = ["CREATE TABLE incidents (key BLOB PRIMARY KEY, until REAL NOT NULL) WITHOUT ROWID"]
-_UNAVAILABLE = (OSError, sqlite3.Error, UserError)
 
 
 def alert_id(trip: Trip) -> str:
@@ -36,14 +34,14 @@ class Incidents:
                 db.execute("DELETE FROM incidents WHERE until < ?", (now,))
                 row = (key, now + CLAIM_SECONDS)
                 return db.execute("INSERT OR IGNORE INTO incidents VALUES (?, ?)", row).rowcount > 0
-        except _UNAVAILABLE:
+        except STORE_ERRORS:
             return key not in self._closed
 
     def close(self, incident: str) -> None:
         """Its alert was delivered."""
         key = _key(incident)
         self._closed.add(key)
-        with suppress(*_UNAVAILABLE), self._database.write() as db:
+        with suppress(*STORE_ERRORS), self._database.write() as db:
             db.execute("REPLACE INTO incidents VALUES (?, ?)", (key, time.time() + _CLOSED_SECONDS))
             self._closed.discard(key)
 

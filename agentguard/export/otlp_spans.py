@@ -23,7 +23,8 @@ from agentguard.export.collector import SCOPE, Stream
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_for
 from agentguard.privacy.sender import outbox_for
 from agentguard.runtime import shutdown
-from agentguard.store.texts import STORE_ERRORS, Texts
+from agentguard.store.schema import STORE_ERRORS
+from agentguard.store.texts import Texts
 from agentguard.store.transcript import RunText
 
 TEXT_WAIT_SECONDS = 30.0

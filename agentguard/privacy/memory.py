@@ -15,7 +15,8 @@ import orjson
 from agentguard.privacy.options import ScrubOptions
 from agentguard.privacy.schemas import scrub_schema
 from agentguard.store.pieces import Piece, check_names, map_leaves, share_results
-from agentguard.store.texts import STORE_ERRORS, Texts
+from agentguard.store.schema import STORE_ERRORS
+from agentguard.store.texts import Texts
 
 if TYPE_CHECKING:
     from agentguard.privacy.placeholders import Placeholders

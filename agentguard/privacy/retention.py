@@ -8,7 +8,8 @@ from pathlib import Path
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.forks import after_fork
-from agentguard.store.texts import STORE_ERRORS, Texts
+from agentguard.store.schema import STORE_ERRORS
+from agentguard.store.texts import Texts
 
 MAX_INTERVAL_SECONDS = 60.0
 _MIN_INTERVAL_SECONDS = 1.0

@@ -16,7 +16,8 @@ from agentguard.privacy.inbox import Batch, Inbox
 from agentguard.privacy.memory import RUN_MEMORY_SECONDS, RunScrubber
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
-from agentguard.store.texts import STORE_ERRORS, Entry, Texts
+from agentguard.store.schema import STORE_ERRORS
+from agentguard.store.texts import Entry, Texts
 from agentguard.store.transcript import Reason
 
 IDLE_SECONDS = 60.0

@@ -22,9 +22,6 @@ from agentguard.store.transcript import Reason, RunText, State, Text
 
 FILE_NAME = "texts.db"
 
-STORE_ERRORS = (OSError, sqlite3.Error, UserError)
-"""What a full disk, a read-only folder or a damaged file raises."""
-
 _RUNS_PER_ERASURE = 200  # Readers and the worker get their turn between transactions.
 _NEVER = 2**63 - 1
 
@@ -79,7 +76,7 @@ class Texts:
         """The unexpired text of a run, or of some of its spans."""
         if not self._open():
             return RunText("none")
-        with self._database.read() as db:
+        with self._read() as db:
             run = db.execute(
                 "SELECT id, expired OR due_ns <= ?, erased FROM runs WHERE run_id = ?",
                 (now := time.time_ns(), run_id),
@@ -103,7 +100,7 @@ class Texts:
         """Each distinct text of a run, as JSON."""
         if not self._path.exists():
             return
-        with self._database.read() as db:
+        with self._read() as db:
             query = "SELECT slot FROM runs JOIN contents ON run = id WHERE run_id = ?"
             yield from (slots.read(db, slot) for (slot,) in db.execute(query, (run_id,)))
 
@@ -111,7 +108,7 @@ class Texts:
         """How many unexpired parts are `pending`, and how many were withheld for each reason."""
         if not self._open():
             return Counter()
-        with self._database.read() as db:
+        with self._read() as db:
             query = "SELECT lack, count(*) FROM entries"
             query += " WHERE lack IS NOT NULL AND expires_ns > ? GROUP BY lack"
             return Counter(dict(db.execute(query, (time.time_ns(),))))
@@ -119,7 +116,7 @@ class Texts:
     def next_expiry_ns(self) -> int | None:
         if not self._path.exists():
             return None
-        with self._database.read() as db:
+        with self._read() as db:
             due: int | None = db.execute(
                 "SELECT min(due_ns) FROM runs WHERE due_ns IS NOT NULL"
             ).fetchone()[0]
@@ -175,13 +172,30 @@ class Texts:
         return self._path.exists()
 
     @contextmanager
+    def _read(self) -> Iterator[sqlite3.Connection]:
+        with self._naming_damage(), self._database.read() as db:
+            yield db
+
+    @contextmanager
     def _write(self) -> Iterator[sqlite3.Connection]:
         if private_file(self._path).stat().st_size == 0:
             # SQLite's default page holds one 2 KB result, and wastes its other half.
             with closing(sqlite3.connect(self._path)) as db:
                 db.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL")
-        with self._database.write() as db:
+        with self._naming_damage(), self._database.write() as db:
             yield db
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError:  # A lock or a full disk, which may pass.
+            raise
+        except (sqlite3.DatabaseError, orjson.JSONDecodeError):
+            raise UserError(
+                f"{self._path} is damaged, so its text cannot be read or expire. Delete the file: "
+                "the metadata is in another."
+            ) from None
 
 
 def _run(db: sqlite3.Connection, run_id: str) -> tuple[int, bool]:

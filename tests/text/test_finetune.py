@@ -113,3 +113,19 @@ def test_a_place_that_cannot_be_written_is_named(home, export, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match="Cannot write"):
         export(tmp_path / "file" / "train.jsonl")
+
+
+def test_damaged_text_is_named(home, export):
+    chat(home)
+    path = home / "texts.db"
+    path.write_bytes(path.read_bytes().replace(b"It was", bytes(6)))
+    with pytest.raises(UserError, match=r"texts\.db is damaged"):
+        export()
+
+
+def test_damaged_pages_are_named(home, export):
+    chat(home)
+    whole = (path := home / "texts.db").read_bytes()
+    path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"?"))
+    with pytest.raises(UserError, match=r"texts\.db is damaged"):
+        export()
