@@ -25,19 +25,23 @@ _CUT = CUT_MARK.strip().encode()
 
 def write_finetune(home: Path, file: Path) -> int:
     """Write one line for each conversation, and count them. With none, `file` is left alone."""
+    # The draft is renamed into place, which would replace a pipe or a device.
+    if str(file) == "-" or (file.exists() and not file.is_file()):
+        raise UserError(f"{file} is not a file. Give the name of one, such as train.jsonl.")
     lines = _lines(home)
     if (first := next(lines, None)) is None:
         return 0
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".agentguard-") as folder:
+        target = file.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".agentguard-") as folder:
             draft, written = Path(folder, "draft"), 0
             draft.touch(0o600)
             with draft.open("wb") as out:
                 for line in itertools.chain([first], lines):
                     out.write(line)
                     written += 1
-            draft.replace(file.resolve())
+            draft.replace(target)
     except OSError as error:
         raise UserError(f"Cannot write {file}: {faults.describe(error)}.") from None
     return written

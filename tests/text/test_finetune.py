@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -129,3 +131,14 @@ def test_damaged_pages_are_named(home, export):
     path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"?"))
     with pytest.raises(UserError, match=r"texts\.db is damaged"):
         export()
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="makes a named pipe")
+@pytest.mark.parametrize("name", ["-", "pipe"])
+def test_a_stream_is_refused_and_not_replaced_by_a_file(home, export, tmp_path, monkeypatch, name):
+    chat(home)
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo("pipe")
+    with pytest.raises(UserError, match="is not a file"):
+        export(Path(name))
+    assert not Path(name).is_file()
