@@ -14,8 +14,9 @@ from agentguard.settings import load
 from agentguard.store.display import counted
 from agentguard.store.erasure import remove_label
 from agentguard.store.filters import RunFilter, parse_label
+from agentguard.store.keys import existing_key
 from agentguard.store.queries import RunNotFound, Store
-from agentguard.store.texts import Texts
+from agentguard.store.texts import FILE_NAME, Texts
 
 _RECORDING_SECONDS = 1.0
 
@@ -52,6 +53,8 @@ def command(
     # Several would leave it open whether a run needs one of them or all, and this has no undo.
     if len(labels) + bool(runs) > 1:
         raise UserError("Give either --run, or one --label. Nothing was erased.")
+    if keep_label and not labels:
+        raise UserError("--keep-label goes with --label. Nothing was erased.")
     store = Store(load().home)
     if (runs or labels) and not store.home.is_dir():
         raise UserError(store.nothing_stored())
@@ -91,6 +94,11 @@ def _erase_label(
 ) -> None:
     time.sleep(_RECORDING_SECONDS)  # A run that has just begun is not in the store yet.
     _erase(texts, store.run_ids(RunFilter.of(labels={key: value})), done)
+    if not (done.matched_runs or existing_key(store.home) or store.is_empty()):
+        raise UserError(
+            f"{store.home} has no store.key, so a label that is stored as a pseudonym cannot be "
+            "found. Restore the key, or give the pseudonym. Nothing was erased."
+        )
     if keep or not done.matched_runs:
         return
     done.label_removed = True
@@ -110,6 +118,8 @@ def _report(store: Store, done: Purged, *, asked: bool) -> None:
     if done.expired_runs:
         say(f"Erased the expired text of {counted(done.expired_runs, 'run')}.")
     elif not asked:
-        say(f"No text in {store.home} has expired.")
+        # A scheduled purge of the wrong folder must not read like one of the right folder.
+        used = (store.home / FILE_NAME).exists()
+        say(f"No text in {store.home} has expired." if used else f"{store.home} holds no text.")
     for warning in done.warnings:
         say(warning, "yellow", stderr=True)

@@ -70,6 +70,24 @@ def test_a_label_is_erased_from_every_file_with_the_text_of_its_runs(record, hom
     assert Texts(home).read(other.id).complete
 
 
+def test_without_the_key_a_pseudonym_is_not_reported_as_absent(record, home):
+    record("their words", customer="maria@example.com")
+    (home / "store.key").unlink()
+    done = purge("--label", "customer=maria@example.com")
+    assert done.exit_code == 1
+    assert "no store.key" in done.output
+
+
+def test_a_home_with_no_text_is_told_from_one_with_none_expired(record):
+    assert "holds no text" in purge().output
+    record("fresh words")
+    assert "has expired" in purge().output
+
+
+def test_keeping_a_label_needs_one():
+    assert "goes with --label" in purge("--keep-label").output
+
+
 def test_the_label_can_be_kept(record, home):
     run = record("their words", customer="acme").run.id
     purge("--label", "customer=acme", "--keep-label")
