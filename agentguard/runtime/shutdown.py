@@ -11,8 +11,6 @@ from contextlib import suppress
 from types import FrameType
 from typing import Literal
 
-from agentguard.runtime.forks import after_fork
-
 GRACE_SECONDS = 1.5
 _LAST_WORD_SECONDS = 0.1  # A second round, to store the count of what the first one lost.
 
@@ -22,6 +20,7 @@ _tasks: list[Task] = []
 _hooked_pid: int | None = None
 _state: Literal["running", "finishing", "finished"] = "running"
 _terminated = False
+_forking = threading.local()
 _raise_signal: Callable[[int], None] | None = None
 """What `signal.raise_signal` was, if we have wrapped it."""
 
@@ -78,13 +77,25 @@ def _insist_on_sigterm() -> None:
     threading.Thread(target=insist, name="agentguard-sigterm", daemon=True).start()
 
 
-def _release_sigterm() -> None:
-    """A forked child has nothing queued, so it dies at once until it has recorded something."""
+def _hold_sigterm() -> None:
+    """Python forgets a signal that a child catches while it is being forked, so let it wait."""
     if signal.getsignal(signal.SIGTERM) is _on_sigterm:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
 
-after_fork(_release_sigterm)
+def _release_sigterm(*, in_child: bool) -> None:
+    if (mask := vars(_forking).pop("mask", None)) is not None:
+        if in_child:  # It has nothing queued, so it dies at once until it records something.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_hold_sigterm,
+        after_in_parent=lambda: _release_sigterm(in_child=False),
+        after_in_child=lambda: _release_sigterm(in_child=True),
+    )
 
 
 def catch_sigterm() -> None:

@@ -99,3 +99,22 @@ def test_a_celery_process_that_is_replaced_stores_its_last_run(home):
     """
     assert exit_status(code) == 0
     assert outcomes(home) == ["ok"]
+
+
+FORKING = """
+import multiprocessing, time
+from agentguard.runtime import shutdown
+
+shutdown.catch_sigterm()
+for _ in range(30):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[1])
+    child.start()
+    child.terminate()
+    child.join()
+    print(child.exitcode)
+"""
+
+
+def test_a_child_that_is_terminated_as_it_is_forked_dies():
+    printed = subprocess.check_output([sys.executable, "-c", FORKING], text=True)
+    assert set(printed.split()) == {str(-signal.SIGTERM)}
