@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from agentguard.runtime.errors import UserError
-from agentguard.store.filters import OUTCOMES, REASONS, RunFilter, parse_label
+from agentguard.store.filters import OUTCOMES, PLAIN_FILTERS, REASONS, RunFilter, parse_labels
 from agentguard.store.queries import Store
 
 _OPTIONS = (
@@ -20,7 +19,6 @@ _OPTIONS = (
     click.option("--min-cost", metavar="DOLLARS", help="Runs that cost at least this."),
     click.option("--max-cost", metavar="DOLLARS", help="Runs that cost at most this."),
 )
-_PLAIN = ("since", "until", "outcome", "reason", "name", "min_cost", "max_cost")
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -28,11 +26,8 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_filter(*, label: tuple[str, ...], **given: Any) -> None:
-        pairs = {parse_label(text) for text in label}
-        if len(pairs) != len(dict(pairs)):
-            raise UserError("A run has one value for each label, so give each KEY once.")
-        where = RunFilter.of(labels=dict(pairs), **{name: given.pop(name) for name in _PLAIN})
-        command(where=where, **given)
+        plain = {name: given.pop(name) for name in PLAIN_FILTERS}
+        command(where=RunFilter.of(labels=parse_labels(label), **plain), **given)
 
     for option in reversed(_OPTIONS):
         option(with_filter)

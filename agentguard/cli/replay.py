@@ -17,7 +17,7 @@ from agentguard.replay.stored import output_rate, stored_runs
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load
 from agentguard.store import display
-from agentguard.store.filters import ALL_RUNS, RunFilter, parse_label
+from agentguard.store.filters import ALL_RUNS, RunFilter, parse_labels
 from agentguard.store.queries import Store
 
 _LIMITS = {
@@ -60,7 +60,7 @@ def command(file: Path | None, suggesting: bool, limit: int, as_json: bool, **gi
     loops = _with_tool_options(settings.loop_limits, given["polls"], given["ignore"])
     limits = Limits(loops, settings.max_steps, settings.max_cost)
     selection = {name: given[name] for name in ("since", "until", "name")}
-    where = RunFilter.of(labels=dict(map(parse_label, given["label"])), **selection)
+    where = RunFilter.of(labels=parse_labels(given["label"]), **selection)
     store = Store(settings.home)
     if file:
         _check_file_options(where, given)

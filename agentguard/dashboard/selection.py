@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from agentguard.runtime.errors import UserError
-from agentguard.store.filters import RunFilter, parse_label
+from agentguard.store.filters import PLAIN_FILTERS, RunFilter, parse_label, parse_labels
 
-_PLAIN = ("since", "until", "outcome", "reason", "name", "min_cost", "max_cost")
-FILTERS = (*_PLAIN, "label")
+FILTERS = (*PLAIN_FILTERS, "label")
 
 _MOST_LABELS = 64  # As many as a run can have.
 
@@ -35,10 +34,9 @@ class Selection:
 
     def where(self) -> RunFilter:
         try:
-            labels = {parse_label(text) for text in self.all("label")}
-            if len(labels) != len(dict(labels)) or len(labels) > _MOST_LABELS:
-                raise UserError(f"Give each label's key once, and at most {_MOST_LABELS} of them.")
-            return RunFilter.of(labels=dict(labels), **{key: self.get(key) for key in _PLAIN})
+            if len(labels := parse_labels(self.all("label"))) > _MOST_LABELS:
+                raise UserError(f"Give at most {_MOST_LABELS} labels.")
+            return RunFilter.of(labels=labels, **{key: self.get(key) for key in PLAIN_FILTERS})
         except UserError as error:
             raise BadQuery(str(error)) from None
 

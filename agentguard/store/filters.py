@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -21,6 +21,7 @@ When = str | datetime | date | timedelta
 
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 REASONS: tuple[str, ...] = get_args(Reason)
+PLAIN_FILTERS = ("since", "until", "outcome", "reason", "name", "min_cost", "max_cost")
 
 _LATEST_NS = 2**63 - 1
 _AGE = re.compile(r"([\d.]+ ?[a-z]+)(?: ago)?")
@@ -122,6 +123,13 @@ def parse_label(text: str) -> tuple[str, str]:
     if not (key.strip() and equals):
         raise UserError("A label is written KEY=VALUE, such as customer=acme.")
     return key.strip(), value.strip()
+
+
+def parse_labels(texts: Iterable[str]) -> dict[str, str]:
+    pairs = set(map(parse_label, texts))
+    if len(pairs) != len(labels := dict(pairs)):
+        raise UserError("A run has one value for each label, so give each key once.")
+    return labels
 
 
 def _parse_cost(what: str, value: Dollars | None) -> int | None:

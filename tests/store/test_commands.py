@@ -134,7 +134,8 @@ def test_an_empty_home_says_what_to_do_and_stays_empty(tmp_path, command):
     [
         (["runs", "--since", "last tuesday"], "since must be an age"),
         (["runs", "--label", "acme"], "KEY=VALUE"),
-        (["runs", "--label", "a=1", "--label", "a=2"], "each KEY once"),
+        (["runs", "--label", "a=1", "--label", "a=2"], "each key once"),
+        (["replay", "--label", "a=1", "--label", "a=2"], "each key once"),
         (["stats", "--by", "customer"], "label:KEY"),
         (["stats", "--by", "tool:x"], "does not go with"),
         (["show", "ZZZ"], "No run"),
