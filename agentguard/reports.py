@@ -53,9 +53,6 @@ class Rows(list[Row]):
 
         return row_frame(self, self._grouping)
 
-    def to_dicts(self) -> list[dict[str, Any]]:
-        return [row.to_dict() for row in self]
-
 
 def stats(by: str = "tool", *, home: Home = None, **filters: Unpack[Filters]) -> Rows[Any]:
     """Calls, errors, latency percentiles, tokens and cost, of the runs that `filters` select.

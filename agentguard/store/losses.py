@@ -5,13 +5,11 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 
 from agentguard.runtime import faults
 from agentguard.runtime.database import Database
 from agentguard.runtime.forks import after_fork
-from agentguard.store.schema import STORE_ERRORS, open_store
 
 _ADD = """INSERT INTO losses VALUES (?, ?, ?)
     ON CONFLICT (kind) DO UPDATE SET count = count + excluded.count, last_ns = excluded.last_ns"""
@@ -43,17 +41,3 @@ def transaction(database: Database) -> Iterator[sqlite3.Connection]:
             for kind, count in new.items():
                 connection.execute(_ADD, (kind, count, time.time_ns()))
         _stored.update(new)
-
-
-def store_losses(home: Path) -> bool:
-    """Store the new counts now, in a process that records no runs, and say whether that worked.
-
-    What could not be stored is kept for the next call.
-    """
-    if unstored():
-        try:
-            with closing(open_store(home)) as database, transaction(database):
-                pass
-        except STORE_ERRORS:
-            return False
-    return True

@@ -16,7 +16,6 @@ from agentguard.runtime.errors import UserError
 from agentguard.store import filters, stats
 from agentguard.store import recorder as recording
 from agentguard.store.filters import RunFilter
-from agentguard.store.losses import store_losses
 from agentguard.store.queries import Store
 from tests.support.records import Script
 
@@ -251,10 +250,11 @@ def test_a_value_that_cannot_be_stored_costs_no_other_run(recorder, stored, swal
 
 
 def test_each_loss_is_counted_once(home, recorder):
-    assert store_losses(home) and not home.exists()
     for _ in range(2):
         faults.counts["text_dropped"] += 3
-        assert store_losses(home) and store_losses(home)
+        for _ in range(2):
+            Script(recorder).end()
+            assert recorder.flush(10)
     assert [(loss.kind, loss.count) for loss in Store(home).losses()] == [("text_dropped", 6)]
 
 
