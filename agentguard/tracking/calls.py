@@ -50,6 +50,10 @@ class Call(Frame):
             self.close(trip)
             raise
 
+    def _next_step(self) -> int:
+        """Calls that overlap share a step."""
+        return max(self.path.finished, self.tree.steps_found) + 1
+
     def _release(self) -> None:
         if self._hold is not None:
             self._hold.settle(0)  # Nothing, if it is settled already.

@@ -1,6 +1,7 @@
 """The call tree of a root invocation, which is tied to a run when its first call starts."""
 
 import asyncio
+import threading
 import traceback
 from collections import deque
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from agentguard.tracking.handlers import contained
 from agentguard.tracking.lanes import Seat
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
+from agentguard.tracking.steps import Path
 
 NO_LABELS: Mapping[str, str] = {}
 TRIPS = (CircuitBreakerException, RunawayExit)
@@ -32,15 +34,27 @@ class Abandoned(BaseException):
 class Tree:
     """What the frames of one root invocation share. Set `run` early to resume that run."""
 
-    __slots__ = ("clue", "policies", "process", "replies", "run", "spans_found", "worker")
+    __slots__ = (
+        "clue",
+        "path",
+        "policies",
+        "process",
+        "replies",
+        "run",
+        "spans_found",
+        "steps_found",
+        "worker",
+    )
     this_process = object()
 
     def __init__(self, policies: tuple[Policy, ...]) -> None:
         self.policies = policies
         self.process = Tree.this_process
         self.worker: object | None = worker()
+        self.path = Path()
         self.replies = 0
         self.spans_found: int | None = None
+        self.steps_found = 0
         self.run: Run | None = None
         self.clue: Clue | None = None
         """Set if a later call with no parent may continue the run."""
@@ -58,6 +72,7 @@ class Frame:
     __slots__ = (
         "__weakref__",
         "_by_worker",
+        "_fan_out",
         "_inner",
         "_outer",
         "entry",
@@ -68,15 +83,18 @@ class Frame:
         "open_children",
         "order",
         "parent",
+        "path",
         "run",
         "span",
         "started_ns",
+        "thread",
         "tree",
     )
 
     parent: "Frame | None"
     kind: Kind | None
     labels: Mapping[str, str]
+    path: Path
     tree: Tree
 
     def __init__(
@@ -108,6 +126,9 @@ class Frame:
         self._outer: Seat | None = None
         self._by_worker: WeakKeyDictionary[object, Seat] | None = None
         self.tree = Tree(inherited) if parent is None else parent.tree
+        self.path = self.tree.path if parent is None else parent.path
+        self.thread = threading.get_ident()
+        self._fan_out: tuple[str, int] | None = None
         if parent is None:
             reap()
         else:
@@ -115,6 +136,8 @@ class Frame:
                 self._outer = Seat()
             elif entry:
                 self._outer = parent._seat_of(worker())
+            if entry and parent.open_children:
+                self.fan_out(self.path.finished)
             parent.open_children += 1
         self._join(policy)
         self.started_ns = self.tree.policies[0].clock()
@@ -141,6 +164,17 @@ class Frame:
 
     def _readmit(self) -> None:
         """Check again a call that was admitted under fewer Guards."""
+
+    def fan_out(self, start: int) -> None:
+        """Count this frame's steps on from `start`, whatever its siblings finish meanwhile."""
+        self.path = Path(start, self.path)
+
+    def start_of(self, fan_out: str) -> int:
+        """The steps that had finished here when the first branch of `fan_out` began."""
+        latest = self._fan_out
+        if latest is None or latest[0] != fan_out:
+            latest = self._fan_out = fan_out, self.path.finished
+        return latest[1]
 
     def _seat_of(self, caller: object) -> Seat:
         """Each thread or task that calls in from this frame's body is an agent of its own."""
@@ -205,6 +239,7 @@ class Frame:
             for policy in self.tree.policies:
                 run.join(policy)
             run.enter()
+            self.tree.path.outer, self.tree.steps_found = run.path, run.path.finished
         if self.labels:
             run.label(self.labels)
 
@@ -252,6 +287,7 @@ class Frame:
             return
         with run.lock:
             if span := self._own_span:
+                self.path.reach(span.step or 0)
                 run.close_span(span, outcome, error_type)
             if parent is None:
                 run.leave(outcome, error_type)

@@ -88,7 +88,7 @@ class ModelCall(Call):
         request = self._request
         with run.lock:
             if request.kind == "model":
-                self._step = run.next_step()
+                self._step = self._next_step()
             run.admit(self._step, may_exit=self._may_exit)
             self._read_prompt(run)
         self._reserve(run)

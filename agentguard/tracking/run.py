@@ -14,6 +14,7 @@ from agentguard.runtime import faults
 from agentguard.tracking.audience import Audience
 from agentguard.tracking.lanes import Lanes
 from agentguard.tracking.policy import Policy
+from agentguard.tracking.steps import Path
 
 MAX_REFUSALS = 1_000
 MAX_LABELS = 64
@@ -36,12 +37,12 @@ class Run:
         self.policies: tuple[Policy, ...] = ()
         self.latch: Trip | None = None
         self.longest_output = 0
+        self.path = Path()
         self._audience = Audience(self.record)
         self.tell = self._audience.tell
         self.lanes = Lanes(self.tell)
         self._observed: list[Verdict] = []
         self._wallet = Wallet(self.record.labels, self._observed.append)
-        self._finished_step = 0
         self._verdict: Verdict | None = None
         self._refusals = 0
         self._entries = 0
@@ -102,8 +103,6 @@ class Run:
     def close_span(self, span: Span, outcome: Outcome, error_type: str | None) -> None:
         span.ended_ns = max(self.clock(), span.started_ns)
         span.outcome, span.error_type = outcome, error_type
-        if span.step is not None and span.step > self._finished_step:
-            self._finished_step = span.step
         self.tell("span_ended", span)
         if self.record.ended_ns is not None:  # It outlived the root, as a stream can.
             self.lanes.report()
@@ -119,10 +118,6 @@ class Run:
             record.assumed |= span.assumed
         if hold is not None:
             hold.settle(span.nanos)
-
-    def next_step(self) -> int:
-        """Calls that overlap share a step."""
-        return self._finished_step + 1
 
     def admit(self, step: int | None, *, may_exit: bool) -> None:
         """Raise unless the run may start a call, which is step `step` if it is one."""

@@ -52,7 +52,7 @@ class ToolRun(Call):
             seat = self.outer_seat(run)
             proposal = self._match(run, seat)
             if proposal is None:
-                self._step = run.next_step()
+                self._step = self._next_step()
             run.admit(self._step, may_exit=self._may_exit)
             if proposal is None:
                 lane, seat = _own_lane(run, seat)

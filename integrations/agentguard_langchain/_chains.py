@@ -18,6 +18,12 @@ def is_branch(tags: Sequence[str] | None) -> bool:
     return any(tag.startswith(("map:key:", "retry:attempt:")) for tag in tags or ())
 
 
+def _is_sent(metadata: Mapping[str, Any]) -> bool:
+    """Made by `Send`. Functional tasks share a superstep too, but may follow each other."""
+    path = metadata.get("langgraph_path") or ()
+    return len(path) > 1 and isinstance(path[1], int)
+
+
 def control_flow(error: BaseException | None) -> Outcome | None:
     """LangGraph pauses and hands off by raising. By name, since it may not be installed."""
     names = [kind.__name__ for kind in type(error).__mro__]
@@ -45,16 +51,23 @@ class Chain(Frame):
         self._task: str | None = None
         self._thread: tuple[str, str] | None = None
         self._interrupted = False
+        start: int | None
         superstep = next((tag for tag in tags if tag.startswith("graph:step:")), None)
         if superstep is not None and isinstance(parent, Chain):
             self._task = metadata.get("langgraph_checkpoint_ns")
             branch = parent._start_task(superstep, self._task)
+            start = parent.start_of(superstep)
+            if not _is_sent(metadata) or parent._has_failed(self._task):
+                start = None
         else:
             # The steps of a streamed sequence are all open at once, but are not parallel.
             overlaps = parent is not None and parent.open_children > 0
             branch = is_branch(tags) or (overlaps and not any("seq:step:" in tag for tag in tags))
+            start = parent.path.finished if parent and branch else None
         kind: Kind | None = "agent" if name == "AgentExecutor" else None
         super().__init__(parent, policy, name, kind=kind, entry=entry, branch=branch)
+        if start is not None and self.parent is not None:
+            self.fan_out(start)
         if self.parent is None and "thread_id" in metadata:
             self._thread = name, str(metadata["thread_id"])
             self._resume(inputs)
@@ -64,11 +77,12 @@ class Chain(Frame):
         if self.run is None:
             self.kind = "agent"
         beside_another, self._superstep = superstep == self._superstep, superstep
-        run = self.tree.run
-        if run is None:
-            return beside_another
-        run.check_latch(may_exit=True)
-        return beside_another or task in _unfinished_tasks.get(run, ())
+        if self.tree.run is not None:
+            self.tree.run.check_latch(may_exit=True)
+        return beside_another or self._has_failed(task)
+
+    def _has_failed(self, task: str | None) -> bool:
+        return self.tree.run is not None and task in _unfinished_tasks.get(self.tree.run, ())
 
     def _resume(self, inputs: object) -> None:
         run = continuations.take_paused(self._thread, self.started_ns)

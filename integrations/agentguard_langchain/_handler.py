@@ -25,6 +25,7 @@ from agentguard.tracking.policy import Policy
 from agentguard.tracking.tools import ToolRun
 from agentguard.tracking.usage import pick
 from agentguard_langchain import _frames, _translate
+from agentguard_langchain._batches import parent_in_batch
 from agentguard_langchain._chains import Chain, control_flow, is_branch
 
 try:
@@ -90,6 +91,7 @@ class AgentGuardHandler(BaseCallbackHandler):
             return None
         announced = _frames.get(parent_run_id)
         parent = announced or ambient.current()
+        parent = parent and parent_in_batch(parent)
         policy = self._policy(parent)
         return (parent, policy, announced is None) if parent or policy else None
 

@@ -47,8 +47,8 @@ def exit_to_trip(frame: Frame | None, error: BaseException | None) -> None:
 
 
 class _Branch:
-    def __init__(self, trunk: "_Branch | None") -> None:
-        self.trunk = trunk
+    def __init__(self, trunk: "_Branch | None", start: int | None = None) -> None:
+        self.trunk, self._start = trunk, start
         self.steps: set[str] = set()
         self._anchor: Frame | None = None
 
@@ -57,6 +57,9 @@ class _Branch:
         if self._anchor is None:
             above = self.trunk.anchor(workflow) if self.trunk else workflow
             self._anchor = Frame(above, None, "branch", branch=True)
+            # Only the first level: events that multiply without end must run out of steps.
+            if self._start is not None and self.trunk and not self.trunk.trunk:
+                self._anchor.fan_out(self._start)
             self._anchor.close()
         return self._anchor
 
@@ -86,7 +89,8 @@ class Step(Node):
 
     def emit(self, event: object) -> None:
         self.events += 1
-        self.workflow.senders[id(event)] = event, self
+        finished = self.frame.path.finished if self.frame else 0
+        self.workflow.senders[id(event)] = event, self, finished
 
     def exit(self, result: object) -> None:
         for event in result if isinstance(result, list) else () if result is None else [result]:
@@ -103,8 +107,8 @@ class Step(Node):
 class Workflow(Flow):
     def __init__(self, span_id: str, place: Place, workflow: Any, args: BoundArguments) -> None:
         super().__init__(span_id, place, type(workflow).__name__, args)
-        self.senders: dict[int, tuple[object, Step]] = {}
-        """Who emitted each event that no step has taken yet, by the event's id."""
+        self.senders: dict[int, tuple[object, Step, int]] = {}
+        """Who emitted each event that no step has taken yet, and after which step, by its id."""
         self.stopped_steps: set[str] = set()
         self._trunk = _Branch(None)
         self._cancel: Callable[[], object] | None = _internals.canceller(workflow)
@@ -128,10 +132,10 @@ class Workflow(Flow):
             if argument is self.start and not self._trunk.steps:
                 return self._trunk
             if sent := self.senders.pop(id(argument), None):
-                sender = sent[1]
+                _, sender, finished = sent
                 if sender.events == 1:
                     return sender.branch.rejoined_at(name)
-                return _Branch(sender.branch)
+                return _Branch(sender.branch, finished)
         # A retry, a resume, or a second step that takes the same event.
         return _Branch(self._trunk)
 
