@@ -91,7 +91,8 @@ def request(
         choices=params.get("n") or 1,
         service_tier=params.get("service_tier"),
         may_cache=_asks_cache(options),
-        structured=shape is not None,
+        # A middleware's own call, such as a summary, is no turn of the agent's either.
+        structured=shape is not None or "lc_source" in metadata,
     )
 
 

@@ -1,0 +1,36 @@
+"""Prompts that a user's code or a middleware rewrites, or that hold more than text."""
+
+import itertools
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.tools import tool
+
+from agentguard import CircuitBreakerException, Guard
+from agentguard_langchain import AgentGuardHandler
+from tests.langchain.fakes import Instant
+
+
+@tool
+def fetch():
+    """Fetch the page."""
+    return "Try later."
+
+
+def looping():
+    ids = map(str, itertools.count())
+    return Instant(
+        answer=lambda _: AIMessage("", tool_calls=[{"name": "fetch", "args": {}, "id": next(ids)}])
+    )
+
+
+def test_summaries_do_not_hide_a_loop():
+    model, numbers = looping(), itertools.count()
+    writer = Instant(answer=lambda _: AIMessage(f"Summary {next(numbers)}"))
+    summaries = SummarizationMiddleware(writer, trigger=("messages", 3), keep=("messages", 2))
+    agent = create_agent(model, [fetch], middleware=[summaries])
+    with pytest.raises(CircuitBreakerException) as caught:
+        agent.invoke({"messages": ["Read it."]}, {"callbacks": [AgentGuardHandler()]})
+    assert (caught.value.reason, len(model.prompts), len(writer.prompts)) == ("repeat", 3, 2)
