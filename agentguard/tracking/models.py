@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from agentguard.cost import tokens
 from agentguard.cost.prices import Price
 from agentguard.cost.reservations import Refusal
+from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message, ToolCall
 from agentguard.engine.spans import NO_USAGE, Outcome, Span, Usage
 from agentguard.engine.trips import CircuitBreakerException, Verdict
@@ -138,6 +139,7 @@ class ModelCall(Call):
                 lanes.answer(proposal, message.text, message.failed)
             elif message.role in ("user", "system"):
                 heard.append(message.text)
+                heard += [digest(each.data).hex() for each in message.attachments]
         if heard:
             lane.hear("\n".join(heard), run.policies)
         enforce(run, lane.review())

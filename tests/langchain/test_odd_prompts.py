@@ -34,3 +34,12 @@ def test_summaries_do_not_hide_a_loop():
     with pytest.raises(CircuitBreakerException) as caught:
         agent.invoke({"messages": ["Read it."]}, {"callbacks": [AgentGuardHandler()]})
     assert (caught.value.reason, len(model.prompts), len(writer.prompts)) == ("repeat", 3, 2)
+
+
+def test_a_new_picture_is_a_new_question():
+    model = Instant()
+    with Guard().run() as run:
+        for number in range(30):
+            picture = {"type": "image_url", "image_url": {"url": f"https://example.com/{number}"}}
+            model.invoke([HumanMessage(["Is it a cat?", picture])])
+    assert run.steps == 30
