@@ -338,7 +338,9 @@ def _no_tool(_call_id: str) -> None:
 
 def _clue(request: ModelRequest) -> Clue:
     tail = tail_of(request)
-    identity = request.kind, request.model, list(request.sources)
+    # A program may write each new document into one message, so the likely ones are read now.
+    opening = [request.convert(source).text for source in request.sources[:1]]
+    identity = request.kind, request.model, tail.user_text, opening, list(request.sources)
     return Clue(identity, tail.call_id, user_text=tail.user_text)
 
 

@@ -104,13 +104,15 @@ class Prompt:
     ) -> None:
         self.model = request.model
         self.sources = list(request.sources)
-        self.tools = request.tools
+        self.tools = list(request.tools)
         self.span_id: int | None = None
         self.usage: Usage | None = None
         self._reported = False
         if base is not None and base.span_id is None:
             base = None
         kept = _common_prefix(base.sources, self.sources) if base else 0
+        if base is not None and kept == len(self.sources) and base._was_edited(request):
+            base, kept = None, 0
         self.extends = base is not None and kept == len(base.sources)
         """It is the base, whole, and then perhaps more."""
         self._items: list[_Item] = base._items[:kept] if base else []
@@ -134,6 +136,14 @@ class Prompt:
         grew = base is not None and self.extends and same_tools and base.model == self.model
         self._base_usage = base.usage if base and grew else None
         self._base_reported = base is not None and grew and base._reported
+
+    def _was_edited(self, request: ModelRequest) -> bool:
+        """The same messages again are a retry, unless the program has written into them."""
+        again = zip(map(request.convert, request.sources), self._items, strict=False)
+        return any(
+            (now.text, now.attachments) != (then.message.text, then.message.attachments)
+            for now, then in again
+        )
 
     def _convert(
         self, request: ModelRequest, base: "Prompt | None", tool_of: Callable[[str], str | None]

@@ -159,9 +159,9 @@ class RunScope:
         """Guard one request. `messages` is a string, or a list in OpenAI's or Anthropic's form."""
         request = ModelRequest(
             model,
-            [messages] if isinstance(messages, str) else messages,
+            [messages] if isinstance(messages, str) else list(messages),
             read_message,
-            tools,
+            tools or (),
             provider,
             max_tokens=max_tokens,
             service_tier=service_tier,

@@ -43,3 +43,27 @@ def test_a_new_picture_is_a_new_question():
             picture = {"type": "image_url", "image_url": {"url": f"https://example.com/{number}"}}
             model.invoke([HumanMessage(["Is it a cat?", picture])])
     assert run.steps == 30
+
+
+@pytest.mark.parametrize("edited", [0, 1])
+def test_a_message_that_is_written_into_is_a_new_question(edited):
+    model, messages = Instant(), [SystemMessage("Is it spam?"), HumanMessage("Is it spam?")]
+
+    def classify(config):
+        for number in range(30):
+            messages[edited].content = f"Mail {number}"
+            model.invoke(messages, config)
+
+    classify({"callbacks": [AgentGuardHandler(max_steps=5)]})
+    with Guard().run():
+        classify(None)
+    assert len(model.prompts) == 60
+
+
+def test_a_message_that_grew_in_place_cannot_pass_the_cap():
+    model, messages = Instant(), [HumanMessage("Hi.")]
+    with pytest.raises(CircuitBreakerException, match="max_cost"), Guard(max_cost=0.1).run():
+        model.invoke(messages)
+        messages[0].content += " word" * 50_000
+        model.invoke(messages)
+    assert len(model.prompts) == 1
