@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from agentguard.runtime.forks import after_fork
 from agentguard.tracking.policy import Policy
+from agentguard.tracking.prompts import same
 from agentguard.tracking.run import Run
 from agentguard.tracking.shelf import Shelf
 
@@ -65,7 +66,7 @@ class _Continuations:
         for ended in (last, proposer):
             if ended and now_ns - ended.at_ns < PROPOSAL_NS and _answers(clue, ended.run):
                 return ended.run
-        if last and now_ns - last.at_ns < IDENTICAL_NS and last.clue.identity == clue.identity:
+        if last and now_ns - last.at_ns < IDENTICAL_NS and same(last.clue.identity, clue.identity):
             return last.run
         return None
 

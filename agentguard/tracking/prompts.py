@@ -158,7 +158,7 @@ class Prompt:
         moved = []
         while (at := len(items)) < len(sources):
             start: int | None = at
-            if not (at < len(old) and old[at] == sources[at]):
+            if not (at < len(old) and same(old[at], sources[at])):
                 if places is None:
                     places = dict(zip(map(id, old), range(len(old)), strict=True))
                 start = places.get(id(sources[at]))
@@ -223,11 +223,18 @@ class Prompt:
         return {tool: input_nanos * size // whole for tool, size in self._results.items()}
 
 
+def same(one: object, other: object) -> bool:
+    try:
+        return one is other or bool(one == other)
+    except Exception:  # A message may carry an array or a data frame, which will not say.
+        return False
+
+
 def _common_prefix(old: list[Any], new: list[Any]) -> int:
-    if new[: len(old)] == old:  # Identical objects compare by address, at C speed.
+    if same(new[: len(old)], old):  # Identical objects compare by address, at C speed.
         return len(old)
     pairs = enumerate(zip(old, new, strict=False))
-    return next((at for at, (a, b) in pairs if a is not b and a != b), len(new))
+    return next((at for at, (a, b) in pairs if not same(a, b)), len(new))
 
 
 def _tool_name(schema: object) -> str:

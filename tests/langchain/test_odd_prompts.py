@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
@@ -67,3 +68,14 @@ def test_a_message_that_grew_in_place_cannot_pass_the_cap():
         messages[0].content += " word" * 50_000
         model.invoke(messages)
     assert len(model.prompts) == 1
+
+
+def test_a_rebuilt_history_that_carries_arrays_is_still_guarded():
+    model, replies, config = looping(), [], {"callbacks": [AgentGuardHandler()]}
+    with pytest.raises(CircuitBreakerException, match="3 times in a row"):
+        for _ in range(10):
+            history = [HumanMessage("Read it.")]
+            for reply in replies:
+                call_id = reply.tool_calls[0]["id"]
+                history += reply, ToolMessage("Rows.", tool_call_id=call_id, artifact=np.ones(2))
+            replies.append(model.invoke(history, config))
