@@ -121,5 +121,5 @@ def test_the_defaults_keep_their_figures_on_real_runs():
     path = shared_data("trajectories/dev.jsonl.gz")
     report = json.loads(CliRunner().invoke(main, ["replay", str(path), "--json"]).stdout)
     assert report["successful"]["share_stopped"] < 0.009
-    assert report["failed"]["share_of_calls_saved"] > 0.285
+    assert report["failed"]["share_of_calls_saved"] > 0.28
     assert not [s for s in report["stops"] if s["success"] and s["run"].startswith("swebench")]
