@@ -1,35 +1,23 @@
-"""A model or embedding call: reserve, send, settle, then judge what it proposed."""
+"""A model or embedding call as an agent's turn: what it was told, and what it proposed."""
 
 import re
 from collections.abc import Mapping, Sequence
 
-from agentguard.cost import tokens
-from agentguard.cost.prices import Price
-from agentguard.cost.reservations import Refusal
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.spans import NO_USAGE, Outcome, Span, Usage
-from agentguard.engine.trips import CircuitBreakerException, Verdict
-from agentguard.tracking.billing import may_be_billed
+from agentguard.engine.spans import Outcome, Span, Usage
+from agentguard.engine.trips import CircuitBreakerException
 from agentguard.tracking.calls import Call, enforce
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.frames import NO_LABELS, Frame
 from agentguard.tracking.lanes import Lane, Proposal, Seat
+from agentguard.tracking.meter import Meter
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import ModelRequest, Prompt, billed_text, tail_of
 from agentguard.tracking.run import Run
 from agentguard.tracking.streams import BATCH, Stream
-from agentguard.tracking.usage import pick, read_usage
-
-SMALL_MAX_TOKENS = 4_096
-LEAST_ALLOWANCE = 1_024
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][\w.-]{0,63}")
-_NO_MAX_TOKENS = Verdict(
-    "max_cost",
-    "a model call has no max_tokens, so its cost has no bound",
-    "Set max_tokens on the model, or turn strict_cost off.",
-)
 
 
 class ModelCall(Call):
@@ -39,13 +27,11 @@ class ModelCall(Call):
     """
 
     __slots__ = (
-        "_allowance",
         "_channel",
         "_lane",
-        "_price",
+        "_meter",
         "_prompt",
         "_request",
-        "_settled",
         "_stream",
         "_unchecked",
         "_wrapped",
@@ -76,12 +62,13 @@ class ModelCall(Call):
         self._stream: Stream | None = None
         self._channel: object = None
         self._unchecked = 0
-        self._settled = False
+        self._meter: Meter | None = None
+        """Set while its money is due."""
         wrapper = self.parent
         self._wrapped = isinstance(wrapper, ModelCall) and wrapper.kind == self.kind
         if isinstance(wrapper, ModelCall) and self._wrapped:
             # The inner call is the one that is billed; the outer one is the agent's turn.
-            wrapper._settled = True
+            wrapper._meter = None
             wrapper._release()
         self._start(lambda: _clue(request), may_exit=may_exit)
 
@@ -145,29 +132,8 @@ class ModelCall(Call):
         enforce(run, lane.review())
 
     def _reserve(self, run: Run) -> None:
-        request, prompt = self._request, self._prompt
-        price = self._price = _price(run, request)
-        strict = [policy for policy in run.policies if policy.settings.strict_cost]
-        each = request.max_tokens
-        if request.kind == "embedding":
-            each = 0
-        elif each is None or (each > SMALL_MAX_TOKENS and not strict):
-            if price.ceiling(0, 1):
-                enforce(run, [(policy, _NO_MAX_TOKENS) for policy in strict])
-            each = max(LEAST_ALLOWANCE, run.longest_output)
-        allowance = self._allowance = each * request.choices
-        self._hold = run.reserve(
-            self._ceiling(prompt.bound(), allowance),
-            self.labels,
-            lambda: self._ceiling(min(prompt.bound(), prompt.estimate(high=True)), allowance),
-        )
-
-    def _ceiling(self, input_tokens: int, output_tokens: int) -> int:
-        request = self._request
-        may_cache = request.may_cache or self._prompt.asks_cache
-        return self._price.ceiling(
-            input_tokens, output_tokens, request.service_tier, may_cache=may_cache
-        )
+        self._meter = Meter(run, self._request, self._prompt, self.labels)
+        self._hold = self._meter.hold
 
     @property
     def is_waiting(self) -> bool:
@@ -201,20 +167,8 @@ class ModelCall(Call):
         run.check_latch()
         run.check_time()
         stream.check(run)
-        most = (self._request.max_tokens or 0) * self._request.choices
-        # Money is held for the next batch too, so that the cut comes before the cap.
-        ahead = BATCH // 2
-        if 0 < most <= self._allowance or stream.bound() + ahead <= self._allowance:
-            return
-        needed = round(stream.count() * tokens.margin(self.name)) + ahead
-        if needed > self._allowance and self._hold is not None:
-            sent, ceiling = self._prompt.bound(), self._ceiling
-            try:
-                self._hold.grow(ceiling(sent, needed + ahead) - ceiling(sent, self._allowance))
-            except Refusal as refusal:
-                run.refuse(refusal)
-            self._allowance = needed + ahead
-            run.note_observed()
+        if self._meter is not None:
+            self._meter.cover(stream)
 
     def finish(
         self,
@@ -238,10 +192,11 @@ class ModelCall(Call):
             return
         span.estimated = counted and not free
         try:
-            if model and model != self.name:
-                self._reprice(run, span, model)
-            if not self._settled:
-                self._settle(run, span, reply, usage, free=free)
+            if meter := self._meter:
+                if model and model != self.name:
+                    meter.reprice(span, model)
+                meter.settle(span, reply, usage, self._stream, free=free)
+                self._meter = None
             if reply is not None:
                 self.tree.replies += 1
                 reply.calls = self._vetted(reply.calls)
@@ -273,63 +228,18 @@ class ModelCall(Call):
         exists = offered.__contains__ if offered and "" not in offered else _TOOL_NAME.fullmatch
         return [call if exists(call.name) else call._replace(known=False) for call in calls]
 
-    def _reprice(self, run: Run, span: Span, model: str) -> None:
-        """A deployment's or a router's name has no price, but the model that answered may."""
-        if self._price.assumed:
-            request = self._request
-            price = run.policies[0].prices.lookup(model, request.provider, request.base_url)
-            if not price.assumed:
-                self._price, span.name = price, model
-
-    def _settle(
-        self,
-        run: Run,
-        span: Span,
-        reply: Message | None,
-        usage: Usage | None,
-        *,
-        free: bool = False,
-    ) -> None:
-        used = usage or NO_USAGE
-        reported = used.input_tokens > 0
-        if not reported:
-            used = used._replace(input_tokens=self._prompt.estimate(high=False))
-        if not used.output_tokens and not reported:
-            written = tokens.count(billed_text(reply), self.name) if reply else 0
-            streamed = self._stream.count() if self._stream else 0
-            used = used._replace(output_tokens=max(written * self._request.choices, streamed))
-        self._prompt.note_usage(used, reported=reported)
-        run.longest_output = max(run.longest_output, used.output_tokens // self._request.choices)
-        span.usage, span.estimated = used, span.estimated or not reported
-        span.context_window = self._price.context_window
-        if not free:
-            span.input_nanos, output_nanos = self._price.cost(used)
-            span.nanos, span.assumed = span.input_nanos + output_nanos, self._price.assumed
-            span.carried = self._prompt.carried(span.input_nanos)
-        self._settled = True
-        run.charge(span, self._hold)
-
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
-        run, span = self.run, self._own_span
+        span = self._own_span
         if self._lane is not None:
             self._lane.busy = False
         try:
-            if run is not None and span is not None and not self._settled:
-                self._settle_unfinished(run, span, error)
+            if span is not None and self._meter is not None:
+                if self._stream is not None:
+                    self.note("output", Message("assistant", "".join(self._stream.pieces)))
+                self._meter.settle_unfinished(span, error, self._stream)
         finally:
             self._release()
             super()._end(error, outcome)
-
-    def _settle_unfinished(self, run: Run, span: Span, error: BaseException | None) -> None:
-        # OpenAI's SDK raises on a billed reply that it cannot parse, and attaches it.
-        usage = read_usage(pick(error, "completion"))
-        if self._stream is not None:
-            self.note("output", Message("assistant", "".join(self._stream.pieces)))
-        elif usage is None:
-            if error is not None and not may_be_billed(error):
-                return
-            usage = Usage(output_tokens=self._allowance if error else 0)
-        self._settle(run, span, None, usage)
 
 
 def _no_tool(_call_id: str) -> None:
@@ -342,12 +252,3 @@ def _clue(request: ModelRequest) -> Clue:
     opening = [request.convert(source).text for source in request.sources[:1]]
     identity = request.kind, request.model, tail.user_text, opening, list(request.sources)
     return Clue(identity, tail.call_id, user_text=tail.user_text)
-
-
-def _price(run: Run, request: ModelRequest) -> Price:
-    """The first Guard that prices the model itself decides, or else the first Guard."""
-    policies = run.policies
-    policy = policies[0]
-    if len(policies) > 1:
-        policy = next((p for p in policies if p.prices.has_own(request.model)), policy)
-    return policy.prices.lookup(request.model, request.provider, request.base_url)

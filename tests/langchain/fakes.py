@@ -10,7 +10,10 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 class Instant(BaseChatModel):
     answer: Callable = lambda messages: AIMessage("No.")
     prompts: list = []  # noqa: RUF012  Pydantic copies it.
-    _llm_type = "instant"
+
+    @property
+    def _llm_type(self):
+        return "instant"
 
     def bind_tools(self, tools, **options):
         return self
