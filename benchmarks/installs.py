@@ -26,6 +26,8 @@ from tests.support.worker import eventually, kill_worker
 ROOT = Path(__file__).resolve().parents[1]
 PARTS = ("packages", "newest", "oldest")
 FRAMEWORKS = {"langchain": "LangChain", "llamaindex": "LlamaIndex", "neither": "No framework"}
+# Later ones accept an old LangChain, and then fail to import.
+OF_THEIR_TIME = ("langgraph==1.0.2", "langgraph-prebuilt==1.0.2", "langgraph-checkpoint<4")
 NEEDS_EXTRA = {
     "langchain": ["-c", "import agentguard_langchain"],
     "llamaindex": ["-c", "import agentguard_llamaindex"],
@@ -52,7 +54,7 @@ class Environment:
         self.folder, self.home = folder, folder / "home"
         self._scripts = folder / "venv" / ("Scripts" if sys.platform == "win32" else "bin")
         folder.mkdir()
-        uv("venv", "--python", python, "venv", cwd=folder)
+        uv("venv", "--seed", "--python", python, "venv", cwd=folder)
 
     def pip(self, action: str, *arguments: object, cwd: Path | None = None) -> str:
         return uv(
@@ -145,7 +147,6 @@ def check_framework(
     for origin, url in origins.items():
         environment.pip("uninstall", "agentguard")
         if origin == "git URL":
-            environment.pip("install", "pip")
             output = environment.run("python", "-m", "pip", "install", f"{name} @ {url}")
             expect_output(checks, f"{origin}: installed by pip", output, "exit 0")
         else:
@@ -227,7 +228,7 @@ def main() -> None:
             check_tests(checks, source, "newest", python, "--constraint", "constraints.txt")
         if "oldest" in options.parts:
             checks.topic(f"The tests, with {', '.join(floors(source))}")
-            check_tests(checks, source, "oldest", sys.executable, *floors(source))
+            check_tests(checks, source, "oldest", sys.executable, *floors(source), *OF_THEIR_TIME)
     checks.exit()
 
 

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import socket
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -224,8 +225,15 @@ def test_a_model_in_a_folder_and_another_language(tmp_path):
 
 def test_nothing_reaches_a_logger_or_the_network(caplog, monkeypatch):
     attempts = []
-    monkeypatch.setattr(socket.socket, "connect", lambda *address: attempts.append(address))
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address))
+
+    def refuse(*address, **_):
+        # An earlier test's ledger may still be probing for a Redis that is gone.
+        if not threading.current_thread().name.startswith("agentguard-"):
+            attempts.append(address)
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
     for name in (None, "presidio-analyzer", "presidio-anonymizer", "spacy"):
         caplog.set_level(logging.DEBUG, name)
     scrubber()
