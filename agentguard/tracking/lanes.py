@@ -116,6 +116,10 @@ class Lanes:
             key=lambda p: (p.seat is seat, not p.attempts if to_run else not p.lane.busy),
         )
 
+    def tool_of(self, call_id: str) -> str | None:
+        found = self.by_call_id.get(call_id)
+        return found[-1].call.label if found else None
+
     def propose(
         self,
         lane: Lane,

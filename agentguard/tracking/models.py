@@ -27,6 +27,7 @@ class ModelCall(Call):
     """
 
     __slots__ = (
+        "_billed",
         "_channel",
         "_lane",
         "_meter",
@@ -34,7 +35,7 @@ class ModelCall(Call):
         "_request",
         "_stream",
         "_unchecked",
-        "_wrapped",
+        "_wrapper",
     )
 
     def __init__(
@@ -64,13 +65,20 @@ class ModelCall(Call):
         self._unchecked = 0
         self._meter: Meter | None = None
         """Set while its money is due."""
-        wrapper = self.parent
-        self._wrapped = isinstance(wrapper, ModelCall) and wrapper.kind == self.kind
-        if isinstance(wrapper, ModelCall) and self._wrapped:
-            # The inner call is the one that is billed; the outer one is the agent's turn.
-            wrapper._meter = None
-            wrapper._release()
+        self._billed: Span | None = None
+        """For a wrapper, the span of the call that it made."""
+        outer = self.parent
+        self._wrapper = outer if isinstance(outer, ModelCall) and outer.kind == self.kind else None
+        if self._wrapper is not None:
+            self._wrapper._become_wrapper()
         self._start(lambda: _clue(request), may_exit=may_exit)
+
+    def _become_wrapper(self) -> None:
+        """It stays the agent's turn, but the inner call is the one that is billed and counted."""
+        self._meter = None
+        self._release()
+        if span := self._own_span:
+            span.kind = "custom"
 
     def _begin(self, run: Run) -> None:
         request = self._request
@@ -86,6 +94,9 @@ class ModelCall(Call):
             span.provider = request.provider
             self._prompt.span_id = span.id
             run.tell("span_started", span)
+            wrapper = self._wrapper
+            while wrapper is not None:
+                wrapper._billed, wrapper = span, wrapper._wrapper
         if request.kind == "model":
             run.tell("text", span, "input", self._prompt.change)
 
@@ -94,10 +105,13 @@ class ModelCall(Call):
         if request.kind == "embedding":
             self._prompt = Prompt(request, None, _no_tool)
             return
+        if self._wrapper is not None:
+            self._prompt = seat.aside = Prompt(request, seat.aside, run.lanes.tool_of)
+            return
         answered = None
-        if run.lanes.by_call_id and not self._wrapped:
+        if run.lanes.by_call_id:
             answered = run.lanes.find(tail_of(request).call_id, seat, to_run=False)
-        if self._wrapped or (request.structured and answered is None):
+        if request.structured and answered is None:
             self._prompt = seat.aside = Prompt(request, seat.aside, _no_tool)
         else:
             self._take_turn(run, seat, answered)
@@ -212,11 +226,14 @@ class ModelCall(Call):
 
     def propose(self, calls: Sequence[ToolCall], text: str = "") -> None:
         """Start the agent's next turn with these calls, and raise if that completes a loop."""
-        run, span, lane = self.run, self._own_span, self._lane
-        if run is None or span is None or lane is None:
+        run, span, lane = self.run, self._billed or self._own_span, self._lane
+        if run is None or span is None:
+            return
+        # A wrapped call says so too, since its span is stored before its wrapper ends.
+        span.proposed = tuple([call.label for call in calls])
+        if lane is None:
             return
         with run.lock:
-            span.proposed = tuple([call.label for call in calls])
             if calls and run.latch is not None:  # They could never run.
                 raise CircuitBreakerException(run.latch)
             seat = self.outer_seat(run)

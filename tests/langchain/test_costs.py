@@ -26,6 +26,7 @@ from agentguard import Guard, ToolRule
 from agentguard.engine.sinks import Sink
 from agentguard.tracking.wire import read_content
 from agentguard_langchain import AgentGuardHandler, _frames, _translate
+from tests.langchain.fakes import Instant
 from tests.langchain.rig import FETCH, QUESTION, Rig
 from tests.support.server import Reply, Tokens
 
@@ -86,6 +87,16 @@ async def test_a_model_that_wraps_another_is_charged_once(rig, method):
         if inspect.isawaitable(reply := getattr(Wrapper(), method)("Hi.")):
             await reply
     assert (run.cost, run.steps, run.record.assumed) == (Decimal("0.0045"), 1, False)
+
+
+def test_a_wrapped_call_is_the_only_model_span_and_pays_for_its_tool(rig):
+    rig.server.script = [Reply(calls=FETCH.calls, usage=PLAIN), Reply("Done.", usage=PLAIN)]
+    with Guard().run() as run:
+        rig.agent(Instant(answer=rig.bound().invoke)).invoke(QUESTION)
+    first, second = [span for span in run.spans if span.kind == "model"]
+    (tool,) = [span for span in run.spans if span.kind == "tool"]
+    assert (first.proposed, first.cost, tool.chosen_by) == (("fetch",), Decimal("0.0045"), first.id)
+    assert list(second.carried) == ["fetch"]
 
 
 def test_a_call_made_while_reading_a_stream_is_charged_too(rig):
