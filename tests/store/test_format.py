@@ -1,5 +1,3 @@
-import sqlite3
-from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,15 +8,14 @@ from agentguard.store.filters import RunFilter
 from agentguard.store.projection import project
 from agentguard.store.queries import Store
 from agentguard.store.schema import open_store
+from tests.support.formats import restore, schema
 from tests.support.records import Script
 
 
 @pytest.fixture
 def old(home):
-    home.mkdir()
+    restore(Path(__file__).with_name("format_1.sql"), home / "traces.db")
     (home / "store.key").write_bytes(b"k" * 32)
-    with closing(sqlite3.connect(home / "traces.db")) as db:
-        db.executescript(Path(__file__).with_name("format_1.sql").read_text())
     return Store(home)
 
 
@@ -46,7 +43,6 @@ def test_new_runs_join_the_old_ones(old, recorder, stored):
     assert stats.statistics(stored(), "label", key="email")[0].calls == 2
 
 
-def test_migrating_it_gives_the_schema_of_a_new_store(old, tmp_path):
-    query = "SELECT name, sql FROM sqlite_schema ORDER BY name"
-    with old.read() as migrated, open_store(tmp_path / "new").read() as new:
-        assert migrated.execute(query).fetchall() == new.execute(query).fetchall()
+def test_migrating_it_gives_the_schema_of_a_new_store(old, home, tmp_path):
+    with old.read(), open_store(tmp_path / "new").read():
+        assert schema(home / "traces.db") == schema(tmp_path / "new" / "traces.db")
