@@ -77,6 +77,10 @@ _TRADE = words(
     wget hubspot paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin
     wikipedia cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt"""
 )
+_NICKNAMES = words(
+    """al art barb bill bo bob bud butch chip chuck cliff curt deb don drew dusty ed grant hal hank
+    herb jack jo josh max nick pat peg ray rich rick rob rusty stu sue tad ty will"""
+)
 _ENDINGS = (
     ("s", ""),
     ("es", ""),
@@ -113,12 +117,9 @@ def _stems(word: str) -> Iterator[str]:
 class Lexicon:
     def __init__(self, nlp: Language) -> None:
         locales = [module.name for module in pkgutil.iter_modules(person.__path__)]
-        self._given = _listed(locales, "first_")
+        self._given = _listed(locales, "first_") | _NICKNAMES
         self._family = _listed(locales, "last_")
-        self._everyday = _listed(["en_US", "en_GB"], "first_") | words(
-            "bill bob chuck jack max nick pat ray rich rick rob sue will don drew grant chip art "
-            "ed al jo ty"
-        )
+        self._everyday = _listed(["en_US", "en_GB"], "first_") | _NICKNAMES
         self._places = frozenset(p.lower() for p in (*Countries.countries, *States.states))
         self._grammar = (_GRAMMAR | nlp.Defaults.stop_words) - {"will", "may"}
         self._frequent = frozenset(

@@ -31,8 +31,9 @@ _GREETINGS = words(
 _SIGN_OFFS = words("thanks thx regards cheers sincerely best love yours wishes rgds truly warmly")
 _RELATIONS = words(
     """wife husband son daughter brother sister mother father mom dad friend colleague boss cousin
-    partner neighbour neighbor assistant manager patient customer client named ask asked tell told
-    thank met meet call called email emailed contact cc cc'd ping invite remind says said per"""
+    partner neighbour neighbor roommate boyfriend girlfriend coworker buddy niece nephew assistant
+    manager patient customer client named ask asked tell told thank met meet call called email
+    emailed contact cc cc'd ping invite remind says said per"""
 )
 _LAST_WORD = re.compile(r"(?:\A|[^\w'’])([\w'’]+)([\s.,:!>-]{1,12})\Z")
 _INTRODUCTION = re.compile(
@@ -117,6 +118,7 @@ def _after_cue(preceding: str, word: str, ends: bool) -> Sort | None:
 
 
 _AS_MONTH = re.compile(MONTH)
+_PREPOSITION = re.compile(r" (?:to|with|from|for|on) \Z")
 _OPENS_SENTENCE = re.compile(r"(?:\A|[\n.!?:#\"'(*>|-])\s*\Z")
 _DOES = re.compile(
     r"['’]s\b|,| (?:and|is|was|has|had|will|would|can|should|did|does|[a-z]{2,}ed)\b"
@@ -133,13 +135,16 @@ def reads_as_word(text: str, start: int, end: int) -> bool:
     return bool(ARTICLE.search(preceding))
 
 
-def stands_as_person(text: str, start: int, end: int) -> bool:
-    """Whether "Wood" has its capital in mid-sentence, and does what a person does."""
+def stands_as_person(text: str, start: int, end: int, given: bool) -> bool:
+    """Whether "Wood" has its capital in mid-sentence, and does what a person does.
+
+    For a `given` name, a preposition before it is enough: "check with Clay about it".
+    """
     preceding = text[max(0, start - 8) : start]
     return bool(
         re.search(r"[a-z,] \Z", preceding)
-        and not (ARTICLE.search(preceding) or LOCATED.search(preceding))
-        and _DOES.match(text, end)
+        and not (reads_as_word(text, start, end) or LOCATED.search(preceding))
+        and (_DOES.match(text, end) or (given and _PREPOSITION.search(preceding)))
     )
 
 

@@ -90,7 +90,7 @@ class Passage:
             unclaimed = word.entry.unheard_of or word.entry.given or not word.label
             return word.entry.personal or (self._prose and unclaimed)
         if word.sort == Sort.POSSIBLE and self._prose and not self._capitals_beside(index):
-            return cues.stands_as_person(self._text, word.start, word.end)
+            return cues.stands_as_person(self._text, word.start, word.end, word.entry.given)
         return word.sort == Sort.LIKELY and not cues.reads_as_word(self._text, word.start, word.end)
 
     def _is_uncased_name(self, word: Word, partner: Word | None) -> bool:
