@@ -19,7 +19,7 @@ from agentguard.privacy.options import (
 )
 from agentguard.privacy.placeholders import Placeholders, fingerprint, keep_recent
 from agentguard.privacy.recognizers.base import Finding
-from agentguard.privacy.recognizers.keys import Hint, hint_within
+from agentguard.privacy.recognizers.keys import Hint, hint_of, hint_within
 from agentguard.runtime.errors import UserError
 
 __all__ = ["ModelMissing", "Placeholders", "Scrubber"]
@@ -145,7 +145,7 @@ def _map(value: Any, hint: Hint | None, change: _Change, depth: int = 0) -> Any:
     if isinstance(value, Mapping):
         return _map_items(value, hint, change, depth + 1)
     if isinstance(value, list | tuple | set | frozenset):
-        items = [_map(item, hint, change, depth + 1) for item in value]
+        items = [_map_row(item, _pair_hints(item), hint, change, depth + 1) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
     if isinstance(value, int | float | Decimal):
         text = str(value).removesuffix(".0")
@@ -156,10 +156,31 @@ def _map(value: Any, hint: Hint | None, change: _Change, depth: int = 0) -> Any:
     return change(str(value), hint)
 
 
+def _pair_hints(item: object) -> list[Hint | None]:
+    """Headers come as a list of pairs: [("X-Api-Key", "…")]."""
+    match item:
+        case [str(key), str()] if (hint := hint_of(key)) and hint.kind == "SECRET":
+            return [None, hint]
+    return []
+
+
+def _map_row(
+    row: Any, hints: list[Hint | None], outer: Hint | None, change: _Change, depth: int
+) -> Any:
+    """If `row` has a cell for each of `hints`, each is under its own."""
+    if not (isinstance(row, list | tuple) and hints and len(row) == len(hints)):
+        return _map(row, outer, change, depth)
+    cells = zip(row, hints, strict=True)
+    items = [_map(cell, hint or outer, change, depth + 1) for cell, hint in cells]
+    return tuple(items) if isinstance(row, tuple) else items
+
+
 def _map_items(
     value: Mapping[Any, Any], hint: Hint | None, change: _Change, depth: int
 ) -> dict[Any, Any]:
     label = value.get("name", value.get("key"))  # As in {"name": "API_KEY", "value": …}.
+    titles = value.get("columns")
+    columns = [hint_of(str(title)) for title in titles] if isinstance(titles, list) else []
     copy: dict[Any, Any] = {}
     for key, item in value.items():
         own = hint_within(hint, label if key == "value" and isinstance(label, str) else str(key))
@@ -169,5 +190,8 @@ def _map_items(
         # Two spellings of one value share a placeholder, and neither entry may be lost.
         while new_key in copy:
             new_key = f"{new_key} ({len(copy)})"
-        copy[new_key] = _map(item, own, change, depth)
+        if columns and key in ("rows", "data") and isinstance(item, list):
+            copy[new_key] = [_map_row(row, columns, own, change, depth + 1) for row in item]
+        else:
+            copy[new_key] = _map(item, own, change, depth)
     return copy

@@ -39,6 +39,10 @@ SCRUBBED = {
 }
 
 
+def compact(value):
+    return json.dumps(value, separators=(",", ":"))
+
+
 def test_keys_numbers_and_nested_values_are_scrubbed_in_a_copy():
     original = json.dumps(RECORD)
     assert scrub(RECORD) == SCRUBBED
@@ -63,6 +67,22 @@ def test_reprs_and_json_within_json_leak_nothing(write):
     result = scrub(write(RECORD))
     assert not re.search("Zo|ller|0132|1980|4111|kk@|[^s]sword|fish|tuna|cod|haddock", result)
     assert "88412345" in result
+
+
+@pytest.mark.parametrize("write", [lambda value: value, repr, json.dumps, compact])
+def test_pairs_and_rows_are_read_under_their_keys(write):
+    def result(key, ssn, password):
+        return {
+            "headers": [["Accept", "text/plain"], ["X-Api-Key", key]],
+            "columns": ["id", "ssn", "password"],
+            "rows": [[1, ssn, password], [2, None, password]],
+        }
+
+    given, expected = (
+        result("tuna", "078051120", "cod"),
+        result("<SECRET_1>", "<SSN_1>", "<SECRET_2>"),
+    )
+    assert scrub(write(given)) == write(expected)
 
 
 def test_a_repr_stays_a_repr():

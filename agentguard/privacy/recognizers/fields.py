@@ -22,7 +22,8 @@ _NAMED_VALUE = re.compile(
     rf"{_QUOTE}?(?i:value){_QUOTE}?[:=] ?"
 )
 _TUPLE = re.compile(
-    rf"\(b?{_QUOTE}([\w-]{{2,64}}+){_QUOTE}, (?=b?{_QUOTE}[^\n{QUOTES}]{{1,4000}}+{_QUOTE}\))"
+    rf"(?:\(|\[\[|\], ?\[)b?{_QUOTE}([\w-]{{2,64}}+){_QUOTE}, ?"
+    rf"(?=b?{_QUOTE}[^\n{QUOTES}]{{1,4000}}+{_QUOTE}[)\]])"
 )
 _SAID = re.compile(
     r"(?i)\b(pass(?:word|code|phrase)|pin|cv[vc]|(?:api|secret|access) (?:key|token)|token|secret"
@@ -66,6 +67,18 @@ _HEADER = re.compile(
 # Blank lines are passed over, and a quoted cell may hold line breaks.
 _ROW = re.compile(r'(?:\n[ \r]*+(?=\n))*+\n((?:(?<=[,;\t\n])["”][^"”]{0,4000}+["”]|[^\n])++)')
 
+# Columns that are named before their rows: SQL's INSERT, or a query's result as JSON.
+_COLUMNS = re.compile(
+    rf"[(\[]((?:[\w\s`{QUOTES}]{{1,80}}+,){{0,64}}+[\w\s`{QUOTES}]{{1,80}}+)[)\]]"
+    rf"(?:\s{{0,80}}+(?i:values)|,\s{{0,80}}+{_QUOTE}(?:rows|data){_QUOTE}: ?\[)\s{{0,80}}+[(\[]"
+)
+# A string, a number, or what is no value: NULL, a parameter, NOW().
+_CELL = re.compile(
+    rf"\s{{0,80}}+(?:{_QUOTED.pattern}|(-?\d[\d.]{{0,40}}+)|[\w$?:%]{{1,40}}+(?:\(\))?)"
+    r"\s{0,80}+(?=[,)\]])"
+)
+_NEXT_ROW = re.compile(r"[)\]],\s{0,80}+[(\[]")
+
 
 class Fields:
     def __init__(self, lexicon: Lexicon) -> None:
@@ -74,6 +87,7 @@ class Fields:
     def __call__(self, text: str) -> Iterator[Finding]:
         yield from self._pairs(text)
         yield from self._tables(text)
+        yield from self._listed_rows(text)
         for element in _ELEMENT.finditer(text):
             if hint := hint_of(element[1]):
                 yield from self._within(hint, element, 2)
@@ -205,6 +219,18 @@ class Fields:
                 for hint, value in zip(hints, cells, strict=False):
                     if hint:
                         yield from self._within(hint, value)
+
+    def _listed_rows(self, text: str) -> Iterator[Finding]:
+        position = 0
+        while columns := _COLUMNS.search(text, position):
+            hints = [hint_of(title) for title in columns[1].split(",")]
+            position, index = columns.end(), 0
+            while index < len(hints) and (cell := _CELL.match(text, position)):
+                if cell.lastindex and (hint := hints[index]):
+                    yield from self._within(hint, cell)
+                position, index = cell.end() + 1, index + 1
+                if row := _NEXT_ROW.match(text, cell.end()):
+                    position, index = row.end(), 0
 
 
 def _secret_span(text: str, position: int, limit: int) -> tuple[int, int]:
