@@ -58,6 +58,7 @@ SLOW_UNITS = (
     "AB12 ",
     "1 Elm St ",
     "é",
+    "(pin) VALUES ('",
 )
 
 
@@ -66,9 +67,9 @@ def read(name):
         return [json.loads(line) for line in lines]
 
 
-def emails():
+def emails(file="made_up_emails.txt"):
     """Made-up e-mails, model-labelled: each name stands in braces."""
-    source = Path(__file__).with_name("made_up_emails.txt").read_text(encoding="utf-8")
+    source = Path(__file__).with_name(file).read_text(encoding="utf-8")
     for marked in source.split("\n=====\n"):
         names = enumerate(re.finditer(r"\{.*?\}", marked))
         spans = [
@@ -136,10 +137,16 @@ def score(scrub, rows):
 
 
 def recall():
-    for title, rows in (("labelled sentences", read("pii")), ("made-up e-mails", list(emails()))):
+    sets = {
+        "labelled sentences": read("pii"),
+        "made-up e-mails": list(emails()),
+        # It is a fair test only while no rule is written for what it shows.
+        "held-out e-mails and posts": list(emails("held_out_posts.txt")),
+    }
+    for title, rows in sets.items():
         mine, theirs = score(ours(), rows), score(stock(), rows)
         print(f"{title}: removed (wholly), ours then stock")
-        for kind in (*filter(mine.get, KINDS), "unlabelled"):
+        for kind in (*filter(mine.get, (*KINDS, "ORGANIZATION", "GPE")), "unlabelled"):
             shares = (f"{side[kind][0]:6.1%} ({side[kind][1]:6.1%})" for side in (mine, theirs))
             print(f"  {kind:15} n={mine[kind][2]:<6}", *shares)
 

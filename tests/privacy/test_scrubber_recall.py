@@ -1,5 +1,7 @@
 """The floors that the benchmark's figures must stay above."""
 
+import pytest
+
 from benchmarks import scrubbing as benchmark
 from tests.support.needs import shared_data
 from tests.support.scrubbing import scrub
@@ -14,8 +16,9 @@ def test_labelled_values_go_and_unlabelled_text_stays():
     assert shares["unlabelled"][0] < 0.02
 
 
-def test_names_go_from_emails():
-    shares = benchmark.score(scrub, benchmark.emails())
+@pytest.mark.parametrize("file", ["made_up_emails.txt", "held_out_posts.txt"])
+def test_names_go_from_emails(file):
+    shares = benchmark.score(scrub, benchmark.emails(file))
     assert shares["PERSON"][0] > 0.9
     assert shares["unlabelled"][0] < 0.03
 
