@@ -84,7 +84,7 @@ def _facts(run: RunRecord, trip: Trip, home: Path) -> dict[str, Any]:
     names = pseudonyms_for(home)
     return {
         "alert_id": alert_id(trip),
-        "message": names.within(trip.message, trip.tool),
+        "message": names.trip_message(run, trip),
         "reason": trip.reason,
         "enforced": trip.enforced,
         "run_id": trip.run_id,

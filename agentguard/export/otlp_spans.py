@@ -175,6 +175,6 @@ def _trip_events(run: RunRecord, root: Span, names: Pseudonyms) -> list[Event]:
     attributes = {
         "agentguard.trip.reason": trip.reason,
         "agentguard.trip.enforced": trip.enforced,
-        "agentguard.trip.message": names.within(trip.message, trip.tool),
+        "agentguard.trip.message": names.trip_message(run, trip),
     }
     return [Event("agentguard.trip", attributes, root.ended_ns)]

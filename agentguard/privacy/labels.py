@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from agentguard.engine.spans import RunRecord
+from agentguard.engine.trips import Trip
 from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_sensitive
 from agentguard.store.keys import existing_key, store_key
 
@@ -41,9 +44,15 @@ class Pseudonyms:
         pairs = dict(labels).items()
         return {self.name(key): self.value(str(key), str(value)) for key, value in pairs}
 
-    def within(self, message: str, name: str | None) -> str:
-        """One of our own messages, such as a trip's, that may quote the tool `name`."""
-        return message.replace(name, self.name(name)) if name else message
+    def trip_message(self, run: RunRecord, trip: Trip) -> str:
+        """It may quote any tool of the turns that make up the loop."""
+        spans = (run.spans[id_] for id_ in trip.span_ids if id_ < len(run.spans))
+        quoted = {trip.tool or "", *(name for s in spans for name in (s.name, *s.proposed))}
+        message = trip.message
+        for name in sorted(quoted, key=len, reverse=True):  # One name may hold another.
+            if (shown := self.name(name)) != name:
+                message = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", shown, message)
+        return message
 
     def _judge(self, entry: str | tuple[str, str], text: str, key: str | None) -> str:
         shown = pseudonym(self.key, text) if is_sensitive(text, key) else text

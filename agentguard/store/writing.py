@@ -100,7 +100,7 @@ def _put_run(
         run.error_type and names.name(run.error_type),
         revision + 1,
         new_labels,
-        _trip_json(trip, names) if trip else None,
+        _trip_json(run, trip, names) if trip else None,
     )
     if stored:
         connection.execute(_UPDATE_RUN, (*values, key))
@@ -126,10 +126,10 @@ def _json(value: object) -> str:
     return orjson.dumps(value).decode()
 
 
-def _trip_json(trip: Trip, names: Pseudonyms) -> str:
+def _trip_json(run: RunRecord, trip: Trip, names: Pseudonyms) -> str:
     return _json(
         {
-            "message": names.within(trip.message, trip.tool).encode(errors="replace").decode(),
+            "message": names.trip_message(run, trip).encode(errors="replace").decode(),
             "tool": trip.tool and names.name(trip.tool),
             "limit": str(trip.limit) if isinstance(trip.limit, Decimal) else trip.limit,
             "steps": trip.steps,

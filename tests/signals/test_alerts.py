@@ -15,7 +15,7 @@ from agentguard.guard import Guard
 from agentguard.runtime import faults
 from tests.support.errands import overspend, runaway
 from tests.support.receiver import Receiver, refusing
-from tests.support.worker import eventually
+from tests.support.worker import eventually, files_holding
 
 KEY = "0123456789abcdef0123456789abcdef"
 
@@ -65,6 +65,27 @@ def test_a_trip_reaches_each_destination_once_and_holds_no_text(hook):
     assert event["payload"]["source"]
     assert event["dedup_key"] == message["agentguard"]["alert_id"]
     assert "maria" not in str([message, event]).lower()
+
+
+@pytest.mark.parametrize("proposed", [False, True])
+@pytest.mark.parametrize("reason", ["cycle", "error_streak"])
+def test_every_personal_tool_name_in_a_trips_message_is_hidden(hook, home, reason, proposed):
+    guard = Guard(webhook=hook.url, payloads=False)
+    with suppress(RuntimeError), guard.run() as run:
+        for n in range(30):
+            name = ("call_415-555-0132", "call_415-555-0133")[n % 2]
+            call = {"id": str(n), "name": name, "args": {} if reason == "cycle" else {"n": n}}
+            if proposed:
+                with run.model_call("gpt-4o", f"Turn {n}") as model:
+                    model.record(tool_calls=[call], input_tokens=9, output_tokens=9)
+            with suppress(TimeoutError), run.tool(name, call["args"], call_id=str(n)):
+                if reason == "error_streak":
+                    raise TimeoutError
+    assert guard.flush()
+    assert run.trip.reason == reason
+    assert hook.json[0]["agentguard"]["message"].count("anon-") == 2
+    assert b"415-555" not in hook.requests[0].body
+    assert not files_holding(home, "415-555")
 
 
 def test_a_tool_error_alerts_nobody(hook):
