@@ -1,6 +1,7 @@
 """Spend is measured at the server, which bills every request that reaches it."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import random
@@ -257,6 +258,8 @@ async def test_a_cancelled_call_is_charged_as_the_provider_may_bill_it(door):
         with pytest.raises(asyncio.CancelledError):
             await task
     del task
+    await asyncio.sleep(0)
+    gc.collect()  # Before 1.9.4, LangChain reports no end for it.
     guard.flush()
     spent, reserved = books()
     assert reserved == 0
