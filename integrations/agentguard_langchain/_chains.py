@@ -20,7 +20,7 @@ def is_branch(tags: Sequence[str] | None) -> bool:
 
 def _is_sent(metadata: Mapping[str, Any]) -> bool:
     """Made by `Send`. Functional tasks share a superstep too, but may follow each other."""
-    path = metadata.get("langgraph_path") or ()
+    path: Sequence[object] = metadata.get("langgraph_path") or ()
     return len(path) > 1 and isinstance(path[1], int)
 
 
