@@ -7,9 +7,10 @@ once. A graph does so when it is resumed.
 
 import asyncio
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from agentguard.runtime.forks import after_fork
 from agentguard.tracking.policy import Policy
@@ -46,6 +47,18 @@ def worker() -> object:
     return (loop and asyncio.current_task(loop)) or threading.current_thread()
 
 
+_rooted: ContextVar["ref[object] | None"] = ContextVar("agentguard_rooted", default=None)
+
+
+def callers() -> tuple[object, ...]:
+    """The worker of a new root invocation and, if it was spawned, that of the root before it."""
+    own, before = worker(), (reference := _rooted.get()) and reference()
+    if before is own:
+        return (own,)
+    _rooted.set(ref(own))
+    return (own,) if before is None else (own, before)
+
+
 class _Continuations:
     def __init__(self) -> None:
         self.reset()
@@ -57,13 +70,18 @@ class _Continuations:
         self._by_call_id: Shelf[_Ended] = Shelf(PROPOSAL_NS)
         self._paused: Shelf[Run] = Shelf(RESUME_NS)
 
-    def find(self, clue: Clue, caller: object, policy: Policy, now_ns: int) -> Run | None:
+    def find(
+        self, clue: Clue, workers: Sequence[object], policy: Policy, now_ns: int
+    ) -> Run | None:
         with self.lock:
-            last = self._by_worker.get(caller)
-            if last and policy not in last.run.policies:
-                last = None  # The same call under other limits, say raised ones, is a new attempt.
+            # The same call under other limits, say raised ones, is a new attempt.
+            last, *inherited = [
+                ended if ended and policy in ended.run.policies else None
+                for ended in map(self._by_worker.get, workers)
+            ]
             proposer = self._by_call_id.get(clue.call_id, now_ns)
-        for ended in (last, proposer):
+        # Some providers give every conversation the same ids, so the nearest run comes first.
+        for ended in (*inherited, last, proposer):
             if ended and now_ns - ended.at_ns < PROPOSAL_NS and _answers(clue, ended.run):
                 return ended.run
         if last and now_ns - last.at_ns < IDENTICAL_NS and same(last.clue.identity, clue.identity):

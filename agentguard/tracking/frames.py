@@ -13,7 +13,7 @@ from agentguard.engine.sinks import Part
 from agentguard.engine.spans import Kind, Outcome, Span
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit
 from agentguard.runtime.forks import after_fork
-from agentguard.tracking.continuation import Clue, continuations, worker
+from agentguard.tracking.continuation import Clue, callers, continuations, worker
 from agentguard.tracking.handlers import contained
 from agentguard.tracking.lanes import Seat
 from agentguard.tracking.policy import Policy
@@ -43,14 +43,14 @@ class Tree:
         "run",
         "spans_found",
         "steps_found",
-        "worker",
+        "workers",
     )
     this_process = object()
 
     def __init__(self, policies: tuple[Policy, ...]) -> None:
         self.policies = policies
         self.process = Tree.this_process
-        self.worker: object | None = worker()
+        self.workers = callers()
         self.path = Path()
         self.replies = 0
         self.spans_found: int | None = None
@@ -217,7 +217,7 @@ class Frame:
 
     def _find_run(self, clue: Clue | None) -> Run:
         tree, now, policy = self.tree, self.started_ns, self.tree.policies[0]
-        found = continuations.find(clue, tree.worker, policy, now) if clue else None
+        found = continuations.find(clue, tree.workers, policy, now) if clue else None
         if found is None or found.latch is None:
             tree.clue, tree.spans_found = clue, len(found.record.spans) if found else None
         return found or Run(policy, self.name, self.labels, now)
@@ -302,11 +302,11 @@ class Frame:
         if tree.clue is not None and len(run.record.spans) != tree.spans_found:
             # One that held a whole conversation is an agent: running it again is a new run.
             clue = tree.clue if tree.replies < 2 else tree.clue._replace(identity=object())
-            continuations.park(run, clue, tree.worker)
+            continuations.park(run, clue, tree.workers[0])
         elif self.kind == "agent" and outcome not in ("ok", "interrupted"):
             with run.lock:
                 run.lanes.release()
-        tree.clue = tree.worker = None
+        tree.clue, tree.workers = None, ()
 
 
 def error_text(error: BaseException) -> str:

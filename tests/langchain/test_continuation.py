@@ -1,13 +1,15 @@
 """The time limits within which a call with no parent continues an earlier run."""
 
+import asyncio
 import time
 
 import pytest
-from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 import agentguard
 from agentguard import CircuitBreakerException, Guard
 from agentguard_langchain import AgentGuardHandler
+from tests.langchain.fakes import Instant
 
 
 class Timed:
@@ -48,3 +50,20 @@ def test_refusals_do_not_extend_the_time(rig):
             outcomes.append(False)
         timed.wait(2)
     assert outcomes == [True, False, False, True, False]
+
+
+async def test_users_whose_calls_share_an_id_keep_their_own_runs(rig):
+    config = {"callbacks": [AgentGuardHandler(max_steps=2)]}
+    call = {"name": "fetch", "args": {"url": "a"}, "id": "call_0"}
+    model = Instant(answer=lambda seen: AIMessage("Done.", tool_calls=[] if seen[1:] else [call]))
+    all_proposed = asyncio.Barrier(10)
+
+    async def user(number):
+        messages = [f"Question {number}"]
+        messages.append(reply := await model.ainvoke(messages, config))
+        await all_proposed.wait()
+        messages += await asyncio.gather(rig.fetch.ainvoke(reply.tool_calls[0], config))
+        await model.ainvoke(messages, config)
+
+    await asyncio.gather(*map(user, range(10)))
+    assert (len(model.prompts), len(rig.ran)) == (20, 10)
