@@ -1,8 +1,9 @@
 """Context managers that guard code which uses no framework."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from agentguard.engine.messages import Message
@@ -39,6 +40,12 @@ def inside(frame: Frame) -> Iterator[None]:
             ambient.scope.reset(token)
 
 
+def _tokens(name: str, count: object) -> int:
+    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 0:
+        raise ValueError(f"Token counts are whole numbers from 0 up, not {name}={count!r}.")
+    return int(count)
+
+
 class ModelScope:
     """Tell it what the model answered. What you leave out is counted with tiktoken."""
 
@@ -55,7 +62,7 @@ class ModelScope:
         *,
         text: str | None = None,
         tool_calls: Sequence[object] | None = None,
-        **usage: int,
+        **usage: int | None,
     ) -> None:
         """Settle the call, and raise if the reply completes a loop.
 
@@ -63,10 +70,8 @@ class ModelScope:
         `text`, `tool_calls` (`{"id", "name", "args"}` each), `input_tokens`, `output_tokens` and,
         if you have them, `cache_read_tokens`, `cache_write_tokens` and `reasoning_tokens`.
         """
-        given: dict[str, Any] = usage
-        used = Usage(**given) if usage else read_usage(response)
-        if any(type(count) is not int or count < 0 for count in usage.values()):
-            raise ValueError(f"Token counts are whole numbers from 0 up, not {usage}.")
+        given: dict[str, Any] = {k: _tokens(k, n) for k, n in usage.items() if n is not None}
+        used = Usage(**given) if given else read_usage(response)
         reply: Message | None = read_reply(response)
         if text is not None or tool_calls is not None:
             reply = read_message({"role": "assistant", "content": text, "tool_calls": tool_calls})
@@ -157,13 +162,15 @@ class RunScope:
         embedding: bool = False,
     ) -> Iterator[ModelScope]:
         """Guard one request. `messages` is a string, or a list in OpenAI's or Anthropic's form."""
+        if not isinstance(model, str):
+            raise TypeError(f"Pass the model's name, not a {type(model).__name__}.")
         request = ModelRequest(
             model,
-            [messages] if isinstance(messages, str) else list(messages),
+            [messages] if isinstance(messages, str | Mapping) else list(messages),
             read_message,
             tools or (),
             provider,
-            max_tokens=max_tokens,
+            max_tokens=None if max_tokens is None else _tokens("max_tokens", max_tokens),
             service_tier=service_tier,
             kind="embedding" if embedding else "model",
         )
@@ -191,7 +198,7 @@ class RunScope:
         """Time any other work, such as a database query. `kind="agent"` is a nested agent."""
         if kind not in ("custom", "agent", "retrieval"):
             raise ValueError(f"kind is custom, agent or retrieval, not {kind!r}.")
-        frame = Frame(self._parent(), None, name, kind=kind, entry=True)
+        frame = Frame(self._parent(), None, str(name), kind=kind, entry=True)
         frame.bind()
         assert frame.span is not None
         with inside(frame):

@@ -39,6 +39,9 @@ class ToolRun(Call):
         labels: Mapping[str, str] = NO_LABELS,
         may_exit: bool = True,
     ) -> None:
+        self.is_open = False
+        if not isinstance(name, str):
+            raise TypeError(f"Pass the tool's name, not a {type(name).__name__}.")
         call = self._call = ToolCall(call_id or "", name, args, known)
         super().__init__(
             parent, policy, call.label, kind="tool", entry=entry, branch=branch, labels=labels

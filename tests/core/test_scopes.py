@@ -11,6 +11,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import anthropic
+import numpy as np
 import openai
 import pytest
 
@@ -216,3 +217,31 @@ def test_forked_children_keep_the_limits_and_store_their_own_runs(monkeypatch):
             assert pool.map(_loop_in_child, range(4), chunksize=1) == [2] * 4
     assert len(run.spans) == 1
     assert sorted(stored.outcome for stored in agentguard.runs()) == ["ok", *["tripped"] * 4]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda run: run.model_call(None, "Hi."),
+        lambda run: run.model_call("gpt-4o", "Hi.", max_tokens="100"),
+        lambda run: run.model_call("gpt-4o", "Hi.", max_tokens=-1),
+        lambda run: run.tool(print),
+    ],
+)
+def test_a_bad_argument_never_leaves_a_call_unguarded(start):
+    with pytest.raises((TypeError, ValueError), match=r"name|max_tokens"):
+        with Guard().run() as run, start(run):
+            pytest.fail("The call began.")
+
+
+def test_a_lone_message_is_priced_by_its_text():
+    message = {"role": "user", "content": "word " * 50_000}
+    with pytest.raises(CircuitBreakerException), Guard(max_cost=0.05).run() as run:
+        with run.model_call("gpt-4o", message):
+            pytest.fail("The call began.")
+
+
+def test_counts_may_be_numpy_integers_or_missing():
+    with Guard().run() as run, run.model_call("gpt-4o", "Hi.") as call:
+        call.record(input_tokens=np.int64(1000), output_tokens=200, cache_read_tokens=None)
+    assert run.cost == Decimal("0.0045")
