@@ -1,9 +1,12 @@
 """The Guard: one set of limits, wired to the store, the alerts and the exporters."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Self, Unpack
+from weakref import WeakValueDictionary
 
 import _agentguard_boot
 
@@ -22,6 +25,8 @@ from agentguard.tracking.scopes import RunScope, inside
 # Only the main thread can, and a threaded server may build every Guard in another.
 shutdown.catch_sigterm()
 
+_pickled: WeakValueDictionary[bytes, "Guard"] = WeakValueDictionary()
+
 
 class Guard:
     """Limits for any number of runs. It holds no state of theirs, so share it freely."""
@@ -37,11 +42,19 @@ class Guard:
 
     def _wire(self, settings: Settings) -> None:
         self.settings = settings
+        self._identity = os.urandom(16)
         text_sink = sender_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
         tokens.preload(settings.home)
         shutdown.before_exit(reap, first=True)
         _agentguard_boot.activate(install=False)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copied model or agent stays under the same budgets.
+
+    def __reduce__(self) -> tuple[object, ...]:
+        _pickled[self._identity] = self
+        return _unpickle, (self._identity, self.settings)
 
     @contextmanager
     def run(
@@ -54,7 +67,9 @@ class Guard:
         """Make one run of all that happens in the block. Inside another run, it joins that one."""
         earned = None if revenue is None else parse_dollars(revenue)
         named = {str(key): str(v) for key, v in (labels or {}).items() if v is not None}
-        frame = Frame(ambient.current(), self.policy, name, kind="agent", entry=True, labels=named)
+        frame = Frame(
+            ambient.current(), self.policy, str(name), kind="agent", entry=True, labels=named
+        )
         scope = RunScope(frame)
         if earned is not None:
             scope.mark(revenue=earned)
@@ -72,6 +87,13 @@ class Guard:
             if sink is not None
         ]
         return all(flushed)
+
+
+@lru_cache(maxsize=256)  # A pool's worker keeps the Guard, and its spend, from task to task.
+def _unpickle(identity: bytes, settings: Settings) -> Guard:
+    guard = _pickled.get(identity) or Guard.from_settings(settings)
+    guard._identity = identity
+    return guard
 
 
 def _sinks(settings: Settings) -> list[Sink]:
