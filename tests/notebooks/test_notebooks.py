@@ -26,7 +26,7 @@ LESSONS = {
     ],
     "3": [
         r"(?s)Carrying.*fetch_url.*search_docs.*lookup_order",
-        r"initech[^\n]*-\$",
+        r"initech[^\n]*-~\$",
         r"initech +tripped +budget",
         r"acme +ok",
         r"It reopens at",
