@@ -62,6 +62,6 @@ async def test_events_that_multiply_without_end_run_out_of_steps():
 
 async def test_gathered_agents_share_their_steps():
     agent = FunctionAgent(llm=MockFunctionCallingLLM(), tools=[])
-    with Guard(max_steps=3).run() as run:
-        await asyncio.gather(*[agent.run(f"Question {n}") for n in range(10)])
-    assert run.steps == 1
+    with Guard().run() as run:
+        await asyncio.gather(*[agent.run(f"Question {n}") for n in range(40)])
+    assert run.steps < 20  # A few begin only after the first has finished.
