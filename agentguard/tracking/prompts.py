@@ -111,8 +111,8 @@ class Prompt:
         if base is not None and base.span_id is None:
             base = None
         kept = _common_prefix(base.sources, self.sources) if base else 0
-        if base is not None and kept == len(self.sources) and base._was_edited(request):
-            base, kept = None, 0
+        if base is not None and kept:
+            kept = base._drop_edited(request, kept)
         self.extends = base is not None and kept == len(base.sources)
         """It is the base, whole, and then perhaps more."""
         self._items: list[_Item] = base._items[:kept] if base else []
@@ -137,13 +137,16 @@ class Prompt:
         self._base_usage = base.usage if base and grew else None
         self._base_reported = base is not None and grew and base._reported
 
-    def _was_edited(self, request: ModelRequest) -> bool:
-        """The same messages again are a retry, unless the program has written into them."""
-        again = zip(map(request.convert, request.sources), self._items, strict=False)
-        return any(
-            (now.text, now.attachments) != (then.message.text, then.message.attachments)
-            for now, then in again
-        )
+    def _drop_edited(self, request: ModelRequest, kept: int) -> int:
+        """Forget the messages that the program has written into, and say how many still lead.
+
+        Reading all at each turn would grow with the run, so of a longer prompt we read the first.
+        """
+        for at in reversed(range(kept if kept == len(request.sources) else 1)):
+            now, then = request.convert(self.sources[at]), self._items[at].message
+            if now.text != then.text or now.attachments != then.attachments:
+                self.sources[at], kept = object(), at
+        return kept
 
     def _convert(
         self, request: ModelRequest, base: "Prompt | None", tool_of: Callable[[str], str | None]

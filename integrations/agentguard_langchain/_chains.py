@@ -51,14 +51,12 @@ class Chain(Frame):
         self._task: str | None = None
         self._thread: tuple[str, str] | None = None
         self._interrupted = False
-        start: int | None
         superstep = next((tag for tag in tags if tag.startswith("graph:step:")), None)
         if superstep is not None and isinstance(parent, Chain):
             self._task = metadata.get("langgraph_checkpoint_ns")
             branch = parent._start_task(superstep, self._task)
-            start = parent.start_of(superstep)
-            if not _is_sent(metadata) or parent._has_failed(self._task):
-                start = None
+            sent = _is_sent(metadata) and not parent._has_failed(self._task)
+            start = parent.start_of(superstep) if sent else None
         else:
             # The steps of a streamed sequence are all open at once, but are not parallel.
             overlaps = parent is not None and parent.open_children > 0

@@ -61,12 +61,13 @@ def test_a_message_that_is_written_into_is_a_new_question(edited):
     assert len(model.prompts) == 60
 
 
-def test_a_message_that_grew_in_place_cannot_pass_the_cap():
+@pytest.mark.parametrize("added", [[], ["Go on."]])
+def test_a_message_that_grew_in_place_cannot_pass_the_cap(added):
     model, messages = Instant(), [HumanMessage("Hi.")]
     with pytest.raises(CircuitBreakerException, match="max_cost"), Guard(max_cost=0.1).run():
         model.invoke(messages)
         messages[0].content += " word" * 50_000
-        model.invoke(messages)
+        model.invoke(messages + added)
     assert len(model.prompts) == 1
 
 
