@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from weakref import WeakSet
 
+from agentguard.runtime import shutdown
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.home import private_file
 
@@ -58,6 +59,8 @@ class Database:
         self._log_inode: int | None = None
         self._start_afresh()
         _databases.add(self)
+        if not erasable:
+            shutdown.before_exit(_close_all)
 
     def _start_afresh(self) -> None:
         self._writer = threading.Lock()
@@ -238,6 +241,12 @@ class Database:
 _databases: WeakSet[Database] = WeakSet()
 _forking = threading.local()
 _inherited: list[sqlite3.Connection] = []
+
+
+def _close_all() -> None:
+    # Python closes nothing that a daemon thread holds, and each log would stay, at up to 4 MB.
+    for database in list(_databases):
+        database.close()
 
 
 def _before_fork() -> None:

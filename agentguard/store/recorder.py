@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from agentguard.engine.sinks import Sink
 from agentguard.engine.spans import RunRecord, Span
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_under
-from agentguard.runtime import faults, shutdown
+from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.pump import Pump
 from agentguard.store import losses
@@ -54,8 +54,6 @@ class Recorder(Sink):
         self._pump = Pump(
             "agentguard-recorder", self._drain, delay=DELAY_SECONDS, reset=self._reset
         )
-        # Python closes nothing that a daemon thread holds, and the log would stay, at up to 4 MB.
-        shutdown.before_exit(self._database.close)
 
     def _reset(self) -> None:
         self._queue: deque[Event] = deque()

@@ -283,7 +283,7 @@ def test_only_the_owner_can_read_the_files(home, recorder, stored):
 def test_a_script_that_wrote_many_times_leaves_no_log_behind(home):
     code = """
 from agentguard import Guard
-guard = Guard(payloads=False, max_steps=None)
+guard = Guard(payloads=False, max_steps=None, daily_budget=9, tools={"find": {"fee": 0.01}})
 with guard.run() as run:
     for number in range(200):
         with run.tool("find", {"order": number}) as tool:

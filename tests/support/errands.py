@@ -40,7 +40,7 @@ def runaway(guard, tool="fetch", name="runaway", **about):
 
 def overspend(guard, **about):
     """One call that may cost about four cents."""
-    with suppress(CircuitBreakerException), guard.run("big", **about) as run:  # noqa: SIM117
+    with suppress(CircuitBreakerException), guard.run("big", **about) as run:
         with run.model_call("gpt-4o", "Hi", max_tokens=4000) as model:
             model.record(text="Hi", input_tokens=10, output_tokens=4000)
     return run
