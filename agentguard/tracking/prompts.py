@@ -143,7 +143,10 @@ class Prompt:
         Reading all at each turn would grow with the run, so of a longer prompt we read the first.
         """
         for at in reversed(range(kept if kept == len(request.sources) else 1)):
-            now, then = request.convert(self.sources[at]), self._items[at].message
+            source, then = self.sources[at], self._items[at].message
+            if getattr(source, "__dict__", {}).get("content") is then.text:
+                continue
+            now = request.convert(source)
             if now.text != then.text or now.attachments != then.attachments:
                 self.sources[at], kept = object(), at
         return kept
