@@ -69,7 +69,7 @@ def span_page(sources: Sources, selection: Selection, reference: str, span_id: s
     index, branch = found[0]
     span = branch.span
     # A prompt is stored as what it added to the one before.
-    needed = [each.id for each in trace.spans[: span.id] if each.kind == span.kind == "model"]
+    needed = [each.id for each in trace.spans[: span.id] if each.kind == span.kind and each.step]
     text, notice = sources.text(trace.run.id, [*needed, span.id])
     if text.state == "none" and notice == text.notice:
         notice = "No text is stored for this span."

@@ -30,7 +30,6 @@ class Clue(NamedTuple):
     """Equal for identical calls."""
     call_id: str | None = None
     tool: str | None = None
-    """For a tool that is called with no id."""
     user_text: str | None = None
     """A user message that comes after the last reply."""
 
@@ -90,8 +89,11 @@ class _Continuations:
 
     def park(self, run: Run, clue: Clue, caller: object) -> None:
         """A call with no parent has ended."""
-        ended = _Ended(run, clue, run.clock())
         with self.lock:
+            last = self._by_worker.get(caller)
+            if last and last.run is run and clue.tool is not None:
+                clue = last.clue  # It ran what a model proposed, and that model may be asked again.
+            ended = _Ended(run, clue, run.clock())
             self._by_worker[caller] = ended
             self._by_call_id.put(run, list(run.lanes.by_call_id), ended, ended.at_ns)
 
@@ -109,7 +111,7 @@ class _Continuations:
 
 
 def _answers(clue: Clue, run: Run) -> bool:
-    if clue.tool is not None:
+    if clue.tool is not None and not clue.call_id:
         proposals = run.lanes.main.lane.proposals if run.lanes.main.lane else ()
         return any(p.call.name == clue.tool and not p.attempts for p in proposals)
     found = run.lanes.by_call_id.get(clue.call_id or "")

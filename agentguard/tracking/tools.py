@@ -137,4 +137,4 @@ def _own_lane(run: Run, seat: Seat) -> tuple[Lane, Seat]:
 
 
 def _clue(call: ToolCall) -> Clue:
-    return Clue((call.name, digest(call.args)), call.id, None if call.id else call.name)
+    return Clue((call.name, digest(call.args)), call.id, call.name)

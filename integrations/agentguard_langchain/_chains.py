@@ -9,6 +9,7 @@ from agentguard.tracking.continuation import continuations
 from agentguard.tracking.frames import Frame
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
+from agentguard.tracking.usage import pick
 
 _unfinished_tasks: WeakKeyDictionary[Run, set[str]] = WeakKeyDictionary()
 """Graph tasks that failed or were interrupted: LangGraph runs them again under the same name."""
@@ -22,6 +23,11 @@ def _is_sent(metadata: Mapping[str, Any]) -> bool:
     """Made by `Send`. Functional tasks share a superstep too, but may follow each other."""
     path: Sequence[object] = metadata.get("langgraph_path") or ()
     return len(path) > 1 and isinstance(path[1], int)
+
+
+def _awaits_tools(state: object) -> bool:
+    messages = pick(state, "messages")
+    return isinstance(messages, list) and any(pick(last, "tool_calls") for last in messages[-1:])
 
 
 def control_flow(error: BaseException | None) -> Outcome | None:
@@ -89,7 +95,7 @@ class Chain(Frame):
             self.tree.run, self.kind = run, "agent"
             self.bind()
 
-    def finish(self, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None, state: object = None) -> None:
         if not self.is_open:
             return
         outcome = None if error is None else control_flow(error)
@@ -97,8 +103,7 @@ class Chain(Frame):
         if run is not None and error is not None:
             self._note_failure(run, outcome)
         elif run is not None and self._thread is not None and run.latch is None:
-            waiting = any(not proposal.answered for proposal in run.lanes.open_proposals())
-            outcome = "interrupted" if self._interrupted or waiting else None
+            outcome = "interrupted" if self._interrupted or _awaits_tools(state) else None
             if self.kind == "agent":  # A static breakpoint looks like any other end.
                 continuations.pause(run, self._thread)
         elif self._interrupted:

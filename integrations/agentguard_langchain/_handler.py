@@ -118,7 +118,7 @@ class AgentGuardHandler(BaseCallbackHandler):
     @_event
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if isinstance(chain := _frames.get(run_id), Chain):
-            chain.finish(None)
+            chain.finish(None, outputs)
 
     @_event
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:

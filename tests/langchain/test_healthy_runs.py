@@ -8,6 +8,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import middleware
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableLambda, RunnableParallel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -228,6 +229,15 @@ def test_a_node_that_repeats_its_calls_at_each_resume(rig, config):
         graph.invoke(question, config)
     assert rig.counts == (4, 4)
     assert [run.outcome for run in stored_runs(config)] == ["ok"]
+
+
+def test_a_thread_that_ends_in_structured_output_is_not_waiting(rig, config):
+    rig.server.script = [Reply(calls=[Call("Sentiment", {"label": "positive"})])]
+    agent = rig.agent(response_format=ToolStrategy(Sentiment), checkpointer=InMemorySaver())
+    assert agent.invoke(QUESTION, config)["structured_response"].label == "positive"
+    rig.server.script = [FETCH]
+    rig.agent(checkpointer=InMemorySaver(), interrupt_before=["tools"]).invoke(QUESTION, config)
+    assert [run.outcome for run in stored_runs(config)] == ["interrupted", "ok"]
 
 
 def test_polling_passes_while_the_result_changes(rig):

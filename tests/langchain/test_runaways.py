@@ -202,6 +202,14 @@ def test_the_same_one_shot_call_for_ever(rig):
     assert len(rig.server.requests) == 20
 
 
+def test_the_same_question_and_its_tool_for_ever_with_no_history(rig):
+    model, config = rig.bound(), guarded()
+    with pytest.raises(CircuitBreakerException):
+        while True:
+            rig.fetch.invoke(model.invoke("Read the page.", config).tool_calls[0], config)
+    assert rig.counts == (3, 2)
+
+
 def test_the_same_tool_call_for_ever(rig):
     config = guarded()
     with pytest.raises(CircuitBreakerException):
