@@ -50,6 +50,7 @@ def langsmith(workload, url):
     from langchain_core.tracers import LangChainTracer
     from langsmith import Client
 
+    logging.disable(logging.WARNING)  # It warns that our collector offers no compression.
     client = Client(api_url=url, api_key="none", web_url=url)
     workload.callbacks = [LangChainTracer(client=client, project_name="bench")]
     return client.flush

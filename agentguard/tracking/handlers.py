@@ -17,15 +17,19 @@ T = TypeVar("T")
 MAX_LABEL_LENGTH = 256
 
 
-def contained(callback: Callable[P, T]) -> Callable[P, T | None]:
+def contained(
+    callback: Callable[P, T], trips_as: type[CircuitBreakerException] = CircuitBreakerException
+) -> Callable[P, T | None]:
     """Let a trip or a bad setting through, and log any other error instead of raising it."""
 
     @wraps(callback)
     def call(*args: P.args, **kwargs: P.kwargs) -> T | None:
         try:
             return callback(*args, **kwargs)
-        except (CircuitBreakerException, SettingsError):
+        except (trips_as, SettingsError):
             raise
+        except CircuitBreakerException as stop:
+            raise trips_as(stop.trip) from stop.__cause__
         except Exception as error:
             faults.bug(callback.__name__, error)
             return None

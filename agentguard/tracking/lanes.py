@@ -131,23 +131,21 @@ class Lanes:
     ) -> list[Ruling]:
         """Start the lane's next turn."""
         self._report(lane)
-        rulings = [
-            (policy, verdict)
-            for policy in policies
-            if (verdict := lane.watch(policy).propose(calls, reply, span.id, span.step or 0))
-        ]
+        rulings, stopped = [], False
+        for policy in policies:
+            if verdict := lane.watch(policy).propose(calls, reply, span.id, span.step or 0):
+                rulings.append((policy, verdict))
+                stopped |= policy.enforces
         self._touch(lane)
         # A stopped turn never reaches the caller, whose retry still answers the one before.
-        if not any(policy.enforces for policy, _ in rulings):
+        if not stopped:
             self._withdraw(lane)
-            lane.reply, lane.side = reply, None
-            lane.proposals = [
-                Proposal(call, index, lane, seat, span, lane.prompt)
-                for index, call in enumerate(calls)
-            ]
-            for proposal in lane.proposals:
-                if proposal.call.id:
-                    self.by_call_id.setdefault(proposal.call.id, []).append(proposal)
+            proposals: list[Proposal] = []
+            lane.reply, lane.side, lane.proposals = reply, None, proposals
+            for index, call in enumerate(calls):
+                proposals.append(Proposal(call, index, lane, seat, span, lane.prompt))
+                if call.id:
+                    self.by_call_id.setdefault(call.id, []).append(proposals[-1])
         return rulings
 
     def _withdraw(self, lane: Lane) -> None:

@@ -72,9 +72,10 @@ def as_text(value: object) -> str:
 
 
 def billed_text(message: Message) -> str:
-    if not message.calls:
-        return message.text
-    return message.text + "".join(f"{c.id} {c.name} {as_text(c.args)}" for c in message.calls)
+    parts = [message.text]
+    for call_id, name, args, _ in message.calls:
+        parts.append(f"{call_id} {name} {as_text(args)}")
+    return "".join(parts)
 
 
 class _Item:
@@ -160,14 +161,11 @@ class Prompt:
         """
         sources, items = self.sources, self._items
         old, old_items = (base.sources, base._items) if base else ([], [])
-        places: dict[int, int] | None = None
+        places = dict(zip(map(id, old), range(len(old)), strict=True)) if old else {}
         moved = []
         while (at := len(items)) < len(sources):
-            start: int | None = at
-            if not (at < len(old) and same(old[at], sources[at])):
-                if places is None:
-                    places = dict(zip(map(id, old), range(len(old)), strict=True))
-                start = places.get(id(sources[at]))
+            unmoved = at < len(old) and same(old[at], sources[at])
+            start = at if unmoved else places.get(id(sources[at]))
             if start is not None and (count := _common_prefix(old[start:], sources[at:])):
                 moved.append((len(self._fresh), start, count))
                 items += old_items[start : start + count]

@@ -37,6 +37,8 @@ class Run:
         self.policies: tuple[Policy, ...] = ()
         self.latch: Trip | None = None
         self.longest_output = 0
+        self.unfinished_tasks: set[str] = set()
+        """A graph's tasks that failed or were interrupted: they run again under the same name."""
         self.path = Path()
         self._audience = Audience(self.record)
         self.tell = self._audience.tell

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from agentguard.engine.spans import Kind, Outcome
 from agentguard.tracking.continuation import continuations
@@ -11,12 +10,10 @@ from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
 from agentguard.tracking.usage import pick
 
-_unfinished_tasks: WeakKeyDictionary[Run, set[str]] = WeakKeyDictionary()
-"""Graph tasks that failed or were interrupted: LangGraph runs them again under the same name."""
-
 
 def is_branch(tags: Sequence[str] | None) -> bool:
-    return any(tag.startswith(("map:key:", "retry:attempt:")) for tag in tags or ())
+    marks = " ".join(tags or ())
+    return "map:key:" in marks or "retry:attempt:" in marks
 
 
 def _is_sent(metadata: Mapping[str, Any]) -> bool:
@@ -57,7 +54,10 @@ class Chain(Frame):
         self._task: str | None = None
         self._thread: tuple[str, str] | None = None
         self._interrupted = False
-        superstep = next((tag for tag in tags if tag.startswith("graph:step:")), None)
+        superstep = None
+        for tag in tags:
+            if tag.startswith("graph:step:"):
+                superstep = tag
         if superstep is not None and isinstance(parent, Chain):
             self._task = metadata.get("langgraph_checkpoint_ns")
             branch = parent._start_task(superstep, self._task)
@@ -86,7 +86,8 @@ class Chain(Frame):
         return beside_another or self._has_failed(task)
 
     def _has_failed(self, task: str | None) -> bool:
-        return self.tree.run is not None and task in _unfinished_tasks.get(self.tree.run, ())
+        run = self.tree.run
+        return run is not None and task in run.unfinished_tasks
 
     def _resume(self, inputs: object) -> None:
         run = continuations.take_paused(self._thread, self.started_ns)
@@ -115,5 +116,5 @@ class Chain(Frame):
             if self.kind == "agent":
                 self.hand_off()
         elif self._task is not None and isinstance(self.parent, Chain):
-            _unfinished_tasks.setdefault(run, set()).add(self._task)
+            run.unfinished_tasks.add(self._task)
             self.parent._interrupted |= outcome == "interrupted"

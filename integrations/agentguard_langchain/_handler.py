@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import wraps
 from typing import Any, ParamSpec, Unpack
 from uuid import UUID
 from weakref import ref
@@ -50,16 +49,7 @@ class CircuitBreakerException(trips.CircuitBreakerException, ModelError):
 
 
 def _event(callback: Callable[P, None]) -> Callable[P, None]:
-    safe = contained(callback)
-
-    @wraps(callback)
-    def call(*args: P.args, **kwargs: P.kwargs) -> None:
-        try:
-            safe(*args, **kwargs)
-        except trips.CircuitBreakerException as stop:
-            raise CircuitBreakerException(stop.trip) from stop.__cause__
-
-    return call
+    return contained(callback, CircuitBreakerException)
 
 
 class AgentGuardHandler(BaseCallbackHandler):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from agentguard.engine.messages import Message, ToolCall
@@ -33,8 +33,25 @@ def labels(metadata: Mapping[str, Any] | None) -> dict[str, str]:
 def message(source: BaseMessage | str) -> Message:
     if isinstance(source, str):
         return Message("user", source)
-    read = _message(source)
-    read.asks_cache = not isinstance(source.content, str) and _asks_cache(source.content)
+    fields = source.__dict__  # Type checks and missing attributes are slow on pydantic's models.
+    content = fields["content"]
+    read = Message("user", content)
+    if type(content) is not str:
+        read.text, read.attachments = read_content(content)
+        read.asks_cache = _asks_cache(content)
+    if "tool_call_id" in fields:
+        read.role, read.call_id = "tool", fields["tool_call_id"]
+        read.failed = fields.get("status") == "error"
+    elif "tool_calls" in fields:
+        read.role = "assistant"
+        read.calls = [
+            ToolCall(call["id"] or "", call["name"] or "", call["args"])
+            for call in fields["tool_calls"] + fields["invalid_tool_calls"]
+        ]
+        if not read.calls and "function_call" in fields["additional_kwargs"]:
+            read.text += as_text(fields["additional_kwargs"]["function_call"])
+    else:
+        read.role = ROLES.get(fields.get("role") or fields["type"], "user")
     return read
 
 
@@ -44,26 +61,10 @@ def _asks_cache(parts: Sequence[object]) -> bool:
         if isinstance(part, dict):
             if "cache_control" in part or "cachePoint" in part:
                 return True
-            nested = part.get("content")
-            if _asks_cache(nested if isinstance(nested, list) else [part.get("extras")]):
+            nested = part.get("content") or part.get("extras")
+            if nested and _asks_cache(nested if isinstance(nested, list) else [nested]):
                 return True
     return False
-
-
-def _message(source: BaseMessage) -> Message:
-    text, attachments = read_content(source.content)
-    if isinstance(source, ToolMessage):
-        return Message("tool", text, (), source.tool_call_id, source.status == "error", attachments)
-    if not isinstance(source, AIMessage):
-        role = getattr(source, "role", None) or source.type
-        return Message(ROLES.get(role, "user"), text, attachments=attachments)
-    calls = [
-        ToolCall(call["id"] or "", call["name"] or "", call["args"])
-        for call in (*source.tool_calls, *source.invalid_tool_calls)
-    ]
-    if not calls and "function_call" in source.additional_kwargs:
-        text += as_text(source.additional_kwargs["function_call"])
-    return Message("assistant", text, calls, attachments=attachments)
 
 
 def request(
@@ -74,32 +75,29 @@ def request(
 ) -> ModelRequest:
     metadata = metadata or {}
     params = event.get("invocation_params") or {}
-    built_with = pick(serialized, "kwargs") or {}
-    shape = pick(event, "options", "ls_structured_output_format")
-    named = metadata.get("ls_model_name") or _first(params, ("model", "model_name", "model_id"))
-    limits = [params.get(key) for key in _MAX_TOKENS] + [metadata.get("ls_max_tokens")]
+    shape = (event.get("options") or {}).get("ls_structured_output_format")
     tools = params.get("tools") or params.get("functions") or ([shape] if shape else ())
-    options = [params, params.get("model_kwargs"), params.get("extra_body"), *tools]
-    return ModelRequest(
-        model=str(named or params.get("_type") or "unknown"),
-        sources=sources,
-        convert=message,
-        tools=tools,
-        provider=metadata.get("ls_provider"),
-        base_url=_first(built_with, _BASE_URLS) or _first(params, _BASE_URLS),
-        max_tokens=max([n for n in limits if isinstance(n, int) and n > 0], default=None),
-        choices=params.get("n") or 1,
-        service_tier=params.get("service_tier"),
-        may_cache=_asks_cache(options),
-        # A middleware's own call, such as a summary, is no turn of the agent's either.
-        structured=shape is not None or "lc_source" in metadata,
+    named = metadata.get("ls_model_name") or _first(params, ("model", "model_name", "model_id"))
+    read = ModelRequest(str(named or params.get("_type") or "unknown"), sources, message, tools)
+    read.provider = metadata.get("ls_provider")
+    built_with = (serialized or {}).get("kwargs") or {}
+    read.base_url = _first(built_with, _BASE_URLS) or _first(params, _BASE_URLS)
+    for limit in (*map(params.get, _MAX_TOKENS), metadata.get("ls_max_tokens")):
+        if isinstance(limit, int) and limit > (read.max_tokens or 0):
+            read.max_tokens = limit
+    read.choices, read.service_tier = params.get("n") or 1, params.get("service_tier")
+    read.may_cache = _asks_cache(
+        (params, params.get("model_kwargs"), params.get("extra_body"), *tools)
     )
+    # A middleware's own call, such as a summary, is no turn of the agent's either.
+    read.structured = shape is not None or "lc_source" in metadata
+    return read
 
 
 def _first(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
     for key in keys:
-        if isinstance(value := values.get(key), str):
-            return value
+        if key in values and isinstance(values[key], str):
+            return str(values[key])
     return None
 
 
@@ -125,7 +123,7 @@ def reply(response: LLMResult) -> tuple[Message | None, Usage | None, str | None
         return None, None, None, False
     first = response.generations[0][0]
     source = getattr(first, "message", None)
-    totals = pick(response.llm_output, "token_usage")
+    totals = (response.llm_output or {}).get("token_usage")
     if source is None:
         # A batch of completions reports its whole usage on the first, and {} on the others.
         return Message("assistant", first.text), read_usage({"usage": totals}), None, totals == {}
@@ -136,26 +134,28 @@ def reply(response: LLMResult) -> tuple[Message | None, Usage | None, str | None
 
 
 def _usage(counts: Mapping[str, Any], tier: str | None) -> Usage:
-    sent = counts.get("input_token_details") or {}
-    got = counts.get("output_token_details") or {}
-
-    def detail(details: Mapping[str, int | None], name: str) -> int:
-        return details.get(name) or details.get(f"{tier}_{name}") or 0
-
-    hour = detail(sent, "ephemeral_1h_input_tokens")
+    sent = _details(counts.get("input_token_details"), tier)
+    got = _details(counts.get("output_token_details"), tier)
+    hour = sent.get("ephemeral_1h_input_tokens", 0)
+    written = sent.get("ephemeral_5m_input_tokens", 0) + hour
     return Usage(
         input_tokens=counts.get("input_tokens") or 0,
         output_tokens=counts.get("output_tokens") or 0,
-        cache_read_tokens=detail(sent, "cache_read"),
-        cache_write_tokens=max(
-            detail(sent, "cache_creation"), detail(sent, "ephemeral_5m_input_tokens") + hour
-        ),
+        cache_read_tokens=sent.get("cache_read", 0),
+        cache_write_tokens=max(sent.get("cache_creation", 0), written),
         cache_write_1h_tokens=hour,
-        reasoning_tokens=detail(got, "reasoning"),
-        input_audio_tokens=detail(sent, "audio"),
-        output_audio_tokens=detail(got, "audio"),
+        reasoning_tokens=got.get("reasoning", 0),
+        input_audio_tokens=sent.get("audio", 0),
+        output_audio_tokens=got.get("audio", 0),
         service_tier=tier,
     )
+
+
+def _details(counts: Mapping[str, int | None] | None, tier: str | None) -> dict[str, int]:
+    """A service tier prefixes the names, as in `priority_cache_read`."""
+    if not counts:
+        return {}
+    return {name.removeprefix(f"{tier}_"): count for name, count in counts.items() if count}
 
 
 def tool(
@@ -180,9 +180,10 @@ def documents(found: Sequence[Document]) -> list[object]:
 def result(output: object) -> tuple[object, bool]:
     """A tool's result as the model will read it, and whether LangChain flags it as an error."""
     update = getattr(output, "update", None) if type(output).__name__ == "Command" else None
-    if isinstance(update, Mapping) and isinstance(update.get("messages"), list):
+    if isinstance(update, dict) and isinstance(update.get("messages"), list):
         # A Command carries the whole state, with a new id on each message.
         output = next(reversed(update["messages"]), None)
     if isinstance(output, BaseMessage):
-        return read_content(output.content)[0], getattr(output, "status", None) == "error"
+        read = message(output)
+        return read.text, read.failed
     return output, False

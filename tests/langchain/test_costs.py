@@ -24,7 +24,6 @@ from packaging.version import Version
 import agentguard
 from agentguard import Guard, ToolRule
 from agentguard.engine.sinks import Sink
-from agentguard.tracking.wire import read_content
 from agentguard_langchain import AgentGuardHandler, _frames, _translate
 from tests.langchain.fakes import Instant
 from tests.langchain.rig import FETCH, QUESTION, Rig
@@ -204,7 +203,8 @@ def test_the_tree_of_an_agent_that_retrieves(rig):
 @pytest.mark.parametrize("system_prompt_changes", [False, True])
 def test_a_message_is_read_once_however_often_it_is_sent(rig, monkeypatch, system_prompt_changes):
     read = []
-    monkeypatch.setattr(_translate, "read_content", lambda c: read.append(c) or read_content(c))
+    convert = _translate.message
+    monkeypatch.setattr(_translate, "message", lambda m: read.append(m.content) or convert(m))
     rig.server.script = lambda request: f"Answer {request.index}"
     model, history = rig.model(), []
     with Guard().run():
@@ -224,7 +224,7 @@ def test_a_stream_that_is_dropped_ends_its_run_and_leaves_nothing(rig):
     gc.collect()
     handler.guard.flush()
     assert [run.outcome for run in agentguard.runs()] == ["cancelled"]
-    assert not any(frame.is_open for frame in _frames._by_id.values())
+    assert not any(entry.frame.is_open for entry in _frames._by_id.values())
 
 
 def test_a_call_whose_end_is_never_reported_is_closed_and_charged(rig):
