@@ -104,19 +104,23 @@ class Prompt:
         self, request: ModelRequest, base: "Prompt | None", tool_of: Callable[[str], str | None]
     ) -> None:
         self.model = request.model
-        self.sources = list(request.sources)
         self.tools = list(request.tools)
         self.span_id: int | None = None
         self.usage: Usage | None = None
         self._reported = False
+        self._length = len(request.sources)
         if base is not None and base.span_id is None:
             base = None
-        kept = _common_prefix(base.sources, self.sources) if base else 0
-        if base is not None and kept:
-            kept = base._drop_edited(request, kept)
-        self.extends = base is not None and kept == len(base.sources)
+        self._sources: list[Any]
+        self._items: list[_Item]
+        if base is not None and base._grow_into(request):
+            kept, self._sources, self._items = base._length, base._sources, base._items
+        else:
+            self._sources = list(request.sources)
+            kept = base._leading(request, self._sources) if base else 0
+            self._items = base._items[:kept] if base else []
+        self.extends = base is not None and kept == base._length
         """It is the base, whole, and then perhaps more."""
-        self._items: list[_Item] = base._items[:kept] if base else []
         self._fresh: list[_Item] = []
         moved = self._convert(request, None if self.extends else base, tool_of)
         same_tools = base is not None and base.tools == self.tools
@@ -138,18 +142,36 @@ class Prompt:
         self._base_usage = base.usage if base and grew else None
         self._base_reported = base is not None and grew and base._reported
 
+    def _grow_into(self, request: ModelRequest) -> bool:
+        """Lend our lists to a prompt that only adds to them: a copy would touch every message."""
+        ours, theirs, length = self._sources, request.sources, self._length
+        if not 0 < length == len(ours) <= len(theirs) or ours[-1] is not theirs[length - 1]:
+            return False
+        ours += theirs[length:]
+        if same(ours, theirs) and self._drop_edited(request, length) == length:
+            return True
+        del ours[length:]
+        return False
+
+    def _leading(self, request: ModelRequest, sources: list[Any]) -> int:
+        """How many of our messages begin `sources`."""
+        # What a later prompt added to the lists that we lent is not ours.
+        self._sources, self._items = self._sources[: self._length], self._items[: self._length]
+        kept = _common_prefix(self._sources, sources)
+        return kept and self._drop_edited(request, kept)
+
     def _drop_edited(self, request: ModelRequest, kept: int) -> int:
         """Forget the messages that the program has written into, and say how many still lead.
 
         Reading all at each turn would grow with the run, so of a longer prompt we read the first.
         """
         for at in reversed(range(kept if kept == len(request.sources) else 1)):
-            source, then = self.sources[at], self._items[at].message
+            source, then = self._sources[at], self._items[at].message
             if getattr(source, "__dict__", {}).get("content") is then.text:
                 continue
             now = request.convert(source)
             if now.text != then.text or now.attachments != then.attachments:
-                self.sources[at], kept = object(), at
+                self._sources[at], kept = object(), at
         return kept
 
     def _convert(
@@ -159,8 +181,8 @@ class Prompt:
 
         Trimming, or a system prompt that changes, moves old messages without making them new.
         """
-        sources, items = self.sources, self._items
-        old, old_items = (base.sources, base._items) if base else ([], [])
+        sources, items = self._sources, self._items
+        old, old_items = (base._sources, base._items) if base else ([], [])
         places = dict(zip(map(id, old), range(len(old)), strict=True)) if old else {}
         moved = []
         while (at := len(items)) < len(sources):
@@ -207,7 +229,7 @@ class Prompt:
             if not self._base_reported:
                 known = round(known * margin)
         else:
-            known, items = _PER_PROMPT, self._items
+            known, items = _PER_PROMPT, self._items[: self._length]
             if self._schemas is not None:
                 items = [*items, self._schemas]
                 known += _TOOL_PREAMBLE if margin > 1 else 0

@@ -25,6 +25,21 @@ def test_any_series_of_prompts_reads_back(histories):
         assert prompt.size == len("".join(history).encode())
 
 
+@given(st.lists(st.tuples(st.integers(0, 9), st.lists(st.sampled_from("ab"), max_size=2))))
+def test_prompts_that_branch_from_any_earlier_one_read_back(growth):
+    made, histories = list(prompts([["go"]])), [["go"]]
+    for place, more in growth:
+        base = place % len(made)
+        histories.append(histories[base] + more)
+        request = ModelRequest("gpt-4o", histories[-1], read_message)
+        made.append(Prompt(request, made[base], lambda _: None))
+        made[-1].span_id = len(made) - 1
+        assert [message.text for message in made[-1].change.added] == more
+    stored = RunText("stored", {p.span_id: {"input": Text("stored", p.change)} for p in made})
+    for span_id, history in enumerate(histories):
+        assert [message.text for message in stored.conversation(span_id).messages] == history
+
+
 def test_trimming_and_a_new_system_prompt_add_only_what_is_new():
     history = [{"role": "user", "content": f"Message {n}"} for n in range(100)]
     windows = [[f"It is {n} o'clock.", *history[n : n + 50]] for n in range(50)]
