@@ -16,7 +16,7 @@ ALL, FRAMEWORKS = (LangChain, LlamaIndex, Scopes), (LangChain, LlamaIndex)
 ROWS = [
     ("20 steps", ALL, tracers.agentguard, Shape(), 30),
     ("1 step", ALL, tracers.agentguard, Shape(steps=1), 60),
-    ("2,000 steps", ALL, tracers.agentguard, Shape(steps=2_000), 2),
+    ("2,000 steps", ALL, tracers.agentguard, Shape(steps=2_000), 3),
     ("async", [LangChain], tracers.agentguard, Shape(asynchronous=True), 30),
     ("AGENTGUARD=1", FRAMEWORKS, tracers.by_variable, Shape(), 30),
     ("a daily budget in SQLite", ALL, tracers.with_budget, Shape(), 30),
