@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from agentguard.runtime import faults
+from agentguard.runtime import database, faults
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,7 +18,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTGUARD_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("AGENTGUARD_PAYLOADS", "false")
     monkeypatch.chdir(tmp_path)
-    return tmp_path / "home"
+    yield tmp_path / "home"
+    database._close_all()  # Each home's files would stay open, past a user's limit on them.
 
 
 @pytest.fixture(autouse=True)

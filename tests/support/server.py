@@ -30,7 +30,7 @@ lower. A reply's text is cut at the request's `max_tokens`. For exact figures, g
 
 import contextlib
 import json
-import select
+import multiprocessing.connection
 import socket
 import threading
 from collections.abc import Sequence
@@ -247,7 +247,7 @@ class ModelServer:
         try:
             for event in events:
                 # A client sends nothing in mid-reply, so a readable socket is a closed one.
-                if pace and select.select([connection], [], [], pace)[0]:
+                if pace and multiprocessing.connection.wait([connection], pace):
                     raise ConnectionResetError
                 data = event.encode()
                 connection.sendall(b"%x\r\n%b\r\n" % (len(data), data))
