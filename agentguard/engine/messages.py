@@ -1,8 +1,8 @@
 """What models are sent and what they answer, in one form for every framework."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -60,3 +60,16 @@ class PromptChange(NamedTuple):
     def earlier(self) -> int:
         """How many of its messages come from the base."""
         return self.kept + sum(count for _, _, count in self.moved)
+
+
+def definition(schema: object) -> Any:
+    """The mapping in a tool's schema that holds its name: OpenAI and Bedrock nest it."""
+    if not isinstance(schema, Mapping):
+        return {}
+    inner = schema.get("function") or schema.get("toolSpec") or schema
+    return inner if isinstance(inner, Mapping) else {}
+
+
+def tool_name(schema: object) -> str | None:
+    name = definition(schema).get("name")
+    return name if isinstance(name, str) else None

@@ -9,13 +9,12 @@ from typing import Any
 
 import orjson
 
-from agentguard.engine.messages import Message, PromptChange, ToolCall
+from agentguard.engine.messages import Message, PromptChange, ToolCall, definition
 from agentguard.privacy.options import CUT_MARK
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.settings.values import MAX_TTL_SECONDS
 from agentguard.store.filters import RunFilter
-from agentguard.store.pieces import definition
 from agentguard.store.queries import Store
 from agentguard.store.texts import Texts
 from agentguard.store.transcript import RunText

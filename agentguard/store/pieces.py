@@ -15,7 +15,14 @@ from typing import Any
 
 import orjson
 
-from agentguard.engine.messages import Attachment, Message, PromptChange, ToolCall
+from agentguard.engine.messages import (
+    Attachment,
+    Message,
+    PromptChange,
+    ToolCall,
+    definition,
+    tool_name,
+)
 from agentguard.privacy.options import READ_CHARS
 
 Piece = Sequence[Any]
@@ -23,7 +30,7 @@ Piece = Sequence[Any]
 
 def to_piece(value: object) -> Piece:
     if isinstance(value, PromptChange):
-        tools = None if value.tools is None else [(_tool_name(t), t) for t in value.tools]
+        tools = None if value.tools is None else [(tool_name(t), t) for t in value.tools]
         added = [_flatten(message) for message in value.added]
         return "prompt", value.base_id, value.kept, added, tools, value.moved
     if isinstance(value, Message):
@@ -109,19 +116,6 @@ def _message(fields: Sequence[Any]) -> Message:
         text = orjson.dumps(text).decode()
     attachments = [Attachment(kind) for kind in kinds]
     return Message(role, text, [ToolCall(*call) for call in calls], call_id, failed, attachments)
-
-
-def definition(schema: object) -> dict[str, Any]:
-    """The part of a tool's schema that holds its name: OpenAI and Bedrock nest it."""
-    if not isinstance(schema, dict):
-        return {}
-    inner = schema.get("function") or schema.get("toolSpec") or schema
-    return inner if isinstance(inner, dict) else {}
-
-
-def _tool_name(schema: object) -> str | None:
-    name = definition(schema).get("name")
-    return name if isinstance(name, str) else None
 
 
 def _named(schema: object, name: str | None) -> object:

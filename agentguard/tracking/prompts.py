@@ -1,6 +1,6 @@
 """A prompt as a change to the one before it, so that a step costs the same however long the run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import orjson
 
 from agentguard.cost import tokens
-from agentguard.engine.messages import Message, PromptChange
+from agentguard.engine.messages import Message, PromptChange, tool_name
 from agentguard.engine.spans import Usage
 
 # What providers wrap around the text, in tokens.
@@ -128,7 +128,7 @@ class Prompt:
         self.offered: frozenset[str] = base.offered if base and same_tools else frozenset()
         if self.tools and not same_tools:
             self._schemas = _Item(Message("system", as_text(self.tools)), self.model)
-            self.offered = frozenset(map(_tool_name, self.tools))
+            self.offered = frozenset(tool_name(schema) or "" for schema in self.tools)
         self.change = PromptChange(
             base.span_id if base and (kept or moved or same_tools) else None,
             kept,
@@ -261,11 +261,3 @@ def _common_prefix(old: list[Any], new: list[Any]) -> int:
         return len(old)
     pairs = enumerate(zip(old, new, strict=False))
     return next((at for at, (a, b) in pairs if not same(a, b)), len(new))
-
-
-def _tool_name(schema: object) -> str:
-    """The name in an OpenAI, Anthropic or Bedrock schema; empty where the shape is another."""
-    if not isinstance(schema, Mapping):
-        return ""
-    inner = schema.get("function") or schema.get("toolSpec") or schema
-    return str(inner.get("name", "")) if isinstance(inner, Mapping) else ""
