@@ -1,5 +1,6 @@
 """The smallest door to the breakers: no framework, no settings file, nothing stored."""
 
+from agentguard.engine.messages import ToolCall
 from agentguard.runtime.errors import SettingsError
 from agentguard.settings import Settings
 from agentguard.settings.table import READERS
@@ -24,7 +25,7 @@ class AgentWatchdog:
 
     def inspect_action(self, tool_name: str, arguments: object = None) -> None:
         """Raise `CircuitBreakerException` if this call must not run, and for every later one."""
-        ToolRun(self._root, None, tool_name, arguments).close()
+        ToolRun(self._root, None, call=ToolCall("", tool_name, arguments)).close()
 
 
 def _read(argument: str, setting: str, value: object) -> int | None:

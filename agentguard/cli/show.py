@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict
 from rich.text import Text
 
 from agentguard.cli.output import (
@@ -193,7 +194,7 @@ def _as_json(branch: Branch, text: RunText | None) -> Mapping[str, object]:
 
 def _plain(value: object) -> object:
     if isinstance(value, PromptChange):
-        return value._asdict() | {"added": [_plain(message) for message in value.added]}
+        return asdict(value) | {"added": [_plain(message) for message in value.added]}
     if isinstance(value, Message):
         calls = [{"id": call.id, "name": call.name, "args": call.args} for call in value.calls]
         return {"role": value.role, "text": value.text, "calls": calls, "call_id": value.call_id}

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from agentguard.engine.spans import Usage
 from agentguard.runtime import faults
@@ -13,7 +15,7 @@ _PER_MILLION = 10**12
 _PER_THOUSAND = 10**15
 
 
-class _Rates(NamedTuple):
+class _Rates(Struct, gc=False):
     """What applies to a call whose prompt has more than `above` tokens."""
 
     above: int
@@ -26,6 +28,17 @@ class _Rates(NamedTuple):
     input_audio: int
     output_audio: int
     request: int
+    most_input: int = 0
+    most_input_1h: int = 0
+    """The same, where a one-hour cache may be written."""
+    most_output: int = 0
+
+    def __post_init__(self) -> None:
+        is_speech_model = self.output_audio > self.output
+        plain = max(self.input, self.input_audio if is_speech_model else 0)
+        self.most_input = max(plain, self.cache_write)
+        self.most_input_1h = max(plain, self.cache_write_1h)
+        self.most_output = max(self.output, self.reasoning, self.output_audio)
 
 
 def _rates_above(above: int, listed: Mapping[str, Any]) -> _Rates:
@@ -92,29 +105,27 @@ class Price:
             # Not at look-up: a deployment's name is unknown, but its reply may name the model.
             faults.warn_once(self._warning, self._warning)
         prompt, reply, read, written, kept_1h, reasoning, heard, spoken, service_tier = usage
-        # Some servers report totals that leave out their own details.
-        written = max(written, kept_1h)
+        if kept_1h > written:  # Some servers report totals that leave out their own details.
+            written = kept_1h
         if read + written > prompt:
             prompt += read + written
         if reasoning + spoken > reply:
             reply += reasoning + spoken
-        self.last_tier = service_tier or self.last_tier
+        if service_tier:
+            self.last_tier = service_tier
         rates = self._rates(prompt, service_tier)
-        uncached = prompt - read - written
-        heard = min(heard, uncached)
-        for_prompt = (
-            (uncached - heard) * rates.input
-            + heard * rates.input_audio
-            + read * rates.cache_read
-            + (written - kept_1h) * rates.cache_write
-            + kept_1h * rates.cache_write_1h
-            + (rates.request if prompt or reply else 0)
-        )
-        for_reply = (
-            (reply - reasoning - spoken) * rates.output
-            + reasoning * rates.reasoning
-            + spoken * rates.output_audio
-        )
+        for_prompt = prompt * rates.input + (rates.request if prompt or reply else 0)
+        for_reply = reply * rates.output
+        if read or written or heard:
+            for_prompt += (
+                min(heard, prompt - read - written) * (rates.input_audio - rates.input)
+                + read * (rates.cache_read - rates.input)
+                + written * (rates.cache_write - rates.input)
+                + kept_1h * (rates.cache_write_1h - rates.cache_write)
+            )
+        if reasoning or spoken:
+            for_reply += reasoning * (rates.reasoning - rates.output)
+            for_reply += spoken * (rates.output_audio - rates.output)
         return -(-for_prompt // _PARTS), -(-for_reply // _PARTS)
 
     def ceiling(
@@ -130,11 +141,9 @@ class Price:
         Pass `may_cache=False` for a request that is known not to ask for a one-hour cache.
         """
         rates = self._rates(input_tokens, service_tier)
-        if (billed := self._rates(input_tokens, self.last_tier)).input > rates.input:
-            rates = billed
-        for_input = max(rates.input, rates.cache_write_1h if may_cache else rates.cache_write)
-        if rates.output_audio > rates.output:  # A speech model.
-            for_input = max(for_input, rates.input_audio)
-        for_output = max(rates.output, rates.reasoning, rates.output_audio)
+        if self.last_tier != service_tier:
+            billed = self._rates(input_tokens, self.last_tier)
+            rates = billed if billed.input > rates.input else rates
+        for_input = rates.most_input_1h if may_cache else rates.most_input
         for_prompt = input_tokens * for_input + rates.request
-        return -(-for_prompt // _PARTS) - (-output_tokens * for_output // _PARTS)
+        return -(-for_prompt // _PARTS) - (-output_tokens * rates.most_output // _PARTS)

@@ -2,8 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+
+from msgspec import Struct, field
 
 from agentguard.cost import refusals
 from agentguard.cost.blocking import on_event_loop
@@ -74,12 +76,13 @@ class Wallet:
         `tighter` gives a closer bound that costs more to work out. It is called at most once.
         The call's own `labels` beat the run's, so one run can work for many customers.
         """
-        charges = self._charges_under(labels or {}) if self._has_budgets else []
+        charges = self._charges_under(labels or {}) if self._has_budgets else ()
         if tighter is not None and not self._is_negligible(nanos, charges):
             nanos, tighter = min(nanos, tighter()), None
         deadline, pause = None, 0.002
         while True:
-            hold = Hold(self, charges)
+            claims = [each.book.take(each.limits) for each in charges] if charges else ()
+            hold = Hold(self, charges, claims)
             try:
                 hold._raise_to(nanos, streaming=False)
                 break
@@ -109,7 +112,7 @@ class Wallet:
                 self._charges = labels, charges
         return charges
 
-    def _is_negligible(self, nanos: int, charges: list[Charges]) -> bool:
+    def _is_negligible(self, nanos: int, charges: Sequence[Charges]) -> bool:
         if (self.reserved + nanos) * _NEGLIGIBLE > self._cap - self.spent:
             return False
         for each in charges:
@@ -159,18 +162,15 @@ class Wallet:
         return None
 
 
-class Hold:
+class Hold(Struct, eq=False):
     """The money set aside for one call."""
 
-    __slots__ = ("_charges", "_claims", "_settled", "_thread", "_wallet", "nanos")
-
-    def __init__(self, wallet: Wallet, charges: list[Charges]) -> None:
-        self.nanos = 0
-        self._wallet = wallet
-        self._charges = charges
-        self._claims: list[Claim] = [each.book.take(each.limits) for each in charges]
-        self._thread = threading.get_ident()
-        self._settled = False
+    _wallet: Wallet
+    _charges: Sequence[Charges]
+    _claims: Sequence[Claim]
+    _thread: int = field(default_factory=threading.get_ident)
+    _settled: bool = False
+    nanos: int = 0
 
     def grow(self, more_nanos: int) -> None:
         """Reserve more for a stream, or raise `Refusal`. It never waits: the provider does not."""

@@ -4,68 +4,79 @@ import json
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from operator import attrgetter
 from zlib import crc32
 
 import orjson
+from msgspec import Struct
 
 from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
 from agentguard.engine.results import read_result
-from agentguard.engine.rules import LoopLimits, ToolRule
+from agentguard.engine.rules import NO_RULE, LoopLimits, ToolRule
 from agentguard.engine.turns import RECENT_CALLS, Action
 
 _WORD = re.compile(r"\w+")
 _MAX_COMPARED = 1000  # Longer arguments are documents: alike, unless identical, means nothing.
+
+_sorted_json = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
+_has_failed = attrgetter("action.failed")
+
+
+class _Attempt(Struct, gc=False):
+    action: Action
+    words: list[str]
 
 
 class ActionReader:
     """Reads one agent's proposals. The words of its latest calls are all the text that it keeps."""
 
     def __init__(self, limits: LoopLimits) -> None:
-        self._limits = limits
+        self._rules = limits.tools
         self._recent: deque[_Attempt] = deque(maxlen=RECENT_CALLS)
+        self._keys: deque[bytes] = deque(maxlen=RECENT_CALLS)
 
     def read(self, calls: Sequence[ToolCall]) -> tuple[list[Action], bool]:
         """The calls as actions, and whether every one of them rehashes an earlier call."""
-        attempts = [_Attempt(call, self._limits.rule(call.name)) for call in calls]
-        rehash = bool(attempts) and all(map(self._rehashes, attempts))
-        self._recent.extend(attempts)
-        return [attempt.action for attempt in attempts], rehash
+        actions, attempts, keys = [], [], []
+        rehash = bool(calls and self._recent)
+        for call in calls:
+            args, ignored = call.args, 0
+            if isinstance(args, str):
+                args = _decoded(args)
+            if call.name in self._rules:
+                rule = self._rules[call.name]
+                args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
+            key, words = digest(args, call.name), _words(args)
+            action = Action(call.label, key, None, not call.known, ignored)
+            rehash = rehash and (key in self._keys or self._adds_words(action.tool, words))
+            actions.append(action)
+            attempts.append(_Attempt(action, words))
+            keys.append(key)
+        self._recent += attempts
+        self._keys += keys
+        return actions, rehash
 
     def answer(self, action: Action, result: object, failed: bool) -> None:
         action.result, looks_failed = read_result(result)
         action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
         if not action.failed:
             # Last, so that the action is whole even if the user's function raises.
-            is_error = self._limits.rule(action.tool).is_error
+            is_error = self._rules.get(action.tool, NO_RULE).is_error
             action.failed = bool(is_error(result)) if is_error else looks_failed
 
-    def _rehashes(self, new: "_Attempt") -> bool:
-        """It is a recent call again, or only adds words to the last call or to one that failed.
+    def _adds_words(self, tool: str, words: list[str]) -> bool:
+        """Whether a call only adds words to the last one, or to a recent one that failed.
 
         Work through a list replaces words (the next id, file or page), so it is never a rehash.
         """
-        key, tool = new.action.key, new.action.tool
-        for old in self._recent:
-            if old.action.key == key:
-                return True
-            if old.action.tool == tool and (old.action.failed or old is self._recent[-1]):
-                rest = iter(new.words)
-                if old.words and all(word in rest for word in old.words):
+        for old in (self._recent[-1], *filter(_has_failed, self._recent)):
+            if old.action.tool == tool and old.words and old.words[-1] in words:
+                rest = iter(words)
+                if all(word in rest for word in old.words):
                     return True
         return False
-
-
-class _Attempt:
-    __slots__ = ("action", "words")
-
-    def __init__(self, call: ToolCall, rule: ToolRule) -> None:
-        args = _decoded(call.args) if isinstance(call.args, str) else call.args
-        for path in rule.ignore:
-            args = _without(args, path)
-        key = digest(args, prefix=utf8(call.name))
-        self.action = Action(call.label, key, None, not call.known, ignore_mark(rule))
-        self.words = _words(args)
 
 
 def ignore_mark(rule: ToolRule) -> int:
@@ -93,15 +104,12 @@ def _without(args: object, path: str) -> object:
 
 def _words(args: object) -> list[str]:
     """The words of the values in order; no words where they are too long, or are not JSON."""
+    texts = []
     try:
-        values = [args[name] for name in sorted(args)] if isinstance(args, dict) else [args]
-        texts = [v if isinstance(v, str) else _as_text(v) for v in values]
+        for value in map(args.get, sorted(args)) if isinstance(args, dict) else [args]:
+            texts.append(value if isinstance(value, str) else _sorted_json(value).decode())
     except TypeError:
         return []
     if sum(map(len, texts)) > _MAX_COMPARED:
         return []
     return _WORD.findall(" ".join(texts).lower())
-
-
-def _as_text(value: object) -> str:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()

@@ -16,16 +16,26 @@ from typing import Any
 
 _NOISE = 1e-4
 _MAX_OBJECTS = 20_000  # An object can reach the whole heap, or make up new parts without end.
+_LONGEST_FORM = 128  # A longer one stands as its hash.
 _MAPPING, _SET = b"{", b"<"
 
 
-def digest(value: object, prefix: bytes = b"") -> bytes:
+def digest(value: object, prefix: str = "") -> bytes:
     """SHA-256 of the canonical form of `value`.
 
     Key order, `1` against `1.0` and float noise make no difference. Objects count by their type
     and state; only one that hides its state, such as a lock or a generator, counts by identity.
     """
-    return sha256(_binary(prefix) + (_flat_form(value) or _Walk().form(value))).digest()
+    try:  # Most arguments are a dict of scalars, which needs no walk.
+        if type(value) is dict:
+            pairs = [_SCALARS[type(k)](k) + _SCALARS[type(v)](v) for k, v in value.items()]
+            pairs.sort()
+            form = _join(_MAPPING, pairs)
+        else:
+            form = _SCALARS[type(value)](value)
+    except KeyError:
+        form = _Walk().form(value)
+    return sha256(_text(prefix) + form).digest()
 
 
 def utf8(text: str) -> bytes:
@@ -41,8 +51,7 @@ def _binary(value: bytes) -> bytes:
     return b"b%d:%b" % (len(value), value)
 
 
-def _integer(value: int) -> bytes:
-    return b"i%x;" % value  # Hexadecimal has no limit on digits.
+_integer = b"i%x;".__mod__  # Hexadecimal has no limit on digits.
 
 
 def _real(value: float) -> bytes:
@@ -75,17 +84,6 @@ _SCALARS: dict[type, Callable[[Any], bytes]] = {
     bytearray: _binary,
     Decimal: _decimal,
 }
-
-
-def _flat_form(value: object) -> bytes | None:
-    """The form that a walk would give to a scalar or a dict of scalars, as most arguments are."""
-    try:
-        if type(value) is not dict:
-            return _SCALARS[type(value)](value)
-        pairs = [_SCALARS[type(k)](k) + _SCALARS[type(v)](v) for k, v in value.items()]
-    except KeyError:
-        return None
-    return _join(_MAPPING, sorted(pairs))
 
 
 class _Walk:
@@ -142,7 +140,8 @@ def _close(tag: bytes, forms: list[bytes]) -> bytes:
 
 
 def _join(tag: bytes, forms: list[bytes]) -> bytes:
-    return b"#" + sha256(tag + b"".join(forms)).digest()
+    whole = b"%b%b;" % (tag, b"".join(forms))
+    return whole if len(whole) <= _LONGEST_FORM else b"#" + sha256(whole).digest()
 
 
 def _parts(value: Any) -> tuple[bytes, list[object]]:

@@ -1,15 +1,16 @@
 """What models are sent and what they answer, in one form for every framework."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 Role = Literal["system", "user", "assistant", "tool"]
 
 UNKNOWN_TOOL = "(unknown tool)"
 
 
-class ToolCall(NamedTuple):
+class ToolCall(Struct, gc=False):
     id: str
     name: str
     args: object
@@ -32,8 +33,7 @@ class Attachment(NamedTuple):
     detail: str | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Message:
+class Message(Struct, eq=False, gc=False):
     role: Role
     text: str
     calls: Sequence[ToolCall] = ()
@@ -44,7 +44,7 @@ class Message:
     asks_cache: bool = False
 
 
-class PromptChange(NamedTuple):
+class PromptChange(Struct, gc=False):
     """A prompt as the first `kept` messages of the prompt of span `base_id`, then `added`."""
 
     base_id: int | None

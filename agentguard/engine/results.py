@@ -39,23 +39,24 @@ _MESSAGE = re.compile(
 def read_result(result: object) -> tuple[bytes, bool]:
     """Its hash, and whether it plainly is an error. In doubt, it is not."""
     if isinstance(result, str):
-        return sha256(utf8(result)).digest(), _reads_as_error(result)
-    try:
-        # Faster than `digest`, and here the least change in a number is news.
-        data = orjson.dumps(result)
-    except TypeError:
-        return digest(result), isinstance(result, BaseException)
+        data, text = utf8(result), result
+    else:
+        try:
+            # Faster than `digest`, and here the least change in a number is news.
+            data = orjson.dumps(result)
+        except TypeError:
+            return digest(result), isinstance(result, BaseException)
+        text = _opening_text(result, data)
+    failed = _OPENING.match(text, 0, _SHORT) is not None or (
+        len(text) <= _SHORT and text.count("\n") <= 2 and _MESSAGE.match(text) is not None
+    )
+    return sha256(data).digest(), failed
+
+
+def _opening_text(result: object, json: bytes) -> str:
     match result:
         case [{"type": "text", "text": str(text)}]:  # A content block, as MCP tools return.
-            pass
+            return text
         case dict():
-            text = data[: _SHORT + 1].decode(errors="replace")
-        case _:
-            text = ""
-    return sha256(data).digest(), _reads_as_error(text)
-
-
-def _reads_as_error(text: str) -> bool:
-    if _OPENING.match(text, 0, _SHORT):
-        return True
-    return len(text) <= _SHORT and text.count("\n") <= 2 and _MESSAGE.match(text) is not None
+            return json[: _SHORT + 1].decode(errors="replace")
+    return ""

@@ -1,12 +1,9 @@
 """Where a run reports what happens in it."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from agentguard.engine.spans import RunRecord, Span
 from agentguard.engine.trips import Trip
-
-if TYPE_CHECKING:
-    from agentguard.engine.turns import Turn
 
 Part = Literal["input", "output", "error"]
 
@@ -15,16 +12,16 @@ class Sink:
     """Overrides what it cares about. All but `flush` run on the agent's path, in any thread."""
 
     def run_changed(self, run: RunRecord) -> None:
-        """The run began, reopened, tripped, ended, or had its labels or its mark changed."""
+        """The run began, reopened, tripped, ended, or had its labels or its mark changed.
+
+        Once it has ended, this also follows anything that is added to it.
+        """
 
     def span_started(self, run: RunRecord, span: Span) -> None:
         """The span is open. Every span that starts ends once."""
 
     def span_ended(self, run: RunRecord, span: Span) -> None:
         """The span is final, and the run's totals include it."""
-
-    def turn_ended(self, run: RunRecord, turn: "Turn") -> None:
-        """The loop rules have seen this turn. It comes again if a reopened run adds results."""
 
     def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
         """Raw text of an open span.

@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from agentguard.engine.money import to_dollars
 from agentguard.engine.trips import Trip
+from agentguard.engine.turns import Turn
 
 Kind = Literal["agent", "model", "tool", "retrieval", "embedding", "custom"]
 Outcome = Literal["running", "ok", "error", "tripped", "cancelled", "interrupted", "abandoned"]
@@ -29,8 +32,7 @@ class Usage(NamedTuple):
 NO_USAGE = Usage()
 
 
-@dataclass(slots=True, eq=False)
-class Span:
+class Span(Struct, eq=False, gc=False):
     """One piece of work. Its tokens and cost are its own, without its children's."""
 
     id: int
@@ -73,7 +75,7 @@ class Span:
         return None if self.ended_ns is None else (self.ended_ns - self.started_ns) / 1e9
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class RunRecord:
     """A run's totals. One that has ended reopens when a later call or a resume continues it."""
 
@@ -95,3 +97,8 @@ class RunRecord:
     success: bool | None = None
     """The user's own judgement, from `run.mark`."""
     spans: list[Span] = field(default_factory=list, repr=False)
+    """This list and the next two only grow, so a reader can keep its place in them."""
+    ended_spans: list[Span] = field(default_factory=list, repr=False)
+    """A span is final once it is here."""
+    turns: list[Turn] = field(default_factory=list, repr=False)
+    """A turn comes again with each result that it gets."""

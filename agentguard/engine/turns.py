@@ -1,9 +1,9 @@
 """A turn as the loop rules see it: hashes, flags and tool labels, and no text."""
 
-from dataclasses import dataclass
 from hashlib import blake2s
 
 import orjson
+from msgspec import Struct
 
 RECENT_CALLS = 8
 """How many earlier calls a call or a result is compared with."""
@@ -11,8 +11,7 @@ RECENT_CALLS = 8
 _VERSION = 1
 
 
-@dataclass(slots=True, eq=False)
-class Action:
+class Action(Struct, eq=False, gc=False):
     """One proposed call and, once it has one, its result."""
 
     tool: str
@@ -24,8 +23,7 @@ class Action:
     """A mark of the `ToolRule.ignore` under which `key` was made."""
 
 
-@dataclass(slots=True, eq=False)
-class Turn:
+class Turn(Struct, eq=False, gc=False):
     """One reply of a model with the calls in it, or one call that no model proposed."""
 
     agent: int
@@ -41,7 +39,10 @@ class Turn:
 
     @property
     def failed(self) -> bool:
-        return all(action.failed for action in self.actions) and bool(self.actions)
+        for action in self.actions:
+            if not action.failed:
+                return False
+        return bool(self.actions)
 
     def to_bytes(self, key: bytes) -> bytes:
         """Without `key`, the stored hashes cannot be used to test a guess at an argument."""

@@ -19,7 +19,7 @@ def snapshot(value: object) -> bytes:
     """The piece for `value`, on one line."""
     piece = to_piece(value)
     try:
-        json = orjson.dumps(piece, default=_simpler)
+        json = orjson.dumps(piece, _simpler)
         if len(json) <= READ_CHARS:
             return json
     except TypeError:  # A lone surrogate, a huge int, a key that is no string, or a cycle.

@@ -27,8 +27,8 @@ def _reset() -> None:
 after_fork(_reset)
 
 
-def unstored() -> Counter[str]:
-    return faults.counts.copy() - _stored
+def any_unstored() -> bool:
+    return not dict.__eq__(faults.counts, _stored)
 
 
 @contextmanager
@@ -37,7 +37,8 @@ def transaction(database: Database) -> Iterator[sqlite3.Connection]:
     with _lock:
         with database.write() as connection:
             yield connection
-            new = unstored()
+            new = faults.counts.copy() - _stored if any_unstored() else {}
             for kind, count in new.items():
                 connection.execute(_ADD, (kind, count, time.time_ns()))
-        _stored.update(new)
+        if new:
+            _stored.update(new)

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
+from msgspec.structs import astuple
 
 from agentguard.engine.messages import (
     Attachment,
@@ -29,11 +30,11 @@ Piece = Sequence[Any]
 
 
 def to_piece(value: object) -> Piece:
-    if isinstance(value, PromptChange):
+    if type(value) is PromptChange:
         tools = None if value.tools is None else [(tool_name(t), t) for t in value.tools]
-        added = [_flatten(message) for message in value.added]
+        added = [*map(_flatten, value.added)]
         return "prompt", value.base_id, value.kept, added, tools, value.moved
-    if isinstance(value, Message):
+    if type(value) is Message:
         return "message", _flatten(value)
     return "value", value[:READ_CHARS] if type(value) is str else value
 
@@ -103,7 +104,7 @@ def _flatten(message: Message) -> Sequence[Any]:
     return (
         message.role,
         message.text[:READ_CHARS],
-        [call[:] for call in message.calls] if message.calls else (),
+        [*map(astuple, message.calls)] if message.calls else (),
         message.call_id,
         message.failed,
         [attachment.kind for attachment in message.attachments] if message.attachments else (),

@@ -1,36 +1,33 @@
 """Writes the metadata of runs to the store, off the agent's path."""
 
 import sqlite3
+import threading
 import time
-from collections import defaultdict, deque
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from agentguard.engine.sinks import Sink
-from agentguard.engine.spans import RunRecord, Span
+from agentguard.engine.spans import RunRecord
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_under
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.pump import Pump
 from agentguard.store import losses
+from agentguard.store.changes import START, Bookmark, Changes, changes_since
 from agentguard.store.keys import store_key
 from agentguard.store.schema import HEARTBEAT_SECONDS, STORE_ERRORS, open_store
-from agentguard.store.writing import Changes, write_runs
-
-if TYPE_CHECKING:
-    from agentguard.engine.turns import Turn
+from agentguard.store.writing import write_runs
 
 DELAY_SECONDS = 0.5
 RETRY_SECONDS = 30.0
 
-# An event keeps about 500 bytes of metadata alive. Spans give way first, so that a run's
+# A run that waits keeps about 700 bytes alive for each span. Spans give way first, so that its
 # outcome and cost still get through.
-MAX_EVENTS = 100_000
-_ROOM_FOR_RUNS = 20_000
-_BATCH_EVENTS = 5_000
-_PROBE_EVENTS = 100  # While writes fail, each try is cheap.
+MAX_SPANS = 50_000
+_MAX_RUNS = 40_000
+_BATCH_SPANS = 2_500
 
-_CHANGED, _OPENED, _ENDED, _TURN = range(4)
 _BAD_VALUE = (
     ArithmeticError,
     AttributeError,
@@ -41,11 +38,12 @@ _BAD_VALUE = (
     sqlite3.ProgrammingError,
 )
 
-Event = tuple[int, RunRecord, Any, int]
-
 
 class Recorder(Sink):
-    """Retries a failed write for `RETRY_SECONDS`, and counts what it has to drop."""
+    """Hears only that a run began or ended, and in between reads its new spans twice a second.
+
+    It retries a failed write for `RETRY_SECONDS`, and counts what it has to drop.
+    """
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -56,75 +54,75 @@ class Recorder(Sink):
         )
 
     def _reset(self) -> None:
-        self._queue: deque[Event] = deque()
+        self._lock = threading.RLock()  # A signal handler may interrupt the holder.
+        self._queue: dict[RunRecord, int] = {}
+        """The runs that have changed, and the spans that each one is counted as holding."""
+        self._held = 0
         self._open: set[RunRecord] = set()
+        self._bookmarks: WeakKeyDictionary[RunRecord, Bookmark] = WeakKeyDictionary()
         self._next_heartbeat = 0.0
         self._failing_since: float | None = None
 
     def run_changed(self, run: RunRecord) -> None:
-        self._put((_CHANGED, run, None, run.nanos), MAX_EVENTS + _ROOM_FOR_RUNS)
-
-    def span_started(self, run: RunRecord, span: Span) -> None:
-        self._put((_OPENED, run, span, run.nanos), MAX_EVENTS)
-
-    def span_ended(self, run: RunRecord, span: Span) -> None:
-        self._put((_ENDED, run, span, run.nanos), MAX_EVENTS)
-
-    def turn_ended(self, run: RunRecord, turn: "Turn") -> None:
-        self._put((_TURN, run, turn, run.nanos), MAX_EVENTS)
+        spans = 0 if run.ended_ns is None or run in self._open else len(run.spans)
+        with self._lock:
+            self._held -= self._queue.pop(run, 0)
+            if len(self._queue) >= _MAX_RUNS:
+                _overflow(1 + spans)
+            elif spans and self._held > MAX_SPANS:
+                _overflow(spans)
+                self._queue[replace(run, spans=[], ended_spans=[], turns=[])] = 0
+            else:
+                self._queue[run] = spans
+                self._held += spans
+        self._pump.wake()
 
     def flush(self, timeout: float | None) -> bool:
         return self._pump.flush(timeout) and self._failing_since is None
 
-    def _put(self, event: Event, limit: int) -> None:
-        if len(self._queue) < limit:
-            self._queue.append(event)
-        else:
-            faults.lost(
-                "metadata_dropped", "trace metadata is arriving faster than it can be stored."
-            )
-        self._pump.wake()
-
     def _drain(self) -> None:
+        with self._lock:
+            queued, self._queue = self._queue, {}
         try:
-            if self._failing_since is not None:
-                self._write(min(len(self._queue), _PROBE_EVENTS))
-            self._queue_heartbeats()
-            waiting = len(self._queue)
-            for done in range(0, waiting, _BATCH_EVENTS):
-                self._write(min(waiting - done, _BATCH_EVENTS))
-            if losses.unstored():
-                self._write(0)
+            self._write_all(queued)
             self._failing_since = None
         except STORE_ERRORS as error:
-            self._note_failure(error)
+            self._note_failure(error, queued)
         finally:
             if self._queue or self._open:
                 self._pump.wake()
 
-    def _queue_heartbeats(self) -> None:
-        # This also stores the outcome of a run whose last events were dropped.
-        if (now := time.monotonic()) >= self._next_heartbeat:
-            self._next_heartbeat = now + HEARTBEAT_SECONDS
-            self._queue.extend([(_CHANGED, run, None, run.nanos) for run in self._open])
+    def _write_all(self, queued: dict[RunRecord, int]) -> None:
+        """Store `queued` and the open runs. What stays in `queued` was not stored."""
+        heartbeat = time.monotonic() >= self._next_heartbeat
+        if heartbeat:
+            self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        batch: dict[RunRecord, Changes] = {}
+        spans = 0
+        for run in [*queued, *self._open.difference(queued)]:
+            changes = changes_since(run, self._bookmarks.get(run, START))
+            if heartbeat or run in queued or changes.opened or changes.ended or changes.turns:
+                batch[run] = changes
+                spans += 1 + len(changes.ended)
+            if spans >= _BATCH_SPANS:
+                self._write(batch, queued)
+                batch, spans = {}, 0
+        if batch or losses.any_unstored():
+            self._write(batch, queued)
 
-    def _write(self, size: int) -> None:
-        """Store the oldest `size` events in one transaction, or put them back."""
-        events: list[Event] = []
-        try:
-            with losses.transaction(self._database) as connection:
-                names = pseudonyms_under(store_key(self._home))
-                events = [self._queue.popleft() for _ in range(size)]
-                batch = _by_run(events)
-                # Read before the write: a run that ends during it has another event to come.
-                still_open = {run for run in batch if run.ended_ns is None}
-                still_open -= _write_apart(connection, batch, names)
-        except STORE_ERRORS:
-            self._queue.extendleft(reversed(events))
-            raise
-        self._open = self._open.difference(batch) | still_open
+    def _write(self, batch: dict[RunRecord, Changes], queued: dict[RunRecord, int]) -> None:
+        with losses.transaction(self._database) as connection:
+            refused = _write_apart(connection, batch, pseudonyms_under(store_key(self._home)))
+        for run, changes in batch.items():
+            self._bookmarks[run] = changes.bookmark
+            if changes.ended_ns is None and run not in refused:
+                self._open.add(run)
+            else:
+                self._open.discard(run)
+            with self._lock:
+                self._held -= queued.pop(run, 0)
 
-    def _note_failure(self, error: Exception) -> None:
+    def _note_failure(self, error: Exception, unwritten: dict[RunRecord, int]) -> None:
         cause = str(error) if isinstance(error, UserError) else faults.describe(error)
         if self._failing_since is None:
             self._failing_since = time.monotonic()
@@ -134,25 +132,20 @@ class Recorder(Sink):
                 "To store them elsewhere, set AGENTGUARD_HOME.",
             )
         # A home that is read-only for good must not fill memory with runs that have ended.
-        if time.monotonic() - self._failing_since > RETRY_SECONDS and self._queue:
-            dropped = [self._queue.popleft() for _ in range(len(self._queue))]
-            faults.lost("metadata_dropped", f"dropping trace metadata ({cause}).", len(dropped))
+        if time.monotonic() - self._failing_since > RETRY_SECONDS:
+            if ended := [run for run in unwritten if run.ended_ns is not None]:
+                dropped = sum(1 + len(run.spans) for run in ended)
+                faults.lost("metadata_dropped", f"dropping trace metadata ({cause}).", dropped)
+            unwritten = {run: 0 for run in unwritten if run.ended_ns is None}
+            self._open.difference_update(ended)
+        with self._lock:
+            self._queue = unwritten | self._queue
+            self._held = sum(self._queue.values())
 
 
-def _by_run(events: list[Event]) -> dict[RunRecord, Changes]:
-    batch: defaultdict[RunRecord, Changes] = defaultdict(Changes)
-    for what, run, item, nanos in events:
-        changes = batch[run]
-        if nanos > changes.nanos:
-            changes.nanos = nanos
-        if what == _OPENED:
-            changes.opened[item.id] = item
-        elif what == _ENDED:
-            changes.opened.pop(item.id, None)
-            changes.ended.append(item)
-        elif what == _TURN:
-            changes.turns.append(item)
-    return batch
+def _overflow(count: int) -> None:
+    why = "trace metadata is arriving faster than it can be stored."
+    faults.lost("metadata_dropped", why, count)
 
 
 def _write_apart(

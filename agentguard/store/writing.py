@@ -2,16 +2,17 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 import orjson
+from msgspec.structs import replace
 
 from agentguard.engine.spans import NO_USAGE, RunRecord, Span
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
 from agentguard.privacy.labels import Pseudonyms
 from agentguard.store import tallies
+from agentguard.store.changes import Changes
 
 Row = tuple[object, ...]
 
@@ -30,17 +31,6 @@ _PUT_PLAIN_SPAN = f"""REPLACE INTO spans (run, id, parent_id, kind, name, agent,
 _PUT_METERED_SPAN = f"REPLACE INTO spans VALUES ({', '.join('?' * 29)})"
 
 
-@dataclass(slots=True)
-class Changes:
-    """What is new in one run."""
-
-    nanos: int = 0
-    """The run's cost as of these changes. By now the run itself may be further on."""
-    opened: dict[int, Span] = field(default_factory=dict)
-    ended: list[Span] = field(default_factory=list)
-    turns: list[Turn] = field(default_factory=list)
-
-
 def write_runs(
     connection: sqlite3.Connection,
     batch: Mapping[RunRecord, Changes],
@@ -53,7 +43,7 @@ def write_runs(
     sums: list[Row] = []
     for run, changes in batch.items():
         key = _put_run(connection, run, changes, names, now_ns)
-        for span in (*changes.opened.values(), *changes.ended):
+        for span in (*changes.opened, *changes.ended):
             if span.usage is NO_USAGE and span.kind not in ("model", "embedding"):
                 plain.append(_plain_row(key, span, names))
             else:
@@ -84,9 +74,9 @@ def _put_run(
     new_labels = _json(labels)
     trip = run.trip
     values = (
-        run.ended_ns,
+        changes.ended_ns,
         now_ns,
-        run.outcome,
+        changes.outcome,
         changes.nanos,
         input_tokens,
         output_tokens,

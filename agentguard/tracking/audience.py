@@ -3,22 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, get_args
 
-from agentguard.engine.sinks import Sink
-from agentguard.engine.spans import RunRecord
+from agentguard.engine.sinks import Part, Sink
+from agentguard.engine.spans import RunRecord, Span
 from agentguard.runtime import faults
 from agentguard.tracking.policy import Policy
 
-Event = Literal["run_changed", "span_started", "span_ended", "turn_ended", "text", "tripped"]
+Event = Literal["run_changed", "span_started", "span_ended", "text", "tripped"]
 _EVENTS: tuple[Event, ...] = get_args(Event)
 
 
 class Audience:
-    __slots__ = ("_listeners", "_record", "_sinks")
+    __slots__ = ("_listeners", "_readers", "_record", "_sinks", "hears_spans")
 
     def __init__(self, record: RunRecord) -> None:
         self._record = record
         self._sinks: list[Sink] = []
         self._listeners: dict[Event, list[Callable[..., None]]] = {}
+        self._readers: list[Callable[..., None]] = []
+        self.hears_spans = False
 
     def seat(self, policies: Sequence[Policy]) -> None:
         """Take the sinks of `policies`. Newcomers first catch up with the run so far."""
@@ -46,6 +48,15 @@ class Audience:
             ]
             for event in _EVENTS
         }
+        self._readers = self._listeners["text"]
+        self.hears_spans = bool(self._listeners["span_started"] or self._listeners["span_ended"])
+
+    def note(self, span: Span, part: Part, value: object) -> None:
+        for reader in self._readers:
+            try:
+                reader(self._record, span, part, value)
+            except Exception as error:
+                faults.bug(reader.__qualname__, error)
 
     def tell(self, event: Event, *details: object) -> None:
         for listener in self._listeners[event]:

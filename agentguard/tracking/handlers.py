@@ -17,21 +17,26 @@ T = TypeVar("T")
 MAX_LABEL_LENGTH = 256
 
 
-def contained(
-    callback: Callable[P, T], trips_as: type[CircuitBreakerException] = CircuitBreakerException
-) -> Callable[P, T | None]:
-    """Let a trip or a bad setting through, and log any other error instead of raising it."""
+def contain(
+    error: Exception, where: str, trips_as: type[CircuitBreakerException] = CircuitBreakerException
+) -> None:
+    """Raise a trip or a bad setting again, and log any other error instead."""
+    if isinstance(error, trips_as | SettingsError):
+        raise error
+    if isinstance(error, CircuitBreakerException):
+        raise trips_as(error.trip) from error.__cause__
+    faults.bug(where, error)
+
+
+def contained(callback: Callable[P, T]) -> Callable[P, T | None]:
+    """`callback`, with `contain` applied to what it raises."""
 
     @wraps(callback)
     def call(*args: P.args, **kwargs: P.kwargs) -> T | None:
         try:
             return callback(*args, **kwargs)
-        except (trips_as, SettingsError):
-            raise
-        except CircuitBreakerException as stop:
-            raise trips_as(stop.trip) from stop.__cause__
         except Exception as error:
-            faults.bug(callback.__name__, error)
+            contain(error, callback.__name__)
             return None
 
     return call

@@ -1,26 +1,27 @@
 """Which agent a turn belongs to. Loop rules count within a lane, never across lanes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+
+from msgspec import Struct
 
 from agentguard.engine.loops import LoopWatch
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.spans import Span
 from agentguard.engine.trips import Verdict
+from agentguard.engine.turns import Turn
 from agentguard.runtime import faults
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt
 
 Ruling = tuple[Policy, Verdict]
 
-_MAX_UNREPORTED = 256
 
-
-@dataclass(slots=True, eq=False)
-class Proposal:
+class Proposal(Struct, eq=False):
     """A call of a lane's latest turn."""
 
     call: ToolCall
+    tool: str
+    turn: Turn
     index: int
     lane: "Lane"
     seat: "Seat"
@@ -36,13 +37,15 @@ class Proposal:
 class Lane:
     """One agent's turns, in order."""
 
-    __slots__ = ("busy", "number", "prompt", "proposals", "reply", "side", "watches")
+    __slots__ = ("asked", "busy", "number", "prompt", "proposals", "reply", "side", "watches")
 
     def __init__(self, number: int) -> None:
         self.number = number
         self.watches: dict[Policy, LoopWatch] = {}
         self.prompt: Prompt | None = None
-        self.proposals: Sequence[Proposal] = ()
+        self.proposals: list[Proposal] = []
+        self.asked: dict[str, Proposal] = {}
+        """The same, by id."""
         self.reply = ""
         self.busy = False
         """A model call is in flight."""
@@ -71,32 +74,25 @@ class Lane:
             watch = self.watches[policy] = LoopWatch(policy.loop_limits, self.number)
         return watch
 
-    def review(self) -> list[Ruling]:
-        return [(policy, v) for policy, watch in self.watches.items() if (v := watch.review())]
 
-
-class Seat:
+class Seat(Struct, eq=False):
     """A place in the call tree where turns follow each other: an agent, or a parallel branch."""
 
-    __slots__ = ("aside", "lane", "relay")
-
-    def __init__(self, lane: Lane | None = None) -> None:
-        self.lane = lane
-        self.relay: Lane | None = None
-        """Once an agent under this seat has handed off, the lane that its successors share."""
-        self.aside: Prompt | None = None
-        """The latest prompt that was no lane's turn: a wrapped call's, or a structured one."""
+    lane: Lane | None = None
+    relay: Lane | None = None
+    """Once an agent under this seat has handed off, the lane that its successors share."""
+    aside: Prompt | None = None
+    """The latest prompt that was no lane's turn: a wrapped call's, or a structured one."""
 
 
 class Lanes:
     """A run's lanes and their open proposals. The run's lock guards them."""
 
-    def __init__(self, tell: Callable[..., None]) -> None:
+    def __init__(self, turns: list[Turn]) -> None:
         self.main = Seat()
         self.by_call_id: dict[str, list[Proposal]] = {}
-        self._tell = tell
+        self._turns = turns
         self._count = 0
-        self._unreported: dict[Lane, None] = {}
 
     def fresh(self, seat: Seat) -> Lane:
         """Put a new lane in `seat`. The old one lives on through its proposals."""
@@ -116,9 +112,9 @@ class Lanes:
             key=lambda p: (p.seat is seat, not p.attempts if to_run else not p.lane.busy),
         )
 
-    def tool_of(self, call_id: str) -> str | None:
+    def latest(self, call_id: str) -> Proposal | None:
         found = self.by_call_id.get(call_id)
-        return found[-1].call.label if found else None
+        return found[-1] if found else None
 
     def propose(
         self,
@@ -130,43 +126,44 @@ class Lanes:
         policies: Sequence[Policy],
     ) -> list[Ruling]:
         """Start the lane's next turn."""
-        self._report(lane)
-        rulings, stopped = [], False
+        rulings, stopped, turn = [], False, None
         for policy in policies:
-            if verdict := lane.watch(policy).propose(calls, reply, span.id, span.step or 0):
+            watch = lane.watches.get(policy) or lane.watch(policy)
+            if verdict := watch.propose(calls, reply, span.id, span.step or 0):
                 rulings.append((policy, verdict))
                 stopped |= policy.enforces
-        self._touch(lane)
-        # A stopped turn never reaches the caller, whose retry still answers the one before.
-        if not stopped:
-            self._withdraw(lane)
-            proposals: list[Proposal] = []
-            lane.reply, lane.side, lane.proposals = reply, None, proposals
-            for index, call in enumerate(calls):
-                proposals.append(Proposal(call, index, lane, seat, span, lane.prompt))
-                if call.id:
-                    self.by_call_id.setdefault(call.id, []).append(proposals[-1])
+            turn = turn or watch.turn
+        assert turn is not None
+        self._turns.append(turn)
+        if stopped:  # It never reaches the caller, whose retry still answers the turn before.
+            return rulings
+        by_call_id = self.by_call_id
+        for old in lane.proposals:
+            if old.call.id and len(found := by_call_id.pop(old.call.id)) > 1:
+                by_call_id[old.call.id] = [other for other in found if other is not old]
+        lane.reply, lane.side, lane.proposals, lane.asked = reply, None, [], {}
+        for index, call in enumerate(calls):
+            tool = turn.actions[index].tool
+            proposal = Proposal(call, tool, turn, index, lane, seat, span, lane.prompt)
+            lane.proposals.append(proposal)
+            if call.id:
+                lane.asked[call.id] = proposal
+                by_call_id.setdefault(call.id, []).append(proposal)
         return rulings
-
-    def _withdraw(self, lane: Lane) -> None:
-        for proposal in lane.proposals:
-            if call_id := proposal.call.id:
-                self.by_call_id[call_id].remove(proposal)
-                if not self.by_call_id[call_id]:
-                    del self.by_call_id[call_id]
 
     def answer(self, proposal: Proposal, result: object, failed: bool) -> bool:
         """Show the loop rules a result, and say whether any of them takes it for an error."""
         proposal.answered, proposal.failed = True, failed
-        lane, reads_as_error = proposal.lane, failed
-        for watch in lane.watches.values():
-            if watch.turn is not None and watch.turn.span_id == proposal.span.id:
+        reads_as_error = failed
+        for watch in proposal.lane.watches.values():
+            turn = watch.turn
+            if turn is not None and turn.span_id == proposal.span.id:
                 try:
                     watch.answer(proposal.index, result, failed)
                 except Exception as error:
                     faults.bug("a ToolRule's is_error", error)
-                reads_as_error |= watch.turn.actions[proposal.index].failed
-        self._touch(lane)
+                reads_as_error |= turn.actions[proposal.index].failed
+        self._turns.append(proposal.turn)
         return reads_as_error
 
     def deliver(self, lane: Lane, seat: Seat, policies: Sequence[Policy]) -> None:
@@ -181,26 +178,12 @@ class Lanes:
 
     def prompt_bytes(self) -> int:
         """The size of the prompts that open proposals keep in memory."""
-        return sum(prompt.size for prompt in {p.prompt for p in self.open_proposals()} if prompt)
+        prompts = {proposal.prompt for proposal in self.open_proposals()}
+        return sum(prompt.total.size for prompt in prompts if prompt)
 
     def release(self) -> None:
         """Let go of the prompts of a run that nothing can continue."""
         for proposal in self.open_proposals():
-            proposal.lane.proposals = ()
+            proposal.lane.proposals, proposal.lane.asked = [], {}
         self.by_call_id.clear()
         self.main = Seat()
-
-    def _touch(self, lane: Lane) -> None:
-        self._unreported[lane] = None
-        if len(self._unreported) > _MAX_UNREPORTED:
-            self._report(next(iter(self._unreported)))
-
-    def _report(self, lane: Lane) -> None:
-        if lane in self._unreported:
-            del self._unreported[lane]
-            self._tell("turn_ended", next(iter(lane.watches.values())).turn)
-
-    def report(self) -> None:
-        """Hand the sinks each lane's latest turn."""
-        for lane in list(self._unreported):
-            self._report(lane)

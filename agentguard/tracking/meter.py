@@ -1,6 +1,8 @@
 """The money of one model call: held before it is sent, raised as it streams, settled after."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
 
 from agentguard.cost import tokens
 from agentguard.cost.prices import Price
@@ -9,7 +11,10 @@ from agentguard.engine.messages import Message
 from agentguard.engine.spans import NO_USAGE, Span, Usage
 from agentguard.engine.trips import Verdict
 from agentguard.tracking.billing import may_be_billed
-from agentguard.tracking.prompts import ModelRequest, Prompt, billed_text
+from agentguard.tracking.frames import LATER
+from agentguard.tracking.policy import Policy
+from agentguard.tracking.prompts import Prompt
+from agentguard.tracking.requests import ModelRequest, billed_text
 from agentguard.tracking.run import Run
 from agentguard.tracking.streams import BATCH, Stream
 from agentguard.tracking.usage import pick, read_usage
@@ -24,41 +29,24 @@ _NO_MAX_TOKENS = Verdict(
 )
 
 
-class Meter:
-    """Building one raises unless the call's input and its output allowance are now held."""
-
-    __slots__ = ("_allowance", "_price", "_prompt", "_request", "_run", "hold")
-
-    def __init__(
-        self, run: Run, request: ModelRequest, prompt: Prompt, labels: Mapping[str, str]
-    ) -> None:
-        self._run, self._request, self._prompt = run, request, prompt
-        self._price = _price(run, request)
-        allowance = self._allowance = self._output_allowance() * request.choices
-        self.hold: Hold = run.reserve(
-            self._ceiling(prompt.bound(), allowance),
-            labels,
-            lambda: self._ceiling(min(prompt.bound(), prompt.estimate(high=True)), allowance),
-        )
-
-    def _output_allowance(self) -> int:
-        run, most = self._run, self._request.max_tokens
-        if self._request.kind == "embedding":
-            return 0
-        strict = [policy for policy in run.policies if policy.settings.strict_cost]
-        if most is not None and (strict or most <= SMALL_MAX_TOKENS):
-            return most
-        for policy in strict:
-            if self._price.ceiling(0, 1):
-                run.judge(policy, _NO_MAX_TOKENS)
-        return max(LEAST_ALLOWANCE, run.longest_output)
+class Meter(Struct, eq=False):
+    _run: Run
+    _request: ModelRequest
+    _prompt: Prompt
+    _price: Price
+    _allowance: int
+    hold: Hold = LATER
 
     def _ceiling(self, input_tokens: int, output_tokens: int) -> int:
-        request = self._request
-        may_cache = request.may_cache or self._prompt.asks_cache
+        request, prompt = self._request, self._prompt
+        may_cache = request.may_cache or prompt.total.asks_cache or prompt.offer.asks_cache
         return self._price.ceiling(
             input_tokens, output_tokens, request.service_tier, may_cache=may_cache
         )
+
+    def _counted_ceiling(self) -> int:
+        prompt = self._prompt
+        return self._ceiling(min(prompt.bound, prompt.estimate(high=True)), self._allowance)
 
     def cover(self, stream: Stream) -> None:
         """Hold more if the stream has outgrown its allowance, or raise to cut it."""
@@ -70,7 +58,7 @@ class Meter:
             return
         needed = round(stream.count() * tokens.margin(request.model)) + ahead
         if needed > allowance:
-            sent = self._prompt.bound()
+            sent = self._prompt.bound
             try:
                 self.hold.grow(self._ceiling(sent, needed + ahead) - self._ceiling(sent, allowance))
             except Refusal as refusal:
@@ -78,41 +66,50 @@ class Meter:
             self._allowance = needed + ahead
             self._run.note_observed()
 
-    def reprice(self, span: Span, model: str) -> None:
-        """A deployment's or a router's name has no price, but the model that answered may."""
-        if self._price.assumed:
-            request = self._request
-            price = self._run.policies[0].prices.lookup(model, request.provider, request.base_url)
-            if not price.assumed:
-                self._price, span.name = price, model
-
     def settle(
         self,
         span: Span,
         reply: Message | None,
         usage: Usage | None,
         stream: Stream | None,
-        *,
+        model: str | None = None,
         free: bool = False,
     ) -> None:
-        run, request, prompt, price = self._run, self._request, self._prompt, self._price
-        used = usage or NO_USAGE
-        reported = used.input_tokens > 0
-        if not reported:
-            used = used._replace(input_tokens=prompt.estimate(high=False))
-        if not used.output_tokens and not reported:
-            written = tokens.count(billed_text(reply), request.model) if reply else 0
-            streamed = stream.count() if stream else 0
-            used = used._replace(output_tokens=max(written * request.choices, streamed))
-        prompt.note_usage(used, reported=reported)
-        run.longest_output = max(run.longest_output, used.output_tokens // request.choices)
-        span.usage, span.estimated = used, span.estimated or not reported
+        """`model` is the one that answered."""
+        run, prompt, price = self._run, self._prompt, self._price
+        if price.assumed and model:
+            price = self._reprice(span, model)
+        if usage is not None and usage.input_tokens > 0:
+            prompt.reported = True
+        else:
+            usage, span.estimated = self._count(usage or NO_USAGE, reply, stream), True
+        span.usage = prompt.usage = usage
         span.context_window = price.context_window
+        written = usage.output_tokens // self._request.choices
+        if written > run.longest_output:
+            run.longest_output = written
         if not free:
-            span.input_nanos, output_nanos = price.cost(used)
-            span.nanos, span.assumed = span.input_nanos + output_nanos, price.assumed
-            span.carried = prompt.carried(span.input_nanos)
+            input_nanos, output_nanos = price.cost(usage)
+            span.input_nanos, span.nanos = input_nanos, input_nanos + output_nanos
+            span.assumed, span.carried = price.assumed, prompt.carried(input_nanos)
         run.charge(span, self.hold)
+
+    def _reprice(self, span: Span, model: str) -> Price:
+        """A deployment's or a router's name has no price, but the model that answered may."""
+        request = self._request
+        price = self._run.policies[0].prices.lookup(model, request.provider, request.base_url)
+        if price.assumed or model == request.model:
+            return self._price
+        span.name = model
+        return price
+
+    def _count(self, usage: Usage, reply: Message | None, stream: Stream | None) -> Usage:
+        request, output_tokens = self._request, usage.output_tokens
+        if not output_tokens:
+            written = tokens.count(billed_text(reply), request.model) if reply else 0
+            output_tokens = max(written * request.choices, stream.count() if stream else 0)
+        sent = self._prompt.estimate(high=False)
+        return usage._replace(input_tokens=sent, output_tokens=output_tokens)
 
     def settle_unfinished(
         self, span: Span, error: BaseException | None, stream: Stream | None
@@ -127,10 +124,27 @@ class Meter:
         self.settle(span, None, usage, stream)
 
 
-def _price(run: Run, request: ModelRequest) -> Price:
-    """The first Guard that prices the model itself decides, or else the first Guard."""
-    policies = run.policies
-    policy = policies[0]
-    if len(policies) > 1:
-        policy = next((p for p in policies if p.prices.has_own(request.model)), policy)
-    return policy.prices.lookup(request.model, request.provider, request.base_url)
+def reserve(run: Run, request: ModelRequest, prompt: Prompt, labels: Mapping[str, str]) -> Meter:
+    """Raise unless the call's input and its output allowance are now held."""
+    policies, most = run.policies, request.max_tokens
+    policy = policies[0] if len(policies) == 1 else _pricer(policies, request.model)
+    price = policy.prices.lookup(request.model, request.provider, request.base_url)
+    if request.kind == "embedding":
+        allowance = 0
+    elif most is not None and (most <= SMALL_MAX_TOKENS or run.strict):
+        allowance = most
+    else:
+        for strict in run.strict:
+            if price.ceiling(0, 1):
+                run.judge(strict, _NO_MAX_TOKENS)
+        allowance = max(LEAST_ALLOWANCE, run.longest_output)
+    allowance *= request.choices
+    meter = Meter(run, request, prompt, price, allowance)
+    most_nanos = meter._ceiling(prompt.bound, allowance)
+    meter.hold = run.reserve(most_nanos, labels, meter._counted_ceiling)
+    return meter
+
+
+def _pricer(policies: Sequence[Policy], model: str) -> Policy:
+    """The first Guard that prices the model itself, or else the first Guard."""
+    return next((policy for policy in policies if policy.prices.has_own(model)), policies[0])

@@ -1,153 +1,129 @@
 """A model or embedding call as an agent's turn: what it was told, and what it proposed."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.spans import Outcome, Span, Usage
+from agentguard.engine.spans import Kind, Outcome, Span, Usage
 from agentguard.engine.trips import CircuitBreakerException
-from agentguard.tracking.calls import Call, enforce
+from agentguard.tracking.calls import Call
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.frames import NO_LABELS, Frame
+from agentguard.tracking.frames import LATER, Frame
 from agentguard.tracking.lanes import Lane, Proposal, Seat
-from agentguard.tracking.meter import Meter
-from agentguard.tracking.policy import Policy
-from agentguard.tracking.prompts import ModelRequest, Prompt, billed_text, tail_of
+from agentguard.tracking.meter import Meter, reserve
+from agentguard.tracking.prompts import Prompt, read_prompt
+from agentguard.tracking.requests import ModelRequest, billed_text, tail_of
 from agentguard.tracking.run import Run
+from agentguard.tracking.sizes import NOBODY
 from agentguard.tracking.streams import BATCH, Stream
 
-_TOOL_NAME = re.compile(r"[A-Za-z_][\w.-]{0,63}")
 
+class ModelCall(Call, kw_only=True):
+    """Building one raises unless the request may be sent."""
 
-class ModelCall(Call):
-    """Building one raises unless the request may be sent.
+    request: ModelRequest
+    _prompt: Prompt = LATER
+    _lane: Lane | None = None
+    _meter: Meter | None = None
+    """Set while its money is due."""
+    _stream: Stream | None = None
+    _channel: object = None
+    _unchecked: int = 0
+    _wrapper: "ModelCall | None" = None
+    _billed: Span | None = None
+    """For a wrapper, the span of the call that it made."""
 
-    Pass `may_exit=False` where a `BaseException` could hang the framework.
-    """
-
-    __slots__ = (
-        "_billed",
-        "_channel",
-        "_lane",
-        "_meter",
-        "_prompt",
-        "_request",
-        "_stream",
-        "_unchecked",
-        "_wrapper",
-    )
-
-    def __init__(
-        self,
-        parent: Frame | None,
-        policy: Policy | None,
-        request: ModelRequest,
-        *,
-        entry: bool = False,
-        branch: bool = False,
-        labels: Mapping[str, str] = NO_LABELS,
-        may_exit: bool = True,
-    ) -> None:
-        super().__init__(
-            parent,
-            policy,
-            request.model,
-            kind=request.kind,
-            entry=entry,
-            branch=branch,
-            labels=labels,
-        )
-        self._request = request
-        self._lane: Lane | None = None
-        self._stream: Stream | None = None
-        self._channel: object = None
-        self._unchecked = 0
-        self._meter: Meter | None = None
-        """Set while its money is due."""
-        self._billed: Span | None = None
-        """For a wrapper, the span of the call that it made."""
+    def __post_init__(self) -> None:
+        self.name, self.kind = self.request.model, self.request.kind
+        Frame.__post_init__(self)
         outer = self.parent
-        self._wrapper = outer if isinstance(outer, ModelCall) and outer.kind == self.kind else None
-        if self._wrapper is not None:
-            self._wrapper._become_wrapper()
-        self._start(lambda: _clue(request), may_exit=may_exit)
+        if type(outer) is ModelCall and outer.kind == self.kind:
+            self._wrapper = outer
+            outer._become_wrapper()
+        self._start()
 
-    def _become_wrapper(self) -> None:
-        """It stays the agent's turn, but the inner call is the one that is billed and counted."""
-        self._meter = None
-        self._release()
-        if span := self._own_span:
-            span.kind = "custom"
+    def _clue(self) -> Clue:
+        request = self.request
+        call_id, user_text = tail_of(request)
+        # A program may write each new document into one message, so the likely ones are read now.
+        opening = [request.convert(source).text for source in request.sources[:1]]
+        identity = request.kind, request.model, user_text, opening, list(request.sources)
+        return Clue(identity, call_id, user_text=user_text)
 
-    def _begin(self, run: Run) -> None:
-        request = self._request
-        with run.lock:
-            if request.kind == "model":
-                self._step = self._next_step()
-            run.admit(self._step, may_exit=self._may_exit)
-            self._read_prompt(run)
-        self._reserve(run)
-        with run.lock:
-            run.check_latch()  # A sibling may have tripped while we waited.
-            span = self._open_span(run)
-            span.provider = request.provider
-            self._prompt.span_id = span.id
-            run.tell("span_started", span)
-            wrapper = self._wrapper
-            while wrapper is not None:
-                wrapper._billed, wrapper = span, wrapper._wrapper
-        if request.kind == "model":
-            run.tell("text", span, "input", self._prompt.change)
-
-    def _read_prompt(self, run: Run) -> None:
-        request, seat = self._request, self.outer_seat(run)
-        if request.kind == "embedding":
-            self._prompt = Prompt(request, None, _no_tool)
+    def _begin(self, run: Run, kind: Kind) -> None:
+        request, seat = self.request, self.seat
+        if kind == "embedding":
+            run.admit(None, self.may_exit)
+            self._prompt = read_prompt(request, None, NOBODY)
             return
+        self._step = self._next_step()
+        run.admit(self._step, self.may_exit)
+        lanes = run.lanes
         if self._wrapper is not None:
-            self._prompt = seat.aside = Prompt(request, seat.aside, run.lanes.tool_of)
+            self._prompt = seat.aside = read_prompt(request, seat.aside, lanes.latest)
             return
-        answered = None
-        if run.lanes.by_call_id:
-            answered = run.lanes.find(tail_of(request).call_id, seat, to_run=False)
-        if request.structured and answered is None:
-            self._prompt = seat.aside = Prompt(request, seat.aside, _no_tool)
+        answered = lanes.find(tail_of(request)[0], seat, to_run=False) if lanes.by_call_id else None
+        if answered is None and request.structured:
+            self._prompt = seat.aside = read_prompt(request, seat.aside, NOBODY)
         else:
             self._take_turn(run, seat, answered)
 
     def _take_turn(self, run: Run, seat: Seat, answered: Proposal | None) -> None:
         """Find the agent whose turn this is, and show its rules what came of the last one."""
-        request, lanes = self._request, run.lanes
-        lane = answered.lane if answered and not answered.lane.busy else seat.lane
-        base = answered.prompt if answered else None
-        asked = {proposal.call.id: proposal for proposal in lane.proposals} if lane else {}
-        prompt = self._prompt = Prompt(
-            request,
-            base or (lane.prompt if lane else None),
-            lambda call_id: asked[call_id].call.label if call_id in asked else None,
-        )
-        if lane is None or not (
-            request.same_agent or (answered and not lane.busy) or lane.is_followed_by(prompt)
-        ):
-            lane, asked = lanes.fresh(seat), {}
+        request = self.request
+        if answered is not None and not answered.lane.busy:
+            lane = answered.lane
+            prompt = read_prompt(request, answered.prompt or lane.prompt, lane.asked.get)
+        else:
+            lane = seat.lane or run.lanes.fresh(seat)
+            base = answered.prompt if answered else None
+            prompt = read_prompt(request, base or lane.prompt, lane.asked.get)
+            vouched = request.same_agent or (answered and not lane.busy)
+            if not (vouched or lane.is_followed_by(prompt)):
+                lane = run.lanes.fresh(seat)
         self._lane = seat.lane = lane
-        lane.prompt, lane.busy = prompt, True
-        heard = []
+        self._prompt = lane.prompt = prompt
+        lane.busy = True
+        heard: list[str] = []
         for message in prompt.change.added:
-            proposal = asked.get(message.call_id or "") if message.role == "tool" else None
-            if proposal is not None and not proposal.answered:
-                lanes.answer(proposal, message.text, message.failed)
-            elif message.role in ("user", "system"):
+            if message.role == "tool":
+                proposal = lane.asked.get(message.call_id or "")
+                if proposal is not None and not proposal.answered:
+                    run.lanes.answer(proposal, message.text, message.failed)
+            elif message.role != "assistant":
                 heard.append(message.text)
                 heard += [digest(each.data).hex() for each in message.attachments]
         if heard:
             lane.hear("\n".join(heard), run.policies)
-        enforce(run, lane.review())
+        run.review(lane)
+
+    def _launch(self, run: Run) -> None:
+        request, prompt, wrapper = self.request, self._prompt, self._wrapper
+        self._meter = reserve(run, request, prompt, self.labels)
+        with run.lock:
+            if run.latch is not None:  # A sibling tripped while we waited.
+                run.check_latch()
+            span = run.open_span(self.holder, request.kind, self.name, self.started_ns, self._step)
+            span.provider, prompt.span_id = request.provider, span.id
+            self.holder = self.span = span
+            while wrapper is not None:
+                wrapper._billed, wrapper = span, wrapper._wrapper
+        if request.kind == "model":
+            run.note(span, "input", prompt.change)
+
+    def _become_wrapper(self) -> None:
+        """It stays the agent's turn, but the inner call is the one that is billed and counted."""
+        self._release()
+        if self.span is not None:
+            self.span.kind = "custom"
 
     def _reserve(self, run: Run) -> None:
-        self._meter = Meter(run, self._request, self._prompt, self.labels)
-        self._hold = self._meter.hold
+        self._meter = reserve(run, self.request, self._prompt, self.labels)
+
+    def _release(self) -> None:
+        if self._meter is not None:
+            self._meter.hold.settle(0)
+            self._meter = None
 
     @property
     def is_waiting(self) -> bool:
@@ -188,8 +164,8 @@ class ModelCall(Call):
         self,
         reply: Message | None,
         usage: Usage | None,
-        *,
         model: str | None = None,
+        *,
         free: bool = False,
         counted: bool = False,
         judge: bool = True,
@@ -198,35 +174,35 @@ class ModelCall(Call):
 
         `usage` is the provider's; a count of 0 in it is filled in by ours. `model` is the one that
         the response names. `free` marks a hit in a local cache, and `counted` a `usage` that is
-        the caller's own count. With `judge=False`, the caller
-        passes the calls to `propose` once the framework has parsed them.
+        the caller's own count. With `judge=False`, the caller passes the calls to `propose` once
+        the framework has parsed them.
         """
-        run, span = self.run, self._own_span
+        run, span, meter = self.run, self.span, self._meter
         if run is None or span is None or not self.is_open:
             return
         span.estimated = counted and not free
         try:
-            if meter := self._meter:
-                if model and model != self.name:
-                    meter.reprice(span, model)
-                meter.settle(span, reply, usage, self._stream, free=free)
+            if meter is not None:
+                meter.settle(span, reply, usage, self._stream, model, free)
                 self._meter = None
             if reply is not None:
                 self.tree.replies += 1
-                reply.calls = self._vetted(reply.calls)
-                self.note("output", reply)
-                if self._request.structured:
+                offer = self._prompt.offer
+                for call in reply.calls:
+                    call.known = call.name in offer.names or offer.may_hide(call.name)
+                run.note(span, "output", reply)
+                if self.request.structured:
                     self.propose((), billed_text(reply))
                 elif judge:
                     self.propose(reply.calls, reply.text)
         except CircuitBreakerException as trip:
             self.close(trip)
             raise
-        self.close()
+        self.close(None, "ok")
 
     def propose(self, calls: Sequence[ToolCall], text: str = "") -> None:
         """Start the agent's next turn with these calls, and raise if that completes a loop."""
-        run, span, lane = self.run, self._billed or self._own_span, self._lane
+        run, span, lane = self.run, self._billed or self.span, self._lane
         if run is None or span is None:
             return
         # A wrapped call says so too, since its span is stored before its wrapper ends.
@@ -234,38 +210,25 @@ class ModelCall(Call):
         if lane is None:
             return
         with run.lock:
-            if calls and run.latch is not None:  # They could never run.
+            if run.latch is not None and calls:  # They could never run.
                 raise CircuitBreakerException(run.latch)
-            seat = self.outer_seat(run)
-            enforce(run, run.lanes.propose(lane, seat, calls, text, span, run.policies))
-
-    def _vetted(self, calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
-        """Mark the calls of tools that the model was not offered."""
-        offered = self._prompt.offered
-        exists = offered.__contains__ if offered and "" not in offered else _TOOL_NAME.fullmatch
-        return [call if exists(call.name) else call._replace(known=False) for call in calls]
+            if rulings := run.lanes.propose(lane, self.seat, calls, text, span, run.policies):
+                run.enforce(rulings)
 
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
-        span = self._own_span
         if self._lane is not None:
             self._lane.busy = False
         try:
-            if span is not None and self._meter is not None:
+            if self._meter is not None:
+                self._settle_unfinished(self._meter, error)
+        finally:
+            Frame._end(self, error, outcome)
+
+    def _settle_unfinished(self, meter: Meter, error: BaseException | None) -> None:
+        try:
+            if self.span is not None:
                 if self._stream is not None:
                     self.note("output", Message("assistant", "".join(self._stream.pieces)))
-                self._meter.settle_unfinished(span, error, self._stream)
+                meter.settle_unfinished(self.span, error, self._stream)
         finally:
             self._release()
-            super()._end(error, outcome)
-
-
-def _no_tool(_call_id: str) -> None:
-    return None
-
-
-def _clue(request: ModelRequest) -> Clue:
-    tail = tail_of(request)
-    # A program may write each new document into one message, so the likely ones are read now.
-    opening = [request.convert(source).text for source in request.sources[:1]]
-    identity = request.kind, request.model, tail.user_text, opening, list(request.sources)
-    return Clue(identity, tail.call_id, user_text=tail.user_text)

@@ -1,5 +1,6 @@
 """What one Guard brings to each run that it sees."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -20,6 +21,10 @@ class Policy:
         self.settings = settings
         self.enforces = settings.mode == "enforce"
         self.loop_limits = settings.loop_limits
+        untimed = settings.max_seconds is None
+        self.free_steps = (settings.max_steps or math.inf) if untimed else 0
+        """Up to this step, the caps on a run's length need no check."""
+        self.fees = {name: rule.fee_nanos for name, rule in settings.tools.items() if rule.fee}
         self.prices = PriceBook(settings.prices)
         self.caps = Caps(settings)
         self.sinks = sinks

@@ -1,148 +1,65 @@
 """A prompt as a change to the one before it, so that a step costs the same however long the run."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-import orjson
+from msgspec import Struct
 
 from agentguard.cost import tokens
-from agentguard.engine.messages import Message, PromptChange, tool_name
+from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.spans import Usage
+from agentguard.tracking.requests import ModelRequest
+from agentguard.tracking.sizes import PER_PROMPT, TOOL_PREAMBLE, Asker, Item, Offer, Total, measure
 
-# What providers wrap around the text, in tokens.
-_PER_MESSAGE = 4
-_PER_PROMPT = 3
-_TOOL_PREAMBLE = 600  # Anthropic adds a system prompt of up to this size when tools are offered.
-
-_MAX_TAIL = 4
+_NOTHING = Total()
+_NO_CHANGE = PromptChange(None, 0, (), None)
 
 
-@dataclass(slots=True)
-class ModelRequest:
+class Prompt(Struct, eq=False):
     model: str
-    sources: Sequence[Any]
-    """The prompt as the framework holds it. Only new items are converted."""
-    convert: Callable[[Any], Message]
-    tools: Sequence[object] = ()
-    """Tool schemas as the provider gets them."""
-    provider: str | None = None
-    base_url: str | None = None
-    max_tokens: int | None = None
-    choices: int = 1
-    service_tier: str | None = None
-    may_cache: bool = True
-    """False where only a message that says so can ask for a cache, whose writes cost more."""
-    kind: Literal["model", "embedding"] = "model"
-    structured: bool = False
-    """It asks for structured output, so its reply is a step but not an action."""
-    same_agent: bool = False
-    """The framework vouches that this is its agent's next turn, whatever the prompt holds."""
+    change: PromptChange
+    offer: Offer
+    total: Total
+    extends: bool
+    """It is the base, whole, and then perhaps more."""
+    bound: int
+    """Input tokens at most, without a tokenizer: no token is shorter than a byte."""
+    _length: int
+    _sources: list[Any]
+    """This and `_items` may be lent to a later prompt, which adds to them past `_length`."""
+    _items: list[Item]
+    _carried_over: int | None = None
+    """The base's tokens, where it can build on them."""
+    _base_reported: bool = False
+    span_id: int | None = None
+    """Set once it is sent."""
+    usage: Usage | None = None
+    reported: bool = False
+    """`usage` is the provider's."""
 
-
-class Tail(NamedTuple):
-    """What a prompt holds after the model's last reply."""
-
-    call_id: str | None
-    """A call of that reply."""
-    user_text: str | None
-
-
-def tail_of(request: ModelRequest) -> Tail:
-    user_text = None
-    for source in islice(reversed(request.sources), _MAX_TAIL):
-        message = request.convert(source)
-        if message.call_id or message.role == "assistant":
-            last_call = message.calls[-1].id if message.calls else None
-            return Tail(message.call_id or last_call, user_text)
-        if message.role == "user" and user_text is None:
-            user_text = message.text
-    return Tail(None, user_text)
-
-
-def as_text(value: object) -> str:
-    """A value roughly as a provider would be sent it."""
-    if isinstance(value, str):
-        return value
-    try:
-        return orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS).decode()
-    except TypeError:  # Lone surrogates, huge integers, cycles.
-        return ascii(value)
-
-
-def billed_text(message: Message) -> str:
-    parts = [message.text]
-    for call_id, name, args, _ in message.calls:
-        parts.append(f"{call_id} {name} {as_text(args)}")
-    return "".join(parts)
-
-
-class _Item:
-    """A message, with the sizes that are worked out once for it."""
-
-    __slots__ = ("_tokens", "extra", "message", "size", "tool")
-
-    def __init__(self, message: Message, model: str) -> None:
-        self.message = message
-        text = billed_text(message)
-        self.size = len(text) if text.isascii() else len(text.encode(errors="replace"))
-        self.extra = _PER_MESSAGE
-        for attachment in message.attachments:
-            self.extra += tokens.attachment_tokens(attachment, model)
-        self.tool: str | None = None
-        self._tokens: int | None = None
-
-    def tokens(self, model: str) -> int:
-        if self._tokens is None:
-            self._tokens = tokens.count(billed_text(self.message), model)
-        return self._tokens
-
-
-class Prompt:
-    def __init__(
-        self, request: ModelRequest, base: "Prompt | None", tool_of: Callable[[str], str | None]
-    ) -> None:
-        self.model = request.model
-        self.tools = list(request.tools)
-        self.span_id: int | None = None
-        self.usage: Usage | None = None
-        self._reported = False
-        self._length = len(request.sources)
-        if base is not None and base.span_id is None:
-            base = None
-        self._sources: list[Any]
-        self._items: list[_Item]
-        if base is not None and base._grow_into(request):
-            kept, self._sources, self._items = base._length, base._sources, base._items
+    def estimate(self, *, high: bool) -> int:
+        """Input tokens by count: the best guess, or one that errs `high`."""
+        margin = tokens.margin(self.model) if high else 1.0
+        if self._carried_over is not None:
+            known, items = self._carried_over, self._items[self.change.kept : self._length]
+            if not self._base_reported:
+                known = round(known * margin)
         else:
-            self._sources = list(request.sources)
-            kept = base._leading(request, self._sources) if base else 0
-            self._items = base._items[:kept] if base else []
-        self.extends = base is not None and kept == base._length
-        """It is the base, whole, and then perhaps more."""
-        self._fresh: list[_Item] = []
-        moved = self._convert(request, None if self.extends else base, tool_of)
-        same_tools = base is not None and base.tools == self.tools
-        self._schemas: _Item | None = base._schemas if base and same_tools else None
-        self.offered: frozenset[str] = base.offered if base and same_tools else frozenset()
-        if self.tools and not same_tools:
-            self._schemas = _Item(Message("system", as_text(self.tools)), self.model)
-            self.offered = frozenset(tool_name(schema) or "" for schema in self.tools)
-        self.change = PromptChange(
-            base.span_id if base and (kept or moved or same_tools) else None,
-            kept,
-            [item.message for item in self._fresh],
-            None if same_tools else self.tools,
-            moved,
-        )
-        self._tally(base if self.extends else None, kept)
-        # Only a prompt that grew from the base can build on the base's token count.
-        grew = base is not None and self.extends and same_tools and base.model == self.model
-        self._base_usage = base.usage if base and grew else None
-        self._base_reported = base is not None and grew and base._reported
+            known, items = PER_PROMPT, self._items[: self._length]
+            if self.offer.schemas:
+                items.append(self.offer.item)
+                known += TOOL_PREAMBLE if margin > 1 else 0
+        counted = sum(item.tokens(self.model) for item in items)
+        return known + round(counted * margin) + sum(item.extra for item in items)
 
-    def _grow_into(self, request: ModelRequest) -> bool:
+    def carried(self, input_nanos: int) -> dict[str, int] | None:
+        """Split the prompt's cost among the tools whose results fill it, by size."""
+        total, shares = self.total, {}
+        whole = total.size + total.extra * 4 + self.offer.item.size
+        for tool, size in total.results.items():
+            shares[tool] = input_nanos * size // whole
+        return shares or None
+
+    def _lend_to(self, request: ModelRequest) -> bool:
         """Lend our lists to a prompt that only adds to them: a copy would touch every message."""
         ours, theirs, length = self._sources, request.sources, self._length
         if not 0 < length == len(ours) <= len(theirs) or ours[-1] is not theirs[length - 1]:
@@ -165,7 +82,7 @@ class Prompt:
 
         Reading all at each turn would grow with the run, so of a longer prompt we read the first.
         """
-        for at in reversed(range(kept if kept == len(request.sources) else 1)):
+        for at in reversed(range(kept)) if kept == len(request.sources) else (0,):
             source, then = self._sources[at], self._items[at].message
             if getattr(source, "__dict__", {}).get("content") is then.text:
                 continue
@@ -174,79 +91,68 @@ class Prompt:
                 self._sources[at], kept = object(), at
         return kept
 
-    def _convert(
-        self, request: ModelRequest, base: "Prompt | None", tool_of: Callable[[str], str | None]
-    ) -> list[tuple[int, int, int]]:
-        """Read what follows the common prefix, and return the stretches that `base` has already.
+    def _rearrange(
+        self, request: ModelRequest, sources: list[Any], items: list[Item], asked: Asker
+    ) -> tuple[list[Message], list[tuple[int, int, int]]]:
+        """Complete `items`, and return the new messages and the stretches that we have already.
 
         Trimming, or a system prompt that changes, moves old messages without making them new.
         """
-        sources, items = self._sources, self._items
-        old, old_items = (base._sources, base._items) if base else ([], [])
-        places = dict(zip(map(id, old), range(len(old)), strict=True)) if old else {}
+        old = self._sources
+        places = dict(zip(map(id, old), range(len(old)), strict=True))
+        added: list[Message] = []
         moved = []
         while (at := len(items)) < len(sources):
             unmoved = at < len(old) and same(old[at], sources[at])
             start = at if unmoved else places.get(id(sources[at]))
             if start is not None and (count := _common_prefix(old[start:], sources[at:])):
-                moved.append((len(self._fresh), start, count))
-                items += old_items[start : start + count]
-                continue
-            item = _Item(request.convert(sources[at]), self.model)
-            if item.message.call_id:
-                item.tool = tool_of(item.message.call_id)
-            self._fresh.append(item)
-            items.append(item)
-        return moved
+                moved.append((len(added), start, count))
+                items += self._items[start : start + count]
+            else:
+                added.append(request.convert(sources[at]))
+                items.append(measure(added[-1], request.model, asked))
+        return added, moved
 
-    def _tally(self, base: "Prompt | None", kept: int) -> None:
-        self.size: int = base.size if base else 0
-        self._extra: int = base._extra if base else _PER_PROMPT
-        self._results: dict[str, int] = base._results.copy() if base else {}
-        self.asks_cache: bool = base.asks_cache if base else False
-        for item in self._items[kept if base else 0 :]:
-            self.asks_cache |= item.message.asks_cache
-            self.size += item.size
-            self._extra += item.extra
-            if item.tool is not None:
-                self._results[item.tool] = self._results.get(item.tool, 0) + item.size
 
-    def note_usage(self, usage: Usage, *, reported: bool) -> None:
-        self.usage, self._reported = usage, reported
+def read_prompt(request: ModelRequest, base: Prompt | None, asked: Asker) -> Prompt:
+    """Read what `request` adds to `base`, which counts only if it was sent."""
+    model, schemas = request.model, list(request.tools)
+    if base is None or base.span_id is None:
+        base = Prompt(model, _NO_CHANGE, Offer(schemas, model), _NOTHING, False, 0, 0, [], [])
+    if base._lend_to(request):
+        kept, sources, items = base._length, base._sources, base._items
+    else:
+        sources = list(request.sources)
+        kept = base._leading(request, sources)
+        items = base._items[:kept]
 
-    def bound(self) -> int:
-        """Input tokens at most, without a tokenizer: no token is shorter than a byte."""
-        if self._base_usage is not None and self._base_reported:
-            return self._carried_over() + sum(item.size + item.extra for item in self._fresh)
-        schemas = self._schemas.size + _TOOL_PREAMBLE if self._schemas else 0
-        return self.size + self._extra + schemas
+    extends = kept == base._length
+    if extends:
+        change = PromptChange(base.span_id, kept, added := [], None)
+        for source in sources[kept:]:
+            added.append(message := request.convert(source))
+            items.append(measure(message, model, asked))
+        total = base.total.plus(items[kept:])
+    else:
+        added, moved = base._rearrange(request, sources, items, asked)
+        change, total = PromptChange(base.span_id, kept, added, None, moved), _NOTHING.plus(items)
 
-    def estimate(self, *, high: bool) -> int:
-        """Input tokens by count: the best guess, or one that errs `high`."""
-        margin = tokens.margin(self.model) if high else 1.0
-        if self._base_usage is not None:
-            known, items = self._carried_over(), self._fresh
-            if not self._base_reported:
-                known = round(known * margin)
-        else:
-            known, items = _PER_PROMPT, self._items[: self._length]
-            if self._schemas is not None:
-                items = [*items, self._schemas]
-                known += _TOOL_PREAMBLE if margin > 1 else 0
-        counted = sum(item.tokens(self.model) for item in items)
-        return known + round(counted * margin) + sum(item.extra for item in items)
+    offer = base.offer if base.offer.schemas == schemas else Offer(schemas, model)
+    if offer is not base.offer or base.span_id is None:
+        change.tools, extends = schemas, extends and base.span_id is not None
+        change.base_id = base.span_id if change.earlier else None
+    prompt = Prompt(model, change, offer, total, extends, 0, len(sources), sources, items)
 
-    def _carried_over(self) -> int:
-        assert self._base_usage is not None
+    used = base.usage if extends and offer is base.offer and model == base.model else None
+    if used is not None:
         # Reasoning can come back in the next prompt, encrypted, where we cannot count it.
-        return self._base_usage.input_tokens + self._base_usage.reasoning_tokens
-
-    def carried(self, input_nanos: int) -> dict[str, int] | None:
-        """Split the prompt's cost among the tools whose results fill it, by size."""
-        if not self._results:
-            return None
-        whole = self.size + self._extra * 4 + (self._schemas.size if self._schemas else 0)
-        return {tool: input_nanos * size // whole for tool, size in self._results.items()}
+        known = prompt._carried_over = used.input_tokens + used.reasoning_tokens
+        prompt._base_reported = base.reported
+    if prompt._base_reported:
+        prompt.bound = known + total.size + total.extra - base.total.size - base.total.extra
+    else:
+        prompt.bound = total.size + total.extra + offer.item.size + TOOL_PREAMBLE * bool(schemas)
+    return prompt
 
 
 def same(one: object, other: object) -> bool:

@@ -1,8 +1,9 @@
 """One run in progress: its steps, its money and its latch, under every Guard that sees it."""
 
+import math
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from agentguard.cost.reservations import Hold, Refusal, Wallet
@@ -12,7 +13,7 @@ from agentguard.engine.spans import Kind, Outcome, RunRecord, Span
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit, Trip, Verdict
 from agentguard.runtime import faults
 from agentguard.tracking.audience import Audience
-from agentguard.tracking.lanes import Lanes
+from agentguard.tracking.lanes import Lane, Lanes, Ruling
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.steps import Path
 
@@ -41,8 +42,13 @@ class Run:
         """A graph's tasks that failed or were interrupted: they run again under the same name."""
         self.path = Path()
         self._audience = Audience(self.record)
-        self.tell = self._audience.tell
-        self.lanes = Lanes(self.tell)
+        self.tell, self.note = self._audience.tell, self._audience.note
+        self.lanes = Lanes(self.record.turns)
+        self.fees: dict[str, int] = {}
+        self.strict: tuple[Policy, ...] = ()
+        """The policies with `strict_cost`."""
+        self._free_steps = math.inf
+        """No policy can object to a step up to this one."""
         self._observed: list[Verdict] = []
         self._wallet = Wallet(self.record.labels, self._observed.append)
         self._verdict: Verdict | None = None
@@ -56,6 +62,11 @@ class Run:
         with self.lock:
             if policy not in self.policies:
                 self.policies += (policy,)
+                self._free_steps = min(self._free_steps, policy.free_steps)
+                if policy.settings.strict_cost:
+                    self.strict += (policy,)
+                for tool, fee in policy.fees.items():
+                    self.fees[tool] = max(fee, self.fees.get(tool, 0))
                 self._wallet.join(policy.caps)
                 self._audience.seat(self.policies)
 
@@ -89,42 +100,54 @@ class Run:
         record = self.record
         self._entries -= 1
         if self._entries == 0 and record.ended_ns is None:
-            self.lanes.report()
-            record.ended_ns = self.clock()
             record.outcome = "tripped" if self.latch else outcome
             record.error_type = None if self.latch else error_type
+            record.ended_ns = self.clock()
             self.tell("run_changed")
 
-    def open_span(self, parent: Span | None, kind: Kind, name: str, started_ns: int) -> Span:
-        spans = self.record.spans
-        agent = name if kind == "agent" else parent.agent if parent else self.record.name
-        span = Span(len(spans), parent.id if parent else None, kind, name, agent, started_ns)
-        spans.append(span)
+    def open_span(
+        self, parent: Span | None, kind: Kind, name: str, started_ns: int, step: int | None = None
+    ) -> Span:
+        record = self.record
+        parent_id, agent = (None, record.name) if parent is None else (parent.id, parent.agent)
+        if kind == "agent":
+            agent = name
+        span = Span(len(record.spans), parent_id, kind, name, agent, started_ns, step=step)
+        record.spans.append(span)
+        if step is not None and step > record.steps:
+            record.steps = step
+        if self._audience.hears_spans:
+            self.tell("span_started", span)
+        if record.ended_ns is not None:
+            self.tell("run_changed")
         return span
 
     def close_span(self, span: Span, outcome: Outcome, error_type: str | None) -> None:
-        span.ended_ns = max(self.clock(), span.started_ns)
+        record = self.record
         span.outcome, span.error_type = outcome, error_type
-        self.tell("span_ended", span)
-        if self.record.ended_ns is not None:  # It outlived the root, as a stream can.
-            self.lanes.report()
-            self.record.ended_ns = span.ended_ns
+        span.ended_ns = max(self.clock(), span.started_ns)
+        record.ended_spans.append(span)
+        if self._audience.hears_spans:
+            self.tell("span_ended", span)
+        if record.ended_ns is not None:  # It outlived the root, as a stream can.
+            record.ended_ns = span.ended_ns
             self.tell("run_changed")
 
-    def charge(self, span: Span, hold: Hold | None) -> None:
+    def charge(self, span: Span, hold: Hold) -> None:
         """Put the span's cost on the books. Call it without the lock: a ledger may be slow."""
         with self.lock:
             record = self.record
             record.nanos += span.nanos
-            record.estimated |= span.estimated
-            record.assumed |= span.assumed
-        if hold is not None:
-            hold.settle(span.nanos)
+            if span.estimated or span.assumed:
+                record.estimated |= span.estimated
+                record.assumed |= span.assumed
+        hold.settle(span.nanos)
 
-    def admit(self, step: int | None, *, may_exit: bool) -> None:
+    def admit(self, step: int | None, may_exit: bool) -> None:
         """Raise unless the run may start a call, which is step `step` if it is one."""
-        self.check_latch(may_exit=may_exit)
-        if step is not None:
+        if self.latch is not None:
+            self.check_latch(may_exit=may_exit)
+        if step is not None and step > self._free_steps:
             for policy in self.policies:
                 self.judge(policy, check_steps(step, policy.settings.max_steps))
             self.check_time()
@@ -154,7 +177,8 @@ class Run:
         except Refusal as refusal:
             self.refuse(refusal)
         finally:
-            self.note_observed()
+            if self._observed:
+                self.note_observed()
 
     def note_observed(self) -> None:
         """Record what a cap in `observe` mode would have refused."""
@@ -177,6 +201,16 @@ class Run:
         with self.lock:
             self.latch = self.record.trip = explain(self.record, self._verdict, "Stopped")
         return CircuitBreakerException(self.latch)
+
+    def review(self, lane: Lane) -> None:
+        """Raise if what has happened in `lane` forbids another step."""
+        for policy, watch in lane.watches.items():
+            if verdict := watch.review():
+                self.judge(policy, verdict)
+
+    def enforce(self, rulings: Sequence[Ruling]) -> None:
+        for policy, verdict in rulings:
+            self.judge(policy, verdict)
 
     def judge(self, policy: Policy, verdict: Verdict | None) -> None:
         if verdict is None:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from agentguard.engine.messages import Message
+from agentguard.engine.messages import Message, ToolCall
 from agentguard.engine.money import Dollars, parse_dollars, to_dollars, to_nanos
 from agentguard.engine.spans import Kind, Outcome, RunRecord, Span, Usage
 from agentguard.engine.trips import Trip
@@ -14,7 +14,7 @@ from agentguard.tracking import ambient
 from agentguard.tracking.frames import Frame
 from agentguard.tracking.handlers import contained
 from agentguard.tracking.models import ModelCall
-from agentguard.tracking.prompts import ModelRequest
+from agentguard.tracking.requests import ModelRequest
 from agentguard.tracking.tools import ToolRun
 from agentguard.tracking.usage import pick, read_usage
 from agentguard.tracking.wire import read_message, read_reply
@@ -174,7 +174,7 @@ class RunScope:
             service_tier=service_tier,
             kind="embedding" if embedding else "model",
         )
-        call = ModelCall(self._parent(), None, request, entry=True)
+        call = ModelCall(self._parent(), None, request=request, entry=True)
         with inside(call):
             yield ModelScope(call)
         _close(call)
@@ -184,7 +184,7 @@ class RunScope:
         self, name: str, args: object = None, *, call_id: str | None = None
     ) -> Iterator[ToolScope]:
         """Guard one tool call: the block does not start if the call would complete a loop."""
-        call = ToolRun(self._parent(), None, name, args, call_id, entry=True)
+        call = ToolRun(self._parent(), None, call=ToolCall(call_id or "", name, args), entry=True)
         scope = ToolScope()
         with inside(call):
             yield scope

@@ -11,7 +11,7 @@ T = TypeVar("T")
 _MAX_RUNS = 2_000
 _MAX_BYTES = 8 * 2**20
 _RUN_BYTES = 8_000
-_SPAN_BYTES = 500
+_SPAN_BYTES = 700
 
 
 class _Place(NamedTuple):

@@ -1,16 +1,16 @@
 """Steps count along the longest path of a run, so a fan-out's width is bounded by dollars alone."""
 
+from msgspec import Struct
 
-class Path:
+
+class Path(Struct, eq=False, gc=False):
     """The highest step that has finished in a run, or in one branch of a fan-out.
 
     A branch starts from where the fan-out did, however long it then waits for a worker.
     """
 
-    __slots__ = ("finished", "outer")
-
-    def __init__(self, finished: int = 0, outer: "Path | None" = None) -> None:
-        self.finished, self.outer = finished, outer
+    finished: int = 0
+    outer: "Path | None" = None
 
     def reach(self, step: int) -> None:
         path: Path | None = self

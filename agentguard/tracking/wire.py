@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from agentguard.engine.messages import Attachment, Message, Role, ToolCall
-from agentguard.tracking.prompts import as_text
+from agentguard.tracking.requests import as_text
 from agentguard.tracking.usage import pick
 
 ROLES: dict[object, Role] = {

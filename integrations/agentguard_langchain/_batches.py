@@ -13,8 +13,6 @@ _latest = threading.local()
 
 def parent_in_batch(parent: Frame) -> Frame:
     """`parent` or, in an item of a batch that it began, a stand-in on that item's own path."""
-    if parent.thread == threading.get_ident():
-        return parent
     item = inspect.currentframe()
     while item is not None and item.f_code.co_qualname not in _ITEM:
         item = item.f_back

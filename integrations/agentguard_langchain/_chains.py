@@ -11,15 +11,9 @@ from agentguard.tracking.run import Run
 from agentguard.tracking.usage import pick
 
 
-def is_branch(tags: Sequence[str] | None) -> bool:
-    marks = " ".join(tags or ())
+def is_branch(tags: Sequence[str]) -> bool:
+    marks = " ".join(tags)
     return "map:key:" in marks or "retry:attempt:" in marks
-
-
-def _is_sent(metadata: Mapping[str, Any]) -> bool:
-    """Made by `Send`. Functional tasks share a superstep too, but may follow each other."""
-    path: Sequence[object] = metadata.get("langgraph_path") or ()
-    return len(path) > 1 and isinstance(path[1], int)
 
 
 def _awaits_tools(state: object) -> bool:
@@ -35,61 +29,60 @@ def control_flow(error: BaseException | None) -> Outcome | None:
     return "interrupted" if "GraphBubbleUp" in names else None
 
 
-class Chain(Frame):
-    __slots__ = ("_interrupted", "_superstep", "_task", "_thread")
+def open_chain(
+    parent: Frame | None,
+    policy: Policy | None,
+    name: str,
+    entry: bool,
+    tags: Sequence[str],
+    metadata: Mapping[str, Any],
+) -> "Chain":
+    kind: Kind | None = "agent" if name == "AgentExecutor" else None
+    superstep = task = start = None
+    for tag in tags:
+        if tag.startswith("graph:step:"):
+            superstep = tag
+    if superstep is not None and type(parent) is Chain:
+        task = metadata.get("langgraph_checkpoint_ns")
+        branch, start = parent.start_task(superstep, task, metadata.get("langgraph_path") or ())
+    else:
+        # The steps of a streamed sequence are all open at once, but are not parallel.
+        overlaps = parent is not None and parent.open_children > 0
+        branch = is_branch(tags) or (overlaps and not any("seq:step:" in tag for tag in tags))
+        start = parent.path.finished if parent and branch else None
+    chain = Chain(parent, policy, name, kind, entry, branch, task=task)
+    if start is not None and chain.parent is not None:
+        chain.fan_out(start)
+    return chain
 
-    def __init__(
-        self,
-        parent: Frame | None,
-        policy: Policy | None,
-        name: str,
-        inputs: object,
-        tags: Sequence[str],
-        metadata: Mapping[str, Any],
-        *,
-        entry: bool,
-    ) -> None:
-        self.is_open = False
-        self._superstep: str | None = None
-        self._task: str | None = None
-        self._thread: tuple[str, str] | None = None
-        self._interrupted = False
-        superstep = None
-        for tag in tags:
-            if tag.startswith("graph:step:"):
-                superstep = tag
-        if superstep is not None and isinstance(parent, Chain):
-            self._task = metadata.get("langgraph_checkpoint_ns")
-            branch = parent._start_task(superstep, self._task)
-            sent = _is_sent(metadata) and not parent._has_failed(self._task)
-            start = parent.start_of(superstep) if sent else None
-        else:
-            # The steps of a streamed sequence are all open at once, but are not parallel.
-            overlaps = parent is not None and parent.open_children > 0
-            branch = is_branch(tags) or (overlaps and not any("seq:step:" in tag for tag in tags))
-            start = parent.path.finished if parent and branch else None
-        kind: Kind | None = "agent" if name == "AgentExecutor" else None
-        super().__init__(parent, policy, name, kind=kind, entry=entry, branch=branch)
-        if start is not None and self.parent is not None:
-            self.fan_out(start)
-        if self.parent is None and "thread_id" in metadata:
-            self._thread = name, str(metadata["thread_id"])
-            self._resume(inputs)
 
-    def _start_task(self, superstep: str, task: str | None) -> bool:
-        """This chain turns out to be a graph. Say whether its new task is a branch."""
+class Chain(Frame, kw_only=True):
+    task: str | None = None
+    """For a graph's node: a name that stays the same when it is run again."""
+    _superstep: str | None = None
+    _thread: tuple[str, str] | None = None
+    _interrupted: bool = False
+
+    def start_task(
+        self, superstep: str, task: str | None, path: Sequence[object]
+    ) -> tuple[bool, int | None]:
+        """This chain is a graph. Say whether its new task is a branch, and where it fans out."""
         if self.run is None:
             self.kind = "agent"
         beside_another, self._superstep = superstep == self._superstep, superstep
-        if self.tree.run is not None:
-            self.tree.run.check_latch(may_exit=True)
-        return beside_another or self._has_failed(task)
-
-    def _has_failed(self, task: str | None) -> bool:
         run = self.tree.run
-        return run is not None and task in run.unfinished_tasks
+        if run is not None:
+            if run.latch is not None:
+                run.check_latch(may_exit=True)
+            if task in run.unfinished_tasks:
+                return True, None
+        # Functional tasks share a superstep too, but unlike those of `Send` may follow each other.
+        sent = len(path) > 1 and isinstance(path[1], int)
+        return beside_another, self.start_of(superstep) if sent else None
 
-    def _resume(self, inputs: object) -> None:
+    def join_thread(self, thread_id: object, inputs: object) -> None:
+        """This root keeps checkpoints. If `inputs` resume it, its paused run goes on."""
+        self._thread = self.name, str(thread_id)
         run = continuations.take_paused(self._thread, self.started_ns)
         if run is not None and (inputs is None or getattr(inputs, "resume", None) is not None):
             run.discount_pause()
@@ -99,11 +92,12 @@ class Chain(Frame):
     def finish(self, error: BaseException | None, state: object = None) -> None:
         if not self.is_open:
             return
-        outcome = None if error is None else control_flow(error)
-        run = self.tree.run
-        if run is not None and error is not None:
-            self._note_failure(run, outcome)
-        elif run is not None and self._thread is not None and run.latch is None:
+        outcome, run = None, self.tree.run
+        if error is not None:
+            outcome = control_flow(error)
+            if run is not None:
+                self._note_failure(run, outcome)
+        elif self._thread is not None and run is not None and run.latch is None:
             outcome = "interrupted" if self._interrupted or _awaits_tools(state) else None
             if self.kind == "agent":  # A static breakpoint looks like any other end.
                 continuations.pause(run, self._thread)
@@ -115,6 +109,6 @@ class Chain(Frame):
         if outcome == "ok":
             if self.kind == "agent":
                 self.hand_off()
-        elif self._task is not None and isinstance(self.parent, Chain):
-            run.unfinished_tasks.add(self._task)
+        elif self.task is not None and isinstance(self.parent, Chain):
+            run.unfinished_tasks.add(self.task)
             self.parent._interrupted |= outcome == "interrupted"

@@ -1,5 +1,7 @@
 """LangChain's run ids, and the frames that they stand for."""
 
+from functools import partial
+from typing import Any
 from uuid import UUID
 from weakref import ref
 
@@ -7,42 +9,28 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from agentguard.tracking.frames import Frame
 
+# By the id's integer, since a UUID hashes and compares in Python.
+_by_id: dict[object, tuple[Frame | None, object]] = {}
+_UNKNOWN = None, None
 
-class _Entry(ref[UUID]):
-    """A run's callback manager holds its id. Once that is collected, no event can come for the
-    run or name it as a parent, so the entry goes, and a frame that was left open is abandoned."""
-
-    __slots__ = ("frame", "key")
-    frame: Frame
-    key: int
-
-
-_by_id: dict[int, _Entry] = {}  # By the id's integer: a UUID hashes and compares in Python.
 # A caller may choose its own `run_id`, and may spell it as a string.
-_by_text: dict[object, Frame] = {}
+_spelt: dict[object, Frame] = {}
 
 
-def _forget(entry: _Entry, entries: dict[int, _Entry] = _by_id) -> None:
-    if entries.get(entry.key) is entry:
-        del entries[entry.key]
-
-
-def get(run_id: object) -> Frame | None:
-    if not isinstance(run_id, UUID):
-        return _by_text.get(run_id)
-    entry = _by_id.get(run_id.int)
-    return None if entry is None else entry.frame
+def get(run_id: Any) -> Frame | None:
+    return _by_id.get(getattr(run_id, "int", run_id), _UNKNOWN)[0]
 
 
 def put(run_id: object, frame: Frame) -> None:
     if isinstance(run_id, UUID):
-        entry = _Entry(run_id, _forget)
-        entry.key, entry.frame = run_id.int, frame
-        _by_id[entry.key] = entry
-    else:
-        for ended in [key for key, other in list(_by_text.items()) if not other.is_open]:
-            _by_text.pop(ended, None)
-        _by_text[run_id] = frame
+        # A run's callback manager holds its id. Once that is collected, no event can come for the
+        # run or name it as a parent, so the entry goes, and a frame left open is abandoned.
+        _by_id[run_id.int] = frame, ref(run_id, partial(_by_id.pop, run_id.int))
+        return
+    for ended in [key for key, other in list(_spelt.items()) if not other.is_open]:
+        _spelt.pop(ended, None)
+        _by_id.pop(ended, None)
+    _spelt[run_id], _by_id[run_id] = frame, (frame, None)
 
 
 def current() -> Frame | None:

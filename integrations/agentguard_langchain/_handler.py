@@ -1,8 +1,9 @@
 """The callback handler. It translates events, and holds no state of any run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, ParamSpec, Unpack
+from threading import get_ident
+from typing import Any, Unpack
 from uuid import UUID
 from weakref import ref
 
@@ -17,22 +18,21 @@ from agentguard.registry import guard_for
 from agentguard.settings import Options
 from agentguard.tracking import ambient
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.frames import Frame
-from agentguard.tracking.handlers import Silence, contained
+from agentguard.tracking.frames import NO_LABELS, Frame
+from agentguard.tracking.handlers import Silence, contain
 from agentguard.tracking.models import ModelCall
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.tools import ToolRun
 from agentguard.tracking.usage import pick
 from agentguard_langchain import _frames, _translate
 from agentguard_langchain._batches import parent_in_batch
-from agentguard_langchain._chains import Chain, control_flow, is_branch
+from agentguard_langchain._chains import Chain, control_flow, is_branch, open_chain
 
 try:
     from langchain_core.exceptions import ModelError
 except ImportError:  # Before 1.6. The retry middleware then tries again, and the latch refuses it.
     from langchain_core.exceptions import LangChainException as ModelError  # type: ignore[assignment]
 
-P = ParamSpec("P")
 Json = Mapping[str, Any]
 
 last_root: ContextVar["ref[Frame] | None"] = ContextVar("agentguard_last_root", default=None)
@@ -48,8 +48,9 @@ class CircuitBreakerException(trips.CircuitBreakerException, ModelError):
     """As a `ModelError` that is not retryable, it passes through the retry middleware."""
 
 
-def _event(callback: Callable[P, None]) -> Callable[P, None]:
-    return contained(callback, CircuitBreakerException)
+def _contain(error: Exception, event: str) -> None:
+    # Each callback catches for itself: a decorator would pack and unpack its arguments again.
+    contain(error, event, CircuitBreakerException)
 
 
 class AgentGuardHandler(BaseCallbackHandler):
@@ -57,8 +58,8 @@ class AgentGuardHandler(BaseCallbackHandler):
 
     raise_error = True
     run_inline = True
-    ignore_retry = True
-    ignore_custom_event = True
+    ignore_retry = ignore_custom_event = True
+    ignore_chain = ignore_chat_model = ignore_llm = ignore_agent = False  # Not as properties.
 
     def __init__(self, guard: Guard | None = None, **settings: Unpack[Options]) -> None:
         self.guard = guard_for(guard, settings)
@@ -71,21 +72,25 @@ class AgentGuardHandler(BaseCallbackHandler):
         return self.guard.policy
 
     def _place(
-        self, run_id: UUID, parent_run_id: UUID | None
+        self, run_id: UUID, parent_run_id: UUID | None, proposed: bool = False
     ) -> tuple[Frame | None, Policy | None, bool] | None:
         """The parent and policy of a new frame and whether it is an entry, if one is needed."""
-        _silence.heard = True
         seen = _frames.get(run_id)
         if seen is not None and seen.is_open:
+            _silence.heard = True
             seen.see(self._policy(seen))
             return None
-        announced = _frames.get(parent_run_id)
-        parent = announced or ambient.current()
-        parent = parent and parent_in_batch(parent)
+        parent = _frames.get(parent_run_id)
+        entry = parent is None
+        if entry:
+            _silence.heard = True
+            parent = ambient.current()
+        # A graph's tool node runs its call on another thread, and as its first that is no batch.
+        if parent and parent.thread != get_ident() and not (proposed and parent.run is None):
+            parent = parent_in_batch(parent)
         policy = self._policy(parent)
-        return (parent, policy, announced is None) if parent or policy else None
+        return (parent, policy, entry) if parent or policy else None
 
-    @_event
     def on_chain_start(
         self,
         serialized: Json | None,
@@ -95,75 +100,98 @@ class AgentGuardHandler(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         tags: list[str] | None = None,
         metadata: Json | None = None,
+        name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        if place := self._place(run_id, parent_run_id):
-            parent, policy, entry = place
-            name = kwargs.get("name") or pick(serialized, "name") or "chain"
-            chain = Chain(parent, policy, name, inputs, tags or (), metadata or {}, entry=entry)
-            _frames.put(run_id, chain)
-            if entry:
-                last_root.set(ref(chain))
+        try:
+            if place := self._place(run_id, parent_run_id):
+                parent, policy, entry = place
+                name = name or pick(serialized, "name") or "chain"
+                chain = open_chain(parent, policy, name, entry, tags or (), metadata or {})
+                if chain.parent is None and metadata and "thread_id" in metadata:
+                    chain.join_thread(metadata["thread_id"], inputs)
+                _frames.put(run_id, chain)
+                if entry:
+                    last_root.set(ref(chain))
+        except Exception as error:
+            _contain(error, "on_chain_start")
 
-    @_event
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(chain := _frames.get(run_id), Chain):
-            chain.finish(None, outputs)
+        try:
+            if type(chain := _frames.get(run_id)) is Chain:
+                chain.finish(None, outputs)
+        except Exception as error:
+            _contain(error, "on_chain_end")
 
-    @_event
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(chain := _frames.get(run_id), Chain):
-            chain.finish(error)
+        try:
+            if type(chain := _frames.get(run_id)) is Chain:
+                chain.finish(error)
+        except Exception as ours:
+            _contain(ours, "on_chain_error")
 
-    @_event
     def on_chat_model_start(
-        self, serialized: Json | None, messages: list[list[BaseMessage]], **kwargs: Any
+        self,
+        serialized: Json | None,
+        messages: Sequence[Sequence[BaseMessage | str]],
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        tags: list[str] | None = None,
+        metadata: Json | None = None,
+        invocation_params: Json | None = None,
+        options: Json | None = None,
+        batch_size: int | None = None,
+        **kwargs: Any,
     ) -> None:
-        self._start_model(serialized, messages[0], kwargs)
+        try:
+            if place := self._place(run_id, parent_run_id):
+                parent, policy, entry = place
+                outer = (reference := _last_call.get()) and reference()
+                if outer and outer.is_waiting and (parent is None or outer.order > parent.order):
+                    parent, policy, entry = outer, self._policy(outer), False
+                call = ModelCall(
+                    parent,
+                    policy,
+                    entry=entry,
+                    branch=is_branch(tags) if tags else False,
+                    labels=_translate.labels(metadata) if metadata else NO_LABELS,
+                    request=_translate.request(
+                        serialized, messages[0], metadata or {}, invocation_params or {}, options
+                    ),
+                )
+                _frames.put(run_id, call)
+                _last_call.set(ref(call) if batch_size == 1 else None)
+        except Exception as error:
+            _contain(error, "on_chat_model_start")
 
-    @_event
     def on_llm_start(self, serialized: Json | None, prompts: list[str], **kwargs: Any) -> None:
-        self._start_model(serialized, prompts, kwargs)
+        self.on_chat_model_start(serialized, [prompts], **kwargs)
 
-    def _start_model(
-        self, serialized: Json | None, prompt: Sequence[BaseMessage | str], event: Json
-    ) -> None:
-        if place := self._place(event["run_id"], event.get("parent_run_id")):
-            parent, policy, entry = place
-            metadata = event.get("metadata")
-            outer = (reference := _last_call.get()) and reference()
-            if outer and outer.is_waiting and (parent is None or outer.order > parent.order):
-                parent, policy, entry = outer, self._policy(outer), False
-            call = ModelCall(
-                parent,
-                policy,
-                _translate.request(serialized, prompt, metadata, event),
-                entry=entry,
-                branch=is_branch(event.get("tags")),
-                labels=_translate.labels(metadata),
-            )
-            _frames.put(event["run_id"], call)
-            _last_call.set(ref(call) if event.get("batch_size") == 1 else None)
-
-    @_event
     def on_llm_new_token(
         self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any
     ) -> None:
-        if isinstance(call := _frames.get(run_id), ModelCall):
-            call.stream(_translate.piece(token, chunk), self)
+        try:
+            if type(call := _frames.get(run_id)) is ModelCall:
+                call.stream(_translate.piece(token, chunk), self)
+        except Exception as error:
+            _contain(error, "on_llm_new_token")
 
-    @_event
     def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(call := _frames.get(run_id), ModelCall):
-            call.stream(_translate.delta(event), (self, "blocks"))
+        try:
+            if type(call := _frames.get(run_id)) is ModelCall:
+                call.stream(_translate.delta(event), (self, "blocks"))
+        except Exception as error:
+            _contain(error, "on_stream_event")
 
-    @_event
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(call := _frames.get(run_id), ModelCall) and call.is_open:
-            reply, usage, model, free = _translate.reply(response)
-            call.finish(reply, usage, model=model, free=free)
+        try:
+            if type(call := _frames.get(run_id)) is ModelCall and call.is_open:
+                reply, usage, model, free = _translate.reply(response)
+                call.finish(reply, usage, model, free=free)
+        except Exception as error:
+            _contain(error, "on_llm_end")
 
-    @_event
     def on_tool_start(
         self,
         serialized: Json | None,
@@ -174,31 +202,32 @@ class AgentGuardHandler(BaseCallbackHandler):
         tags: list[str] | None = None,
         metadata: Json | None = None,
         inputs: Json | None = None,
+        tool_call_id: str | None = None,
         **kwargs: Any,
     ) -> None:
-        if place := self._place(run_id, parent_run_id):
-            parent, policy, entry = place
-            name, args, known = _translate.tool(serialized, input_str, inputs)
-            tool = ToolRun(
-                parent,
-                policy,
-                name,
-                args,
-                kwargs.get("tool_call_id"),
-                known=known,
-                entry=entry,
-                branch=is_branch(tags),
-                labels=_translate.labels(metadata),
-            )
-            _frames.put(run_id, tool)
+        try:
+            if place := self._place(run_id, parent_run_id, tool_call_id is not None):
+                parent, policy, entry = place
+                tool = ToolRun(
+                    parent,
+                    policy,
+                    entry=entry,
+                    branch=is_branch(tags) if tags else False,
+                    labels=_translate.labels(metadata) if metadata else NO_LABELS,
+                    call=_translate.tool(serialized or {}, input_str, inputs, tool_call_id or ""),
+                )
+                _frames.put(run_id, tool)
+        except Exception as error:
+            _contain(error, "on_tool_start")
 
-    @_event
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if isinstance(tool := _frames.get(run_id), ToolRun) and tool.is_open:
-            result, failed = _translate.result(output)
-            tool.finish(result, failed=failed)
+        try:
+            if type(tool := _frames.get(run_id)) is ToolRun and tool.is_open:
+                result, failed = _translate.result(output)
+                tool.finish(result, failed)
+        except Exception as error:
+            _contain(error, "on_tool_end")
 
-    @_event
     def on_retriever_start(
         self,
         serialized: Json | None,
@@ -209,25 +238,32 @@ class AgentGuardHandler(BaseCallbackHandler):
         metadata: Json | None = None,
         **kwargs: Any,
     ) -> None:
-        if place := self._place(run_id, parent_run_id):
-            parent, policy, entry = place
-            name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata)
-            frame = Frame(parent, policy, name, kind="retrieval", entry=entry, labels=labels)
-            _frames.put(run_id, frame)
-            frame.bind(Clue((name, query)))
-            frame.note("input", query)
+        try:
+            if place := self._place(run_id, parent_run_id):
+                parent, policy, entry = place
+                name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata or {})
+                frame = Frame(parent, policy, name, "retrieval", entry, labels=labels)
+                _frames.put(run_id, frame)
+                frame.bind(Clue((name, query)))
+                frame.note("input", query)
+        except Exception as error:
+            _contain(error, "on_retriever_start")
 
-    @_event
     def on_retriever_end(
         self, documents: Sequence[Document], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        if frame := _frames.get(run_id):
-            frame.note("output", _translate.documents(documents))
-            frame.close()
+        try:
+            if frame := _frames.get(run_id):
+                frame.note("output", _translate.documents(documents))
+                frame.close()
+        except Exception as error:
+            _contain(error, "on_retriever_end")
 
-    @_event
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if (frame := _frames.get(run_id)) and frame.is_open:
-            frame.close(error, control_flow(error))
+        try:
+            if (frame := _frames.get(run_id)) and frame.is_open:
+                frame.close(error, control_flow(error))
+        except Exception as ours:
+            _contain(ours, "on_llm_error")
 
     on_tool_error = on_retriever_error = on_llm_error

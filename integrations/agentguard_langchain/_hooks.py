@@ -24,15 +24,17 @@ class _Follower(AgentGuardHandler):
         return guard.policy if guard else None
 
 
+_follower = _Follower()
+
+
 class _Hook:
     """LangChain takes it for a context variable, and asks it for a handler at every call."""
 
-    _follower = _Follower()
-
     def get(self) -> AgentGuardHandler | None:
         root = (reference := last_root.get()) and reference()
-        needed = (root and root.is_open) or global_guard() or ambient.current()
-        return self._follower if needed else None
+        if (root and root.is_open) or global_guard() or ambient.current():
+            return _follower
+        return None
 
 
 def _is_not_our_raise(record: logging.LogRecord) -> bool:

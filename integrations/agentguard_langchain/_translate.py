@@ -1,7 +1,7 @@
 """LangChain's messages, parameters and results, in the engine's terms."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from itertools import filterfalse
 from typing import Any
 
 from langchain_core.documents import Document
@@ -10,8 +10,9 @@ from langchain_core.outputs import LLMResult
 
 from agentguard.engine.messages import Message, ToolCall
 from agentguard.engine.spans import Usage
+from agentguard.tracking.frames import NO_LABELS
 from agentguard.tracking.handlers import as_labels
-from agentguard.tracking.prompts import ModelRequest, as_text
+from agentguard.tracking.requests import ModelRequest, as_text, asks_cache
 from agentguard.tracking.usage import pick, read_usage
 from agentguard.tracking.wire import ROLES, read_args, read_content
 
@@ -19,15 +20,20 @@ _INTERNAL = ("ls_", "lc_", "langgraph_", "langsmith_", "checkpoint_", "_")
 _MAX_TOKENS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
 _BASE_URLS = ("openai_api_base", "anthropic_api_url", "base_url", "azure_endpoint", "api_base")
 
+_MODEL_NAMES = ("model", "model_name", "model_id")
 
-@lru_cache(maxsize=1024)
-def _is_label(key: str) -> bool:
-    return not str(key).startswith(_INTERNAL)
+_MAX_REMEMBERED = 1024
+_not_labels: set[str] = set()
 
 
-def labels(metadata: Mapping[str, Any] | None) -> dict[str, str]:
-    own = {key: metadata[key] for key in filter(_is_label, metadata)} if metadata else {}
-    return own and as_labels(own)
+def labels(metadata: Mapping[str, Any]) -> Mapping[str, str]:
+    own = {}
+    for key in filterfalse(_not_labels.__contains__, metadata):
+        if not str(key).startswith(_INTERNAL):
+            own[key] = metadata[key]
+        elif len(_not_labels) < _MAX_REMEMBERED:
+            _not_labels.add(key)
+    return as_labels(own) if own else NO_LABELS
 
 
 def message(source: BaseMessage | str) -> Message:
@@ -35,69 +41,57 @@ def message(source: BaseMessage | str) -> Message:
         return Message("user", source)
     fields = source.__dict__  # Type checks and missing attributes are slow on pydantic's models.
     content = fields["content"]
-    read = Message("user", content)
+    if "tool_call_id" in fields:
+        read = Message("tool", content, (), fields["tool_call_id"], fields.get("status") == "error")
+    elif "tool_calls" in fields:
+        calls = []
+        for call in fields["tool_calls"] + fields["invalid_tool_calls"]:
+            calls.append(ToolCall(call["id"] or "", call["name"] or "", call["args"]))
+        read = Message("assistant", content, calls)
+    else:
+        read = Message(ROLES.get(fields.get("role") or fields["type"], "user"), content)
     if type(content) is not str:
         read.text, read.attachments = read_content(content)
-        read.asks_cache = _asks_cache(content)
-    if "tool_call_id" in fields:
-        read.role, read.call_id = "tool", fields["tool_call_id"]
-        read.failed = fields.get("status") == "error"
-    elif "tool_calls" in fields:
-        read.role = "assistant"
-        read.calls = [
-            ToolCall(call["id"] or "", call["name"] or "", call["args"])
-            for call in fields["tool_calls"] + fields["invalid_tool_calls"]
-        ]
-        if not read.calls and "function_call" in fields["additional_kwargs"]:
-            read.text += as_text(fields["additional_kwargs"]["function_call"])
-    else:
-        read.role = ROLES.get(fields.get("role") or fields["type"], "user")
+        read.asks_cache = asks_cache(content)
+    if not read.calls and "function_call" in fields["additional_kwargs"]:
+        read.text += as_text(fields["additional_kwargs"]["function_call"])
     return read
-
-
-def _asks_cache(parts: Sequence[object]) -> bool:
-    """Whether any of these blocks, schemas or parameters holds a cache breakpoint."""
-    for part in parts:
-        if isinstance(part, dict):
-            if "cache_control" in part or "cachePoint" in part:
-                return True
-            nested = part.get("content") or part.get("extras")
-            if nested and _asks_cache(nested if isinstance(nested, list) else [nested]):
-                return True
-    return False
 
 
 def request(
     serialized: Mapping[str, Any] | None,
     sources: Sequence[BaseMessage | str],
-    metadata: Mapping[str, Any] | None,
-    event: Mapping[str, Any],
+    metadata: Mapping[str, Any],
+    params: Mapping[str, Any],
+    options: Mapping[str, Any] | None,
 ) -> ModelRequest:
-    metadata = metadata or {}
-    params = event.get("invocation_params") or {}
-    shape = (event.get("options") or {}).get("ls_structured_output_format")
-    tools = params.get("tools") or params.get("functions") or ([shape] if shape else ())
-    named = metadata.get("ls_model_name") or _first(params, ("model", "model_name", "model_id"))
-    read = ModelRequest(str(named or params.get("_type") or "unknown"), sources, message, tools)
-    read.provider = metadata.get("ls_provider")
-    built_with = (serialized or {}).get("kwargs") or {}
-    read.base_url = _first(built_with, _BASE_URLS) or _first(params, _BASE_URLS)
-    for limit in (*map(params.get, _MAX_TOKENS), metadata.get("ls_max_tokens")):
-        if isinstance(limit, int) and limit > (read.max_tokens or 0):
-            read.max_tokens = limit
-    read.choices, read.service_tier = params.get("n") or 1, params.get("service_tier")
-    read.may_cache = _asks_cache(
-        (params, params.get("model_kwargs"), params.get("extra_body"), *tools)
+    shape = options.get("ls_structured_output_format") if options else None
+    named = metadata.get("ls_model_name") or _first(params, _MODEL_NAMES) or params.get("_type")
+    built_with = serialized and serialized.get("kwargs")
+    max_tokens = None
+    for limit in filter(None, (*map(params.get, _MAX_TOKENS), metadata.get("ls_max_tokens"))):
+        if isinstance(limit, int) and limit > (max_tokens or 0):
+            max_tokens = limit
+    return ModelRequest(
+        str(named or "unknown"),
+        sources,
+        message,
+        params.get("tools") or params.get("functions") or ([shape] if shape else ()),
+        metadata.get("ls_provider"),
+        (built_with and _first(built_with, _BASE_URLS)) or _first(params, _BASE_URLS),
+        max_tokens,
+        params.get("n") or 1,
+        params.get("service_tier"),
+        asks_cache(filter(None, (params, params.get("model_kwargs"), params.get("extra_body")))),
+        # A middleware's own call, such as a summary, is no turn of the agent's either.
+        shape is not None or "lc_source" in metadata,
     )
-    # A middleware's own call, such as a summary, is no turn of the agent's either.
-    read.structured = shape is not None or "lc_source" in metadata
-    return read
 
 
 def _first(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
-    for key in keys:
-        if key in values and isinstance(values[key], str):
-            return str(values[key])
+    for value in filter(None, map(values.get, keys)):
+        if isinstance(value, str):
+            return str(value)
     return None
 
 
@@ -119,28 +113,38 @@ def delta(event: Mapping[str, Any]) -> str:
 
 def reply(response: LLMResult) -> tuple[Message | None, Usage | None, str | None, bool]:
     """The first choice, the usage of all, the model that answered, and whether it was free."""
-    if not response.generations or not response.generations[0]:
+    choices = response.generations
+    if not choices or not choices[0]:
         return None, None, None, False
-    first = response.generations[0][0]
-    source = getattr(first, "message", None)
-    totals = (response.llm_output or {}).get("token_usage")
+    source = getattr(choices[0][0], "message", None)
     if source is None:
+        totals = _totals(response)
         # A batch of completions reports its whole usage on the first, and {} on the others.
-        return Message("assistant", first.text), read_usage({"usage": totals}), None, totals == {}
+        said = Message("assistant", choices[0][0].text)
+        return said, read_usage({"usage": totals}), None, totals == {}
     about, counts = source.response_metadata, getattr(source, "usage_metadata", None)
-    usage = _usage(counts, about.get("service_tier")) if counts else read_usage({"usage": totals})
-    cached = counts is not None and counts.get("total_cost") == 0
-    return message(source), usage, about.get("model_name") or about.get("model"), cached
+    model = about.get("model_name") or about.get("model")
+    if not counts:
+        return message(source), read_usage({"usage": _totals(response)}), model, False
+    cached = counts.get("total_cost") == 0
+    return message(source), _usage(counts, about.get("service_tier")), model, cached
+
+
+def _totals(response: LLMResult) -> object:
+    return (response.llm_output or {}).get("token_usage")
 
 
 def _usage(counts: Mapping[str, Any], tier: str | None) -> Usage:
-    sent = _details(counts.get("input_token_details"), tier)
-    got = _details(counts.get("output_token_details"), tier)
+    input_tokens, output_tokens = counts.get("input_tokens") or 0, counts.get("output_tokens") or 0
+    sent, got = counts.get("input_token_details"), counts.get("output_token_details")
+    if not (sent or got):
+        return Usage(input_tokens, output_tokens, service_tier=tier)
+    sent, got = _details(sent, tier), _details(got, tier)
     hour = sent.get("ephemeral_1h_input_tokens", 0)
     written = sent.get("ephemeral_5m_input_tokens", 0) + hour
     return Usage(
-        input_tokens=counts.get("input_tokens") or 0,
-        output_tokens=counts.get("output_tokens") or 0,
+        input_tokens,
+        output_tokens,
         cache_read_tokens=sent.get("cache_read", 0),
         cache_write_tokens=max(sent.get("cache_creation", 0), written),
         cache_write_1h_tokens=hour,
@@ -159,13 +163,13 @@ def _details(counts: Mapping[str, int | None] | None, tier: str | None) -> dict[
 
 
 def tool(
-    serialized: Mapping[str, Any] | None, text: str, inputs: Mapping[str, Any] | None
-) -> tuple[str, object, bool]:
-    """The tool's name and arguments, and whether it exists."""
-    name = pick(serialized, "name") or "tool"
+    serialized: Mapping[str, Any], text: str, inputs: Mapping[str, Any] | None, call_id: str
+) -> ToolCall:
+    name = serialized.get("name") or "tool"
     if name == "invalid_tool" and inputs and "requested_tool_name" in inputs:
-        return str(inputs["requested_tool_name"]), None, False  # AgentExecutor's stand-in.
-    return name, read_args(text) if inputs is None else inputs, True
+        # AgentExecutor's stand-in.
+        return ToolCall(call_id, str(inputs["requested_tool_name"]), None, known=False)
+    return ToolCall(call_id, name, read_args(text) if inputs is None else inputs)
 
 
 def documents(found: Sequence[Document]) -> list[object]:
@@ -177,13 +181,19 @@ def documents(found: Sequence[Document]) -> list[object]:
     ]
 
 
-def result(output: object) -> tuple[object, bool]:
+def result(output: Any) -> tuple[object, bool]:
     """A tool's result as the model will read it, and whether LangChain flags it as an error."""
-    update = getattr(output, "update", None) if type(output).__name__ == "Command" else None
-    if isinstance(update, dict) and isinstance(update.get("messages"), list):
-        # A Command carries the whole state, with a new id on each message.
-        output = next(reversed(update["messages"]), None)
-    if isinstance(output, BaseMessage):
+    if type(output).__name__ == "Command":
+        output = _last_message(output)
+    if BaseMessage in type(output).__mro__:  # `isinstance` would run pydantic's own test.
         read = message(output)
         return read.text, read.failed
     return output, False
+
+
+def _last_message(command: object) -> object:
+    """A Command carries the whole state, with a new id on each message."""
+    messages = pick(command, "update", "messages")
+    if isinstance(pick(command, "update"), dict) and isinstance(messages, list):
+        return next(reversed(messages), None)
+    return command

@@ -11,7 +11,7 @@ from agentguard.engine.spans import Outcome
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.tracking.frames import Frame
 from agentguard.tracking.models import ModelCall
-from agentguard.tracking.prompts import ModelRequest
+from agentguard.tracking.requests import ModelRequest
 from agentguard.tracking.run import Run
 from agentguard.tracking.tools import ToolRun
 from agentguard_llamaindex import _internals, _translate
@@ -79,16 +79,8 @@ class Agents(Flow):
         step = ToolStep(span_id, self, name)
         step.agents, step.call_id = self, call_id
         try:
-            step.frame = ToolRun(
-                self.speaker,
-                None,
-                name,
-                event.tool_kwargs,
-                call_id,
-                known=known,
-                branch=replay,
-                may_exit=False,
-            )
+            call = ToolCall(call_id or "", name, event.tool_kwargs, known)
+            step.frame = ToolRun(self.speaker, None, call=call, branch=replay, may_exit=False)
         except CircuitBreakerException as trip:
             if not known or not (tree.run and tree.run.latch):
                 raise

@@ -8,7 +8,7 @@ from agentguard.engine.spans import Outcome, Usage
 from agentguard.tracking.billing import may_be_billed
 from agentguard.tracking.handlers import contained
 from agentguard.tracking.models import ModelCall
-from agentguard.tracking.prompts import ModelRequest
+from agentguard.tracking.requests import ModelRequest
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Node, Place, here, locate
 
@@ -32,7 +32,7 @@ class Embedding(Node):
             kind="embedding",
         )
         self.frame = ModelCall(
-            place.parent, place.policy, request, entry=place.entry, may_exit=place.may_exit
+            place.parent, place.policy, request=request, entry=place.entry, may_exit=place.may_exit
         )
         place.admit(self.frame)
 

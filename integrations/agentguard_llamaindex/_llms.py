@@ -9,7 +9,7 @@ from agentguard.engine.spans import Outcome
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.tracking.handlers import contained
 from agentguard.tracking.models import ModelCall
-from agentguard.tracking.prompts import ModelRequest, as_text
+from agentguard.tracking.requests import ModelRequest, as_text
 from agentguard_llamaindex import _internals, _tools, _translate
 from agentguard_llamaindex._agents import Turn
 from agentguard_llamaindex._nodes import Node, Place, Ticket, here, locate, streams
@@ -71,7 +71,7 @@ class Call(Leg):
             _OPENAI
         )
         self.frame = ModelCall(
-            place.parent, place.policy, request, entry=place.entry, may_exit=place.may_exit
+            place.parent, place.policy, request=request, entry=place.entry, may_exit=place.may_exit
         )
         place.admit(self.frame)
 

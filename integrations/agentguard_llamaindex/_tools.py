@@ -81,9 +81,7 @@ def open_call(span_id: str, tool: Any, args: BoundArguments) -> Node | None:
     node.frame = ToolRun(
         parent,
         place.policy,
-        name,
-        given,
-        _claim(name, given),
+        call=ToolCall(_claim(name, given) or "", name, given),
         entry=place.entry,
         may_exit=place.may_exit,
     )

@@ -4,14 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentguard.store.transcript import RunText, Text
-from agentguard.tracking.prompts import ModelRequest, Prompt
+from agentguard.tracking.prompts import read_prompt
+from agentguard.tracking.requests import ModelRequest
 from agentguard.tracking.wire import read_message
 
 
 def prompts(histories):
     base = None
     for span_id, history in enumerate(histories):
-        base = Prompt(ModelRequest("gpt-4o", history, read_message), base, lambda _: None)
+        base = read_prompt(ModelRequest("gpt-4o", history, read_message), base, lambda _: None)
         base.span_id = span_id
         yield base
 
@@ -22,7 +23,7 @@ def test_any_series_of_prompts_reads_back(histories):
     stored = RunText("stored", {p.span_id: {"input": Text("stored", p.change)} for p in made})
     for prompt, history in zip(made, histories, strict=True):
         assert [message.text for message in stored.conversation(prompt.span_id).messages] == history
-        assert prompt.size == len("".join(history).encode())
+        assert prompt.total.size == len("".join(history).encode())
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.lists(st.sampled_from("ab"), max_size=2))))
@@ -32,7 +33,7 @@ def test_prompts_that_branch_from_any_earlier_one_read_back(growth):
         base = place % len(made)
         histories.append(histories[base] + more)
         request = ModelRequest("gpt-4o", histories[-1], read_message)
-        made.append(Prompt(request, made[base], lambda _: None))
+        made.append(read_prompt(request, made[base], lambda _: None))
         made[-1].span_id = len(made) - 1
         assert [message.text for message in made[-1].change.added] == more
     stored = RunText("stored", {p.span_id: {"input": Text("stored", p.change)} for p in made})

@@ -135,11 +135,11 @@ def test_a_recording_has_each_turn_once_and_the_cost_of_each_step(recorder, stor
     script = Script(recorder)
     first, second = script.step("search"), script.model(2000, proposed=("fetch",))
     turn = Turn(0, second.id, 2, [Action("fetch", b"k" * 32)])
-    recorder.turn_ended(script.run, turn)
+    script.run.turns.append(turn)
     stored()
     script.tool("fetch", nanos=7)
     turn.actions[0].result = b"r" * 32
-    recorder.turn_ended(script.run, turn)
+    script.run.turns.append(turn)
     script.end()
 
     (recording,) = stored().recordings()

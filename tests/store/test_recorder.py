@@ -204,7 +204,7 @@ def test_a_home_that_cannot_be_written_holds_no_memory_and_warns_once(
     Script(recorder).end()
 
     counted = {loss.kind: loss.count for loss in stored().losses()}
-    assert counted == {"store_outages": 1, "metadata_dropped": 6}
+    assert counted == {"store_outages": 1, "metadata_dropped": 3}
 
 
 @posix
@@ -232,14 +232,14 @@ def test_a_read_only_home_can_be_read_and_does_not_stop_a_writer(start):
 def test_a_full_queue_drops_spans_and_keeps_the_runs_outcome_and_cost(
     home, recorder, stored, monkeypatch
 ):
-    monkeypatch.setattr(recording, "MAX_EVENTS", 0)
+    monkeypatch.setattr(recording, "MAX_SPANS", -1)
     script = Script(recorder)
     script.step("search"), script.trip()
 
     trace = stored().trace("last")
 
     assert (trace.run.outcome, trace.run.nanos, trace.spans) == ("tripped", script.run.nanos, ())
-    assert [(loss.kind, loss.count) for loss in stored().losses()] == [("metadata_dropped", 5)]
+    assert [(loss.kind, loss.count) for loss in stored().losses()] == [("metadata_dropped", 2)]
 
 
 def test_a_value_that_cannot_be_stored_costs_no_other_run(recorder, stored, swallowed):

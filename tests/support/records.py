@@ -41,6 +41,7 @@ class Script:
         self.run.nanos += span.nanos
         self.run.estimated |= span.estimated
         self.run.assumed |= span.assumed
+        self.run.ended_spans.append(span)
         self.sink.span_ended(self.run, span)
         return span
 
@@ -67,7 +68,7 @@ class Script:
             tool, parent=parent, ms=ms, outcome=outcome, error_type=error_type, chosen_by=call.id
         )
         action = Action(tool, b"a" * 32, b"r" * 32, outcome == "error")
-        self.sink.turn_ended(self.run, Turn(0, call.id, call.step, [action]))
+        self.run.turns.append(Turn(0, call.id, call.step, [action]))
         return call
 
     def trip(self, reason="repeat", tool=None, span_ids=(), *, enforced=True):

@@ -12,13 +12,13 @@ class ErrorStreak:
         self._history = history
         self._streak = 0
 
-    def settle(self, turn: Turn) -> None:
-        self._streak = self._streak + 1 if turn.failed and self._limit(turn) else 0
+    def settle(self, turn: Turn, failed: bool) -> None:
+        self._streak = self._streak + 1 if failed and self._limit(turn) else 0
 
     def review(self, turn: Turn) -> Verdict | None:
-        """Judge the open turn by its results so far, which a retry may yet replace."""
+        """Judge the open turn, whose calls have all failed so far: a retry may yet succeed."""
         history, streak = self._history, self._streak + 1
-        if not turn.failed or not (limit := self._limit(turn)) or streak < limit:
+        if not (limit := self._limit(turn)) or streak < limit:
             return None
         return Verdict(
             "error_streak",

@@ -1,7 +1,9 @@
 """One agent's latest turns with calls, which all its breakers read."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from operator import attrgetter
 
 from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.turns import Turn
@@ -9,24 +11,31 @@ from agentguard.engine.turns import Turn
 MAX_PERIOD = 6
 _KEPT_TURNS = 32
 _KEPT_POLLS = 1024
+_NO_ECHOES = (0,) * (MAX_PERIOD + 1)
+
+_key = attrgetter("key")
 
 
 class History:
     def __init__(self, limits: LoopLimits) -> None:
         self.limits = limits
-        self.echoes = [0] * (MAX_PERIOD + 1)
+        self.echoes: Sequence[int] = _NO_ECHOES
         """At index `n`: how many turns running had the same calls as the turn `n` before."""
         self._turns: deque[Turn] = deque(maxlen=_KEPT_TURNS)
         self._calls: deque[list[bytes]] = deque(maxlen=MAX_PERIOD)
         self._polled: dict[bytes, bytes] = {}
 
-    def add(self, turn: Turn) -> None:
-        calls = sorted([action.key for action in turn.actions])
-        echoes = self.echoes
-        for period, earlier in enumerate(self._calls, 1):
-            echoes[period] = echoes[period] + 1 if calls == earlier else 0
+    def add(self, turn: Turn) -> bool:
+        """Say whether `turn` has the same calls as one of the last few."""
+        calls = sorted(map(_key, turn.actions))
+        echoed, before = calls in self._calls, self.echoes
+        self.echoes = _NO_ECHOES
+        if echoed:
+            pairs = zip_longest(before[1:], self._calls)
+            self.echoes = (0, *[echo + 1 if calls == earlier else 0 for echo, earlier in pairs])
         self._calls.appendleft(calls)
         self._turns.append(turn)
+        return echoed
 
     def periodic(self, count: int) -> bool:
         """Whether the last `count` turns are nothing but one turn, or one lap, over again."""
@@ -61,7 +70,7 @@ class History:
                 if len(self._polled) > _KEPT_POLLS:
                     del self._polled[next(iter(self._polled))]
         if moved:
-            self.echoes = [0] * (MAX_PERIOD + 1)
+            self.echoes = _NO_ECHOES
         return moved
 
 

@@ -1,10 +1,13 @@
 """Near-identical calls that bring nothing new."""
 
 from collections import deque
+from operator import attrgetter
 
 from agentguard.engine.breakers.history import History
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import RECENT_CALLS, Turn
+from agentguard.engine.turns import RECENT_CALLS, Action, Turn
+
+_result = attrgetter("tool", "result")
 
 
 class NoProgress:
@@ -16,25 +19,29 @@ class NoProgress:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._results: deque[tuple[str, bytes | None]] = deque(maxlen=RECENT_CALLS)
+        self._earlier: deque[Action] = deque(maxlen=RECENT_CALLS)
         self._strikes = self._turns = 0
 
-    def settle(self, turn: Turn) -> None:
-        results = [(action.tool, action.result) for action in turn.actions]
-        failed = turn.failed
-        wasted = failed or (
-            turn.rehash and all(each[1] and each in self._results for each in results)
-        )
-        if wasted and not any(rule.polls for rule in self._history.rules([turn])):
-            unchanged = bool(self._results) and all(each == self._results[-1] for each in results)
-            self._strikes += 2 * failed + unchanged + turn.rehash
+    def settle(self, turn: Turn, failed: bool) -> None:
+        strikes = self._strikes_for(turn, failed) if failed or turn.rehash else 0
+        if strikes:
+            self._strikes += strikes
             self._turns += 1
         else:
             self._strikes = self._turns = 0
-        self._results.extend(results)
+        self._earlier += turn.actions
+
+    def _strikes_for(self, turn: Turn, failed: bool) -> int:
+        results, seen = list(map(_result, turn.actions)), list(map(_result, self._earlier))
+        wasted = failed or all(each[1] and each in seen for each in results)
+        if not wasted or any(rule.polls for rule in self._history.rules([turn])):
+            return 0
+        unchanged = bool(seen) and all(each == seen[-1] for each in results)
+        return 2 * failed + unchanged + turn.rehash
 
     def propose(self, turn: Turn) -> Verdict | None:
-        if not turn.rehash or not self._strikes:
+        """Judge a turn that is a rehash."""
+        if not self._strikes:
             return None
         history = self._history
         if not history.last(2)[0].rehash:

@@ -29,26 +29,30 @@ class Panel:
 
     def review(self) -> Verdict | None:
         """Whether what has happened so far forbids another step."""
-        return self._errors.review(self._open) if self._open else self._replies.review()
+        if self._open is None:
+            return self._replies.review()
+        return self._errors.review(self._open) if self._open.failed else None
 
     def propose(self, turn: Turn) -> Verdict | None:
         """Whether the calls of `turn` must not run."""
         if turn.fresh:
             self._clear()
-        if self._open:
-            self._settle(self._open)
-        self._replies.add(turn)
-        # A reply without calls neither breaks nor extends a loop of calls.
-        self._open = turn if turn.actions else None
-        if not turn.actions:
+        last = self._open
+        if last is not None:
+            failed = last.failed
+            self._errors.settle(last, failed)
+            self._progress.settle(last, failed)
+            if self._limits.tools and self._history.settle(last):
+                self._repeat.poll_moved()
+        if last is None or not turn.actions:
+            self._replies.add(turn)
+        if not turn.actions:  # A reply without calls neither breaks nor extends a loop of calls.
+            self._open = None
             return None
-        self._history.add(turn)
+        self._open = turn
+        echoed = self._history.add(turn)
         return (
-            self._repeat.propose(turn) or self._cycle.propose(turn) or self._progress.propose(turn)
+            self._repeat.propose(turn)
+            or (self._cycle.propose(turn) if echoed else None)
+            or (self._progress.propose(turn) if turn.rehash else None)
         )
-
-    def _settle(self, turn: Turn) -> None:
-        self._errors.settle(turn)
-        self._progress.settle(turn)
-        if self._history.settle(turn):
-            self._repeat.poll_moved()

@@ -18,9 +18,6 @@ class Repeat:
         self._calls = self._turns = 1
 
     def propose(self, turn: Turn) -> Verdict | None:
-        return self._same_call(turn) or self._same_set(turn)
-
-    def _same_call(self, turn: Turn) -> Verdict | None:
         self._turns += 1
         for action in turn.actions:
             if action.key != self._key:
@@ -31,12 +28,10 @@ class Repeat:
             if limit := self._reached(self._calls, rules):
                 what = f"{action.tool} was called {self._calls} times in a row"
                 return self._verdict(what, rules, limit, action.tool, self._turns)
-        return None
+        return self._same_set(turn) if self._history.echoes[1] else None
 
     def _same_set(self, turn: Turn) -> Verdict | None:
         count = self._history.echoes[1] + 1
-        if count == 1:
-            return None
         rules = self._history.rules([turn])
         if limit := self._reached(count, rules):
             names = tool_names([turn])
