@@ -64,7 +64,7 @@ class Analyzer:
                 placeholders.watch(kind, value)
 
     def _teach_name(self, name: str, kind: str, placeholders: Placeholders) -> None:
-        parts = {word: self._lexicon.look_up(word.lower()) for word in _WORD.findall(name)}
+        parts = {word: self._lexicon.look_up(word) for word in _WORD.findall(name)}
         # A lone unknown word may be a library, whose lower-case name is all over the code.
         sure = any(entry.sort == Sort.NAME for entry in parts.values())
         least = Sort.RARE if kind == "PERSON" else Sort.UNKNOWN if sure else Sort.NAME

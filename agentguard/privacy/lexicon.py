@@ -19,7 +19,9 @@ from faker.providers.lorem.en_US import Provider as English
 from spacy.language import Language
 from spacy.lookups import Lookups
 
-from agentguard.privacy.recognizers.base import words
+from agentguard.privacy.spelling import words
+
+LONGEST_WORD = 40
 
 
 class Sort(IntEnum):
@@ -132,10 +134,13 @@ class Lexicon:
         self._hashes = nlp.vocab.strings
         self.english = nlp.lang == "en"
         self._leanings = self._lean() if self.english and self._vectors.key2row else None
-        self.look_up = lru_cache(maxsize=30_000)(self._look_up)
+        self._entry = lru_cache(maxsize=30_000)(self._judge)
+
+    def look_up(self, word: str) -> Entry:
+        return self._entry(word.lower()[:LONGEST_WORD])
 
     def is_ordinary(self, word: str) -> bool:
-        return self.look_up(word.lower()[:40]).sort <= Sort.WORD
+        return self.look_up(word).sort <= Sort.WORD
 
     def _lean(self) -> list[list[float]]:
         """How near each vector is to people, places, products and plain words."""
@@ -154,7 +159,7 @@ class Lexicon:
         row: int | None = rows.get(self._hashes[word.title()], rows.get(self._hashes[word]))
         return row
 
-    def _look_up(self, word: str) -> Entry:
+    def _judge(self, word: str) -> Entry:
         """`word` is in lower case."""
         if word in self._grammar or _uncontracted(word) in self._grammar:
             return Entry(Sort.GRAMMAR)
@@ -221,13 +226,9 @@ class Lexicon:
 
 def _uncontracted(word: str) -> str:
     head, mark, tail = word.replace("’", "'").partition("'")
-    return (
-        "not"
-        if mark and tail in ("t", "m", "re", "ve", "ll", "d")
-        else head
-        if tail == "s"
-        else word
-    )
+    if mark and tail in ("t", "m", "re", "ve", "ll", "d"):
+        return "not"
+    return head if tail == "s" else word
 
 
 def _dictionary(nlp: Language) -> tuple[frozenset[str], frozenset[str]]:

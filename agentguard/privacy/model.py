@@ -12,9 +12,9 @@ import spacy
 from spacy.language import Language
 from thinc.api import NumpyOps
 
+from agentguard.privacy.caching import fingerprint, keep_recent
 from agentguard.privacy.lexicon import Lexicon
 from agentguard.privacy.options import ModelMissing, ScrubOptions, find_model, model_missing
-from agentguard.privacy.placeholders import fingerprint, keep_recent
 from agentguard.privacy.recognizers.base import Finding
 
 _NOT_NEEDED = (

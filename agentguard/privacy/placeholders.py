@@ -3,9 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from hashlib import blake2b
-from typing import TypeVar
 
+from agentguard.privacy.caching import fingerprint, keep_recent
 from agentguard.privacy.recognizers.base import LETTER, Finding
 
 MAX_REMEMBERED = 10_000
@@ -16,21 +15,6 @@ _TELLTALE = _NUMERIC | {"SECRET", "GOVERNMENT_ID", "USERNAME"}
 _WORD = re.compile(rf"{LETTER}{{2,}}+")
 _TOKEN = re.compile(r"[^\s\"'”‟‛`,;:=<>()\[\]{}|/]{6,}+")
 _LONGEST_WATCHED = 200
-
-_K = TypeVar("_K")
-_V = TypeVar("_V")
-
-
-def fingerprint(text: str) -> bytes:
-    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
-
-
-def keep_recent(table: dict[_K, _V], key: _K, value: _V, limit: int = MAX_REMEMBERED) -> None:
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > limit:
-        for old in list(table)[: limit // 10]:
-            del table[old]
 
 
 class Placeholders:
@@ -56,17 +40,18 @@ class Placeholders:
         if placeholder is None:
             self._counts[kind] += 1
             placeholder = f"<{kind}_{self._counts[kind]}>"
-        keep_recent(self._issued, key, placeholder)
+        keep_recent(self._issued, key, placeholder, MAX_REMEMBERED)
         return placeholder
 
     def watch_name(self, word: str, *, any_case: bool) -> None:
         if len(word) <= _LONGEST_WATCHED:
-            keep_recent(self._names, word.lower(), any_case or self._names.get(word.lower(), False))
+            name = word.lower()
+            keep_recent(self._names, name, any_case or self._names.get(name, False), MAX_REMEMBERED)
 
     def watch(self, kind: str, value: str) -> None:
         """A password is known by its key once, and may come again with nothing to mark it."""
         if kind in _TELLTALE and len(value) <= _LONGEST_WATCHED and _TOKEN.fullmatch(value):
-            keep_recent(self._tokens, value.rstrip(".!?"), kind)
+            keep_recent(self._tokens, value.rstrip(".!?"), kind, MAX_REMEMBERED)
 
     def repeats(self, text: str) -> Iterator[Finding]:
         if self._names and not self._names.keys().isdisjoint(_WORD.findall(text.lower())):

@@ -1,30 +1,23 @@
 """Replace what is private in a string or a JSON-like value with placeholders."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from decimal import Decimal
+from collections.abc import Iterator
 from typing import Any
 
 from presidio_anonymizer import AnonymizerEngine
 from presidio_anonymizer.entities import OperatorConfig, RecognizerResult
 
 from agentguard.privacy.analysis import Analyzer
+from agentguard.privacy.caching import fingerprint, keep_recent
 from agentguard.privacy.decoding import Decoded
-from agentguard.privacy.options import (
-    CUT_MARK,
-    MAX_FIELD_CHARS,
-    READ_CHARS,
-    ModelMissing,
-    ScrubOptions,
-)
-from agentguard.privacy.placeholders import Placeholders, fingerprint, keep_recent
+from agentguard.privacy.options import CUT_MARK, MAX_FIELD_CHARS, READ_CHARS, ScrubOptions
+from agentguard.privacy.placeholders import Placeholders
 from agentguard.privacy.recognizers.base import Finding
-from agentguard.privacy.recognizers.keys import Hint, hint_of, hint_within
-from agentguard.runtime.errors import UserError
+from agentguard.privacy.recognizers.keys import Hint
+from agentguard.privacy.structure import map_texts
 
-__all__ = ["ModelMissing", "Placeholders", "Scrubber"]
+__all__ = ["Placeholders", "Scrubber"]
 
-MAX_DEPTH = 200
 _CACHED_TEXTS = 10_000
 _CACHED_FINDINGS = 100_000
 _FINDINGS_AT_ONCE = 8  # Presidio's anonymizer takes quadratic time in the number that it is given.
@@ -32,7 +25,6 @@ _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*"|\[\s*["\d])')
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 _Field = tuple[str, Hint | None]
-_Change = Callable[[str, Hint | None], str]
 
 
 class Scrubber:
@@ -48,7 +40,7 @@ class Scrubber:
         """A scrubbed copy of `value`. With `cut`, no string keeps more than `MAX_FIELD_CHARS`."""
         limit = READ_CHARS if cut else None
         fields: dict[_Field, None] = {}
-        _map(value, None, lambda text, hint: fields.setdefault((text, hint)) or text)
+        map_texts(value, None, lambda text, hint: fields.setdefault((text, hint)) or text)
         # Read everything before replacing anything: a name found late may have come bare earlier.
         decoded = {field: Decoded(field[0][:limit]) for field in fields}
         keys = {field: (fingerprint(text.text), field[1]) for field, text in decoded.items()}
@@ -62,7 +54,7 @@ class Scrubber:
             field: self._replace(field[0], decoded[field], found[field], placeholders, cut)
             for field in fields
         }
-        return _map(value, None, lambda text, hint: scrubbed[text, hint])
+        return map_texts(value, None, lambda text, hint: scrubbed[text, hint])
 
     def _find(self, text: str, key: tuple[bytes, Hint | None]) -> tuple[Finding, ...]:
         """History is sent again at every turn, so offsets are cached, under the text's hash."""
@@ -130,68 +122,3 @@ def _quoting_numbers(text: str, changes: list[Finding]) -> Iterator[Finding]:
             )
         else:
             yield change
-
-
-def _map(value: Any, hint: Hint | None, change: _Change, depth: int = 0) -> Any:
-    """A copy of `value` with `change(text, hint)` applied to each string, key and number."""
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, str):
-        return change(value, hint)
-    if depth > MAX_DEPTH:
-        raise UserError(
-            f"Cannot scrub a value that holds itself, or is over {MAX_DEPTH} levels deep."
-        )
-    if isinstance(value, Mapping):
-        return _map_items(value, hint, change, depth + 1)
-    if isinstance(value, list | tuple | set | frozenset):
-        items = [_map_row(item, _pair_hints(item), hint, change, depth + 1) for item in value]
-        return tuple(items) if isinstance(value, tuple) else items
-    if isinstance(value, int | float | Decimal):
-        text = str(value).removesuffix(".0")
-        changed = change(text, hint) if hint or len(text) > 5 else text
-        return value if changed == text else changed
-    if isinstance(value, bytes | bytearray):
-        return change(value.decode(errors="backslashreplace"), hint)
-    return change(str(value), hint)
-
-
-def _pair_hints(item: object) -> list[Hint | None]:
-    """Headers come as a list of pairs: [("X-Api-Key", "…")]."""
-    match item:
-        case [str(key), str()] if (hint := hint_of(key)) and hint.kind == "SECRET":
-            return [None, hint]
-    return []
-
-
-def _map_row(
-    row: Any, hints: list[Hint | None], outer: Hint | None, change: _Change, depth: int
-) -> Any:
-    """If `row` has a cell for each of `hints`, each is under its own."""
-    if not (isinstance(row, list | tuple) and hints and len(row) == len(hints)):
-        return _map(row, outer, change, depth)
-    cells = zip(row, hints, strict=True)
-    items = [_map(cell, hint or outer, change, depth + 1) for cell, hint in cells]
-    return tuple(items) if isinstance(row, tuple) else items
-
-
-def _map_items(
-    value: Mapping[Any, Any], hint: Hint | None, change: _Change, depth: int
-) -> dict[Any, Any]:
-    label = value.get("name", value.get("key"))  # As in {"name": "API_KEY", "value": …}.
-    titles = value.get("columns")
-    columns = [hint_of(str(title)) for title in titles] if isinstance(titles, list) else []
-    copy: dict[Any, Any] = {}
-    for key, item in value.items():
-        own = hint_within(hint, label if key == "value" and isinstance(label, str) else str(key))
-        if key == "auth" and isinstance(item, list | tuple):  # A user and a password.
-            own = Hint("SECRET", True)
-        new_key = _map(key, None, change, depth)
-        # Two spellings of one value share a placeholder, and neither entry may be lost.
-        while new_key in copy:
-            new_key = f"{new_key} ({len(copy)})"
-        if columns and key in ("rows", "data") and isinstance(item, list):
-            copy[new_key] = [_map_row(row, columns, own, change, depth + 1) for row in item]
-        else:
-            copy[new_key] = _map(item, own, change, depth)
-    return copy

@@ -8,6 +8,7 @@ import re
 import unicodedata
 
 from agentguard.privacy import vocabulary
+from agentguard.privacy.spelling import parts_of
 
 PSEUDONYM_PREFIX = "anon-"
 
@@ -15,7 +16,6 @@ _MAX_LENGTH = 160
 _MAX_WORDS = 4
 
 _PSEUDONYM = re.compile(PSEUDONYM_PREFIX + "[0-9a-f]{16}")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 # Digits inside these are no phone or card number.
 _HARMLESS = re.compile(
@@ -56,7 +56,7 @@ _SECRET = re.compile(
 )
 _PROSE = re.compile(
     r"""[?!;"'`]|[,.]\ |\w\.$
-      | ^(?:select\ .*\bfrom|select\ [*\d]|insert\ into|update\ \S+\ set|delete\ from)\b
+      | ^(?:select\ .*\bfrom|select\ \d|insert\ into|update\ \S+\ set|delete\ from)\b
       | ^select\ \*""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -78,7 +78,7 @@ def is_sensitive(text: str, key: str | None = None) -> bool:
         # The rules below know nothing of other scripts.
         if any(letter.isalnum() and not letter.isascii() for letter in text):
             return True
-    key_words = _words(key[:_MAX_LENGTH]) if key else []
+    key_words = parts_of(key[:_MAX_LENGTH]) if key else []
     rest = _HARMLESS.sub("_", text)
     return bool(
         _told_by_key(key_words, text)
@@ -95,10 +95,6 @@ def _without_accents(text: str) -> str:
     return "".join(part for part in parts if not unicodedata.combining(part))
 
 
-def _words(text: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(text)]
-
-
 def _told_by_key(key_words: list[str], value: str) -> bool:
     if not key_words or key_words[-1] in vocabulary.CATEGORY_KEYS:
         return False
@@ -109,15 +105,17 @@ def _told_by_key(key_words: list[str], value: str) -> bool:
     if key_words[-1] in vocabulary.TEXT_KEYS:
         return " " in value
     if key_words[-1] in ("customer", "client") and " " in value:
-        is_company = _COMPANY.search(value) or any(map(vocabulary.is_business_word, _words(value)))
-        return not is_company and len(_words(value)) > 1
+        is_company = _COMPANY.search(value) or any(
+            map(vocabulary.is_business_word, parts_of(value))
+        )
+        return not is_company and len(parts_of(value)) > 1
     # `user=u_1842` is an id, and `user=jdoe` is somebody.
     return key_words[-1] in vocabulary.PERSON_KEYS and not any(map(str.isdigit, value))
 
 
 def _has_long_number(text: str, key_words: list[str]) -> bool:
     for match in _NUMBER.finditer(text):
-        before = _words(text[: match.start()]) or key_words
+        before = parts_of(text[: match.start()]) or key_words
         is_id = match[1].isdigit() and before and before[-1] in vocabulary.ID_WORDS
         if not is_id or _is_card(match[1]):
             return True
@@ -142,7 +140,7 @@ def _is_prose(text: str) -> bool:
 def _is_person(text: str) -> bool:
     # Random ids spell short names by chance, so digits may only follow a word.
     parts = [part.rstrip("0123456789") for part in re.split(r"[^A-Za-z0-9]+", text)]
-    if any(vocabulary.NAMES.intersection(_words(part)) for part in parts if part.isalpha()):
+    if any(vocabulary.NAMES.intersection(parts_of(part)) for part in parts if part.isalpha()):
         return True
     # Two capitalised words that do not say what the thing is may say who.
     capitalised = (word.lower() for word in text.split() if _CAPITALISED.fullmatch(word))

@@ -1,11 +1,8 @@
 """The words by which `shapes` judges a label or a name."""
 
+from agentguard.privacy.spelling import words
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-TELLING_KEYS = _set("""
+TELLING_KEYS = words("""
     email mail phone telephone tel mobile msisdn fax address addr street postcode zip zipcode
     ssn sin nino nin passport license licence taxid nationalid iban card cc cvv pan pin otp mrn
     accountnumber routingnumber dob birth birthday birthdate ip ipaddress username surname
@@ -14,35 +11,35 @@ TELLING_KEYS = _set("""
 """)
 
 # `email_template` and `card_type` say what kind of thing it is, not whose.
-CATEGORY_KEYS = _set("type kind template version provider status count limit budget method brand")
+CATEGORY_KEYS = words("type kind template version provider status count limit budget method brand")
 
-NAME_OWNERS = _set("""
+NAME_OWNERS = words("""
     first last full given family middle display legal real user person patient customer client
     contact employee member author owner sender recipient caller guest student candidate holder
 """)
 
-PERSON_KEYS = _set("""
+PERSON_KEYS = words("""
     user person patient contact employee member author owner sender recipient caller guest student
     candidate assignee requester reviewer manager by
 """)
 
-TEXT_KEYS = _set("""
+TEXT_KEYS = words("""
     query question prompt input output message text comment note notes subject title description
     summary answer body content search
 """)
 
-ID_WORDS = _set("""
+ID_WORDS = words("""
     id order ticket invoice job build run request req task thread session trace batch issue case
     sku shipment transaction txn timestamp ts time seed version
 """)
 
-SENTENCE_WORDS = _set("""
+SENTENCE_WORDS = words("""
     i me my mine we our you your he him his she her they their is am are was were has have had
     does did can could would should please what why how who when where hello hi thanks dear
 """)
 
 # Common given names and surnames, less those that are also words or the names of models.
-NAMES = _set("""
+NAMES = words("""
     aaron abdul abdullah abigail adrian ahmad ahmed aisha akira alan albert alberto alejandro alex
     alexander alexandra alexei alfred ali alice alicia alison amanda amelia amir amit amy ana ananya
     andre andrea andreas andrei andrew andy angela anil anita ann anna anne anthony antonio arjun
@@ -77,7 +74,7 @@ NAMES = _set("""
     singh stewart suzuki tanaka taylor thompson torres wang williams wilson yang zhang
 """)
 
-_BUSINESS_WORDS = _set("""
+_BUSINESS_WORDS = words("""
     account admin agent ai analysis analyst analyze answer api app assistant audit bank batch
     billing bot build call chain chat check checkout claim classifier classify cloud co code coder
     company corp corporation create crew critic customer daily data database db delete demo desk

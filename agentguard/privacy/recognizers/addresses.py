@@ -8,12 +8,14 @@ from agentguard.privacy.recognizers.base import (
     CAPITALISED,
     LETTER,
     MONTH,
+    UK_OR_CANADIAN_POSTCODE,
     UPPER,
     WORD,
     Finding,
     before,
     either,
 )
+from agentguard.privacy.spelling import words
 
 _EDGE = r"(?<![\w.:/$#-])"
 _HOUSE = r"\d{1,6}[A-Za-z]?(?:[-/]\d{1,4}[A-Za-z]?)?(?![\w%]|[.,:]\d)"
@@ -53,8 +55,8 @@ _UNIT = (
     rf"(?:\d{{1,5}}[A-Za-z]?|[A-Z]\d{{0,4}})\b"
 )
 _POSTCODE = (
-    r"(?:\d{3,6}(?:-\d{3,4})?(?: [A-Z]{2}\b)?|(?i:[a-z]{1,2}\d[a-z\d]? ?\d[a-z][a-z\d]))(?![\w%]"
-    r"|[.,:/-]\d| \d{3})"
+    rf"(?:\d{{3,6}}(?:-\d{{3,4}})?(?: [A-Z]{{2}}\b)?|{UK_OR_CANADIAN_POSTCODE})"
+    r"(?![\w%]|[.,:/-]\d| \d{3})"
 )
 
 # PO Box 12; PSC 1, Box 2, APO AE 09012; Suite 4
@@ -62,8 +64,7 @@ _CERTAIN = re.compile(
     r"(?=[\dPpUuBbAaFfDdSs])\b(?:(?i:p\.? ?o\.? ?box|post ?(?:office )?box|postfach|postbus"
     r"|private bag) #?\d{1,6}"
     r"|(?i:(?:(?:psc|unit) \d{1,5},? box \d{1,5}|us(?:s|ns|nv|cgc) \w{2,20})[\s,]{1,4}[adf]po,? "
-    r"a[aep] \d{5}"
-    r"|[adf]po,? a[aep] \d{5})"
+    r"a[aep] \d{5}|[adf]po,? a[aep] \d{5})"
     r"|(?i:apt\.?|suite|apartment) #?\d{1,5}[A-Za-z]?)\b"
 )
 # 221B Baker Street
@@ -131,19 +132,7 @@ _UNITS_AFTER = re.compile(
 _PIECE = re.compile(rf"({_BREAK})(?:({_POSTCODE})|\(?({WORD})\)?(?![\w:@(]|\.\w))")
 _SENTENCE_OR_DATE = re.compile(rf"\b(?:{MONTH}|and|in|to|of|for|at|the|by)\b")
 _ABBREVIATED = re.compile(r"(?i)(?:\b(?:st|rd|ave|dr|blvd)|\d)\Z")
-_ALSO_ENGLISH = (
-    "via",
-    "place",
-    "route",
-    "r.",
-    "al.",
-    "plaza",
-    "str.",
-    "str",
-    "gate",
-    "tee",
-    "ring",
-)
+_ALSO_ENGLISH = tuple(words("via place route r. al. plaza str. str gate tee ring"))
 _LONGEST_TOWN = 12
 
 
@@ -172,7 +161,7 @@ class Addresses:
         yield from (Finding(*code.span(), "POSTCODE") for code in _LONE_POSTCODE.finditer(text))
 
     def _sorts(self, phrase: str) -> list[Sort]:
-        return [self._lexicon.look_up(word.lower()[:40]).sort for word in re.findall(WORD, phrase)]
+        return [self._lexicon.look_up(word).sort for word in re.findall(WORD, phrase)]
 
     def _is_foreign(self, phrase: str) -> bool:
         """Whether it holds a word that would not be in a sentence about something else."""

@@ -16,6 +16,7 @@ MONTH = (
     r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
+UK_OR_CANADIAN_POSTCODE = r"(?i:[a-z]{1,2}\d[a-z\d]? ?\d[a-z][a-z\d])"
 
 
 class Finding(NamedTuple):
@@ -25,10 +26,6 @@ class Finding(NamedTuple):
 
 
 Finder = Callable[[str], Iterable[Finding]]
-
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
 
 def either(text: str) -> str:
@@ -46,7 +43,7 @@ def after(match: re.Match[str], length: int) -> str:
 
 @dataclass
 class Rule:
-    """Finds a pattern's first group that matched, or else all of it, wherever `check` agrees.
+    """Finds the group of a pattern that matched, or else all of it, wherever `check` agrees.
 
     `needs` is a cheaper pattern, without which the text is not worth searching.
     """

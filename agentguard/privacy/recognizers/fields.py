@@ -187,7 +187,7 @@ class Fields:
         spaced = key.lower().endswith(("cookie", "phrase", "mnemonic"))
         if spaced and (line := _REST_OF_LINE.match(text, start)):
             yield from self._within(hint, line)
-        elif self._lexicon.look_up(opening.lower()).sort != Sort.GRAMMAR and any(
+        elif self._lexicon.look_up(opening).sort != Sort.GRAMMAR and any(
             keyed_value(self._lexicon, hint, text, start, end)
         ):
             start, end = _secret_span(text, position, len(text))

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from agentguard.privacy.spelling import parts_of
+
 
 class Hint(NamedTuple):
     kind: str
@@ -61,7 +63,6 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
 }
 _COMPILED = {hint: re.compile(f"(?:^| )(?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
 _FLAG = re.compile(r"(?:is|has|use|show|require|requires|num|n) ")
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST = 64
 _SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
 _NAME_PARTS = frozenset({"first", "last", "middle", "given", "family"})
@@ -85,7 +86,7 @@ def hint_of(key: str) -> Hint | None:
 
 @lru_cache(maxsize=4096)
 def _hint_of(key: str) -> Hint | None:
-    phrase = " ".join(_WORDS.findall(key)).lower()
+    phrase = " ".join(parts_of(key))
     if _FLAG.match(phrase) and " " not in key:
         return None
     return next((hint for hint, pattern in _COMPILED.items() if pattern.search(phrase)), None)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from agentguard.privacy.lexicon import Lexicon, Sort
-from agentguard.privacy.recognizers.base import LETTER, MONTH, UPPER, Finding, either, words
+from agentguard.privacy.recognizers.base import LETTER, MONTH, UPPER, Finding, either
+from agentguard.privacy.spelling import words
 
 PARTICLES = words(
     "al bin ben bint da das de del della den der di dos du el ibn la le ter van von zu"
@@ -61,8 +62,8 @@ OBJECT_AFTER = re.compile(r" (?:the|this|that|it|them|all|as|an?|each|you|your)\
 THING_AFTER = re.compile(
     rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
     r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands"
-    r"|Bay"
-    r"|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award|Act)\b"
+    r"|Bay|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award"
+    r"|Act)\b"
 )
 PLACE_BEFORE = re.compile(
     r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel) \Z"
@@ -156,7 +157,7 @@ _SIGNED = re.compile(
 
 def signed_initials(text: str, lexicon: Lexicon) -> Iterator[Finding]:
     signed = _SIGNED.search(text, max(0, len(text) - 30))
-    if signed and lexicon.look_up(signed[1].lower()).sort > Sort.WORD:
+    if signed and lexicon.look_up(signed[1]).sort > Sort.WORD:
         yield Finding(*signed.span(1), "PERSON")
 
 
@@ -168,9 +169,9 @@ def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
     """A full name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`."""
     for pattern in (_JOINED, _CAMEL):
         for match in pattern.finditer(text):
-            given = lexicon.look_up(match[1].lower())
+            given = lexicon.look_up(match[1])
             if given.given and given.sort == Sort.NAME and (given.personal or len(match[1]) > 4):
-                family = lexicon.look_up(match[2].lower())
+                family = lexicon.look_up(match[2])
                 if family.sort >= Sort.POSSIBLE and (
                     family.family
                     or family.personal

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from agentguard.privacy.lexicon import Entry, Lexicon, Sort
+from agentguard.privacy.lexicon import LONGEST_WORD, Entry, Lexicon, Sort
 from agentguard.privacy.recognizers.base import LETTER
 
 # A line, or one string of serialised data. A long one is taken in pieces that end at a sentence.
@@ -20,7 +20,6 @@ _GLUED_AFTER = re.compile(r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|/[a-z]| = |\+\+")
 _NAME_SHAPE = re.compile(
     r"(?:Ma?c|De|Di|Da|Du|La|Le|Van|Fitz|[ae]l-|d['’])?[^a-z][^A-Z]*(?:[-'’‛].*)?"
 )
-_LONGEST_WORD = 40
 
 
 @dataclass(slots=True)
@@ -57,14 +56,14 @@ def free_words(passage: re.Match[str], lexicon: Lexicon) -> list[Word]:
     for token in _TOKEN.finditer(text, *passage.span()):
         word, (start, end) = token[0], token.span()
         if (
-            len(word) > _LONGEST_WORD
+            len(word) > LONGEST_WORD
             or _GLUED_AFTER.match(text, end)
             or _GLUED_BEFORE.match(text, start)
         ):
             continue
         lower = word.islower()
         if lower or word.istitle() or word.isupper() or _NAME_SHAPE.fullmatch(word):
-            entry = look_up(word.lower())
+            entry = look_up(word)
             capital = not lower and word.lower() != word
             words.append(Word(start, end, word, entry, entry.sort, capital, text[previous:start]))
             previous = end

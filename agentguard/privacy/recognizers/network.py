@@ -3,7 +3,8 @@
 import re
 from ipaddress import ip_address
 
-from agentguard.privacy.recognizers.base import Rule, after, before, words
+from agentguard.privacy.recognizers.base import Rule, after, before
+from agentguard.privacy.spelling import words
 
 _FILE_ENDINGS = words("png jpg jpeg gif svg webp js css service")
 _SHARED_ACCOUNTS = words("user users runner ubuntu admin app node shared public default jovyan")

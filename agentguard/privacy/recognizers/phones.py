@@ -17,8 +17,7 @@ _NORTH_AMERICAN = (
 )
 _DEVICE = either(
     r"(?:tele|cell)?phones? tel ph mob mobile cell fax facsimile pager whatsapp sms hotline "
-    r"landline "
-    r"tél téléphone telefon[eo]? teléfono voicemail"
+    r"landline tél téléphone telefon[eo]? teléfono voicemail"
 )
 _PLACE = either("office desk home work direct main voice")
 _ACT = either(
@@ -89,11 +88,7 @@ FINDERS = (
     Rule(
         "PHONE", rf"\+(?<![\w+]\+)(?: (?=\d{{1,3}} ))?(?=\(?[1-9]){_GROUPS}{_END}", _international
     ),
-    Rule(
-        "PHONE",
-        _START + _NORTH_AMERICAN + _END,
-        _outside_array,
-    ),
+    Rule("PHONE", _START + _NORTH_AMERICAN + _END, _outside_array),
     Rule("PHONE", rf"{_START}(?=[\d ().-]{{6}}){_GROUPS}{_END}", _national),
     Rule(
         "PHONE",

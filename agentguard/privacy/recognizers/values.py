@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 
 from agentguard.privacy.lexicon import Lexicon, Sort
-from agentguard.privacy.recognizers.base import WORD, Finding, words
+from agentguard.privacy.recognizers.base import UK_OR_CANADIAN_POSTCODE, WORD, Finding
 from agentguard.privacy.recognizers.keys import Hint
 from agentguard.privacy.recognizers.name_cues import PARTICLES, ROLES
 from agentguard.privacy.recognizers.numbers import DATE, digits
 from agentguard.privacy.recognizers.secrets import is_reference
+from agentguard.privacy.spelling import words
 
 _NOTHING = words(
     """none null nil true false undefined nan n/a na unknown str string int bytes bool any optional
@@ -19,7 +20,7 @@ _SHAPES = {
     "PHONE": re.compile(r"[+(]{0,2}\d[\d ().-]{3,22}\d(?: ?x\d+)?"),
     "BIRTH_DATE": re.compile(rf"{DATE}(?:[T ]\d\d:[\d:.]+Z?)?|-?\d{{1,13}}"),
     "POSTCODE": re.compile(
-        r"(?:\d{2,6}(?:[ -]\d{2,4})?(?: ?[A-Z]{2})?|(?i:[a-z]{1,2}\d[a-z\d]? ?\d[a-z][a-z\d]))\b"
+        rf"(?:\d{{2,6}}(?:[ -]\d{{2,4}})?(?: ?[A-Z]{{2}})?|{UK_OR_CANADIAN_POSTCODE})\b"
     ),
 }
 _FEWEST_DIGITS = {"PHONE": 6, "CARD": 8, "POSTCODE": 2, "BIRTH_DATE": 1}
@@ -63,7 +64,7 @@ def _looks_secret(lexicon: Lexicon, value: str) -> bool:
         return False
     if value.isdigit():
         return 4 <= len(value) <= 8
-    if len(value) > 9 and value.isalpha() and lexicon.look_up(value.lower()[:40]).unheard_of:
+    if len(value) > 9 and value.isalpha() and lexicon.look_up(value).unheard_of:
         return True
     sample = value[:200]
     mixed = len(value) >= 6 and re.search(r"[A-Za-z]\d|\d[A-Za-z]", sample)
@@ -91,7 +92,7 @@ def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
         listed = any(entry.family or entry.given for entry in map(lexicon.look_up, openings))
         return Sort.NAME if listed and (" " in phrase or len(phrase) < 6) else Sort.WORD
     parts = [p for p in re.findall(WORD, phrase) if len(p) > 1 and p.lower() not in PARTICLES]
-    found = [lexicon.look_up(part.lower()[:40]) for part in parts]
+    found = [lexicon.look_up(part) for part in parts]
     if not found or min(found).sort < Sort.RARE or ROLES.intersection(map(str.lower, parts)):
         return Sort.WORD
     several = len(found) > 1

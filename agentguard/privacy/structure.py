@@ -1,0 +1,77 @@
+"""The texts within a JSON-like value, each with what its key or its column says about it."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+from agentguard.privacy.recognizers.keys import Hint, hint_of, hint_within
+from agentguard.runtime.errors import UserError
+
+MAX_DEPTH = 200
+
+Change = Callable[[str, Hint | None], str]
+
+
+def map_texts(value: Any, hint: Hint | None, change: Change, depth: int = 0) -> Any:
+    """A copy of `value` with `change(text, hint)` applied to each string, key and number."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return change(value, hint)
+    if depth > MAX_DEPTH:
+        raise UserError(
+            f"Cannot scrub a value that holds itself, or is over {MAX_DEPTH} levels deep."
+        )
+    if isinstance(value, Mapping):
+        return _map_items(value, hint, change, depth + 1)
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_map_row(item, _pair_hints(item), hint, change, depth + 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, int | float | Decimal):
+        text = str(value).removesuffix(".0")
+        changed = change(text, hint) if hint or len(text) > 5 else text
+        return value if changed == text else changed
+    if isinstance(value, bytes | bytearray):
+        return change(value.decode(errors="backslashreplace"), hint)
+    return change(str(value), hint)
+
+
+def _pair_hints(item: object) -> list[Hint | None]:
+    """Headers come as a list of pairs: [("X-Api-Key", "…")]."""
+    match item:
+        case [str(key), str()] if (hint := hint_of(key)) and hint.kind == "SECRET":
+            return [None, hint]
+    return []
+
+
+def _map_row(
+    row: Any, hints: list[Hint | None], outer: Hint | None, change: Change, depth: int
+) -> Any:
+    """If `row` has a cell for each of `hints`, each is under its own."""
+    if not (isinstance(row, list | tuple) and hints and len(row) == len(hints)):
+        return map_texts(row, outer, change, depth)
+    cells = zip(row, hints, strict=True)
+    items = [map_texts(cell, hint or outer, change, depth + 1) for cell, hint in cells]
+    return tuple(items) if isinstance(row, tuple) else items
+
+
+def _map_items(
+    value: Mapping[Any, Any], hint: Hint | None, change: Change, depth: int
+) -> dict[Any, Any]:
+    label = value.get("name", value.get("key"))  # As in {"name": "API_KEY", "value": …}.
+    titles = value.get("columns")
+    columns = [hint_of(str(title)) for title in titles] if isinstance(titles, list) else []
+    copy: dict[Any, Any] = {}
+    for key, item in value.items():
+        own = hint_within(hint, label if key == "value" and isinstance(label, str) else str(key))
+        if key == "auth" and isinstance(item, list | tuple):  # A user and a password.
+            own = Hint("SECRET", True)
+        new_key = map_texts(key, None, change, depth)
+        # Two spellings of one value share a placeholder, and neither entry may be lost.
+        while new_key in copy:
+            new_key = f"{new_key} ({len(copy)})"
+        if columns and key in ("rows", "data") and isinstance(item, list):
+            copy[new_key] = [_map_row(row, columns, own, change, depth + 1) for row in item]
+        else:
+            copy[new_key] = map_texts(item, own, change, depth)
+    return copy
