@@ -37,9 +37,8 @@ def page(sources: Sources, selection: Selection, reference: str) -> Page:
     tree = list(trace.tree())
     pager = selection.pager(len(tree), _PAGE_SPANS)
     shown = tree[pager.start : pager.stop]
-    text, notice = sources.text(trace.run.id, [each.span.id for each in shown])
-    if text.state == "none" and pager.pages > 1 and notice == text.notice:
-        notice = "No text is stored for these spans."
+    absent = "No text is stored for these spans." if pager.pages > 1 else None
+    text, notice = sources.text(trace.run.id, [each.span.id for each in shown], absent)
     seen: set[str] = set()
     projection = project(trace)
     looped = next((index for index, each in enumerate(tree) if each.looped), None)
@@ -70,9 +69,9 @@ def span_page(sources: Sources, selection: Selection, reference: str, span_id: s
     span = branch.span
     # A prompt is stored as what it added to the one before.
     needed = [each.id for each in trace.spans[: span.id] if each.kind == span.kind and each.step]
-    text, notice = sources.text(trace.run.id, [*needed, span.id])
-    if text.state == "none" and notice == text.notice:
-        notice = "No text is stored for this span."
+    text, notice = sources.text(
+        trace.run.id, [*needed, span.id], "No text is stored for this span."
+    )
     pages = _paginate(wording.passages(span, text, True, set()))
     pager = selection.pager(len(pages), 1)
     values = {

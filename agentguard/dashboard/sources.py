@@ -39,13 +39,18 @@ class Sources:
         period = time.time() // (1 if live else _STALE_SECONDS)
         return f'"{zlib.crc32(repr((changes, period)).encode()):08x}"', live
 
-    def text(self, run_id: str, span_ids: list[int] | None = None) -> tuple[RunText, str | None]:
-        """The text, and why some is missing. Damaged text does not hide the rest of a page."""
+    def text(
+        self, run_id: str, span_ids: list[int], absent: str | None
+    ) -> tuple[RunText, str | None]:
+        """The text, and why some is missing. Damaged text does not hide the rest of a page.
+
+        `absent` is what to say where these spans have none, though others of the run may.
+        """
         try:
             text = self._texts.read(run_id, span_ids)
         except STORE_ERRORS as error:
             return RunText("none"), f"The text cannot be read: {error}"
-        return text, text.notice
+        return text, absent if absent and text.state == "none" else text.notice
 
     def budgets(self) -> Budgets:
         """The fullest first."""
