@@ -197,3 +197,13 @@ def test_a_page_is_built_again_only_when_something_was_stored(get, recorder, mon
 def test_a_ledger_in_memory_reads_as_no_budgets():
     with serving(ledger="memory") as address:
         assert "No budget is in use" in httpx.get(f"{address}/budgets", trust_env=False).text
+
+
+def test_a_page_that_shows_part_of_a_run_says_that_only_this_part_has_no_text(get, recorder):
+    script = Script(recorder)
+    for _ in range(101):
+        script.step("search")
+    long, short = script.end(), finished(recorder)
+    assert "No text is stored for these spans." in get(f"/runs/{long.id}").text
+    assert "No text is stored for this span." in get(f"/runs/{long.id}/spans/0").text
+    assert "these spans" not in get(f"/runs/{short.id}").text
