@@ -102,6 +102,8 @@ def _told_by_key(key_words: list[str], value: str) -> bool:
         return True
     if key_words[-1] == "name":
         return len(key_words) == 1 or key_words[-2] in vocabulary.NAME_OWNERS
+    if key_words[-1].endswith("name"):
+        return key_words[-1].removesuffix("name") in vocabulary.NAME_OWNERS
     if key_words[-1] in vocabulary.TEXT_KEYS:
         return " " in value
     if key_words[-1] in ("customer", "client") and " " in value:

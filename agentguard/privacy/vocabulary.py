@@ -13,14 +13,15 @@ TELLING_KEYS = words("""
 # `email_template` and `card_type` say what kind of thing it is, not whose.
 CATEGORY_KEYS = words("type kind template version provider status count limit budget method brand")
 
-NAME_OWNERS = words("""
-    first last full given family middle display legal real user person patient customer client
-    contact employee member author owner sender recipient caller guest student candidate holder
-""")
-
 PERSON_KEYS = words("""
     user person patient contact employee member author owner sender recipient caller guest student
-    candidate assignee requester reviewer manager by
+    candidate assignee requester reviewer manager by applicant attendee cardholder claimant
+    participant passenger resident signer spouse traveler traveller visitor
+""")
+
+# A `customer` may be a company, but `customer_name` is taken for a person's.
+NAME_OWNERS = PERSON_KEYS | words("""
+    first last full given family middle maiden preferred display legal real customer client holder
 """)
 
 TEXT_KEYS = words("""
