@@ -11,14 +11,17 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cache
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-_PROVIDER = "\n    Provider(\n"
-_MODEL = "\n            ModelInfo("
-_MODELS = "\n        models=["
-_CLAUSE = re.compile(r"""Clause\w+\(\s*(\w+)=['"](.*?)['"]""")
+# The list stays undecoded and is never sliced whole: copying its 2 MB costs more than a search.
+_PROVIDER = re.compile(rb"\n    Provider\(\n")
+_MODEL = b"\n            ModelInfo("
+_MODELS, _MODELS_END = b"\n        models=[", b"\n        ]"
+_CLAUSE = re.compile(rb"""Clause\w+\(\s*(\w+)=['"]([^'"]*)""")
+_LITERAL_START = re.compile(r"\^?((?:[\w/:-]|\\\.)*)(?![?*{])")
 _COMPACT_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)(?=-|:|$)")
 
 # Where a bare name is looked for when no provider claims it: embeddings, Bedrock and vendor/model.
@@ -46,46 +49,54 @@ class _Names(dict[str, object]):
 _NAMES = _Names(Decimal=Decimal, datetime=datetime)
 
 
-def _evaluate(source: str) -> Any:
+def _evaluate(source: bytes) -> Any:
     """Run a piece of the installed module, as importing it would."""
     return eval(source.strip(), {"__builtins__": {}}, _NAMES)
 
 
-class _SourceProvider:
-    """A genai-prices `Provider` that is still source code."""
+def _may_match(pattern: str, text: str) -> bool:
+    """Rule most patterns out by the letters that they begin with, as each is slow to compile."""
+    start = _LITERAL_START.match(pattern)
+    return "|" in pattern or start is None or start[1].replace("\\", "") in text
 
-    def __init__(self, source: str) -> None:
-        self._header, _, self._models = source.partition(_MODELS)
+
+class _SourceProvider:
+    """A genai-prices `Provider` that is still a stretch of source code."""
+
+    def __init__(self, source: bytes, start: int, end: int) -> None:
+        self._source = source
+        self._first = end if (at := source.find(_MODELS, start, end)) < 0 else at
+        self._last = source.rfind(_MODELS_END, start, end)
+        self._header = source[start : self._first]
 
     def __getattr__(self, name: str) -> Any:
-        field = re.search(rf"^ {{8}}{name}=(.*?),(?=\n {{8}}\w|\Z)", self._header, re.S | re.M)
+        field = re.search(rb"(?s)\n {8}%b=(.*?),(?=\n {8}\w|\Z)" % name.encode(), self._header)
         value = field and _evaluate(field[1])
         setattr(self, name, value)
         return value
 
     def candidates(self, name: str) -> Iterator[Any]:
-        source = self._models
-        for clause in _CLAUSE.finditer(source):
-            kind, text = clause.groups()
-            if kind == "regex" or text.lower() in name:
+        source = self._source
+        for clause in _CLAUSE.finditer(source, self._first, self._last):
+            text = clause[2].decode().replace("\\\\", "\\")
+            if _may_match(text, name) if clause[1] == b"regex" else text.lower() in name:
                 start = source.rfind(_MODEL, 0, clause.start())
-                end = source.find(_MODEL, clause.end())
-                entry = source[start : end if end > 0 else source.rindex("\n        ]")]
-                yield _evaluate(entry.removesuffix(","))
+                end = source.find(_MODEL, clause.end(), self._last)
+                yield _evaluate(source[start : end if end > 0 else self._last].removesuffix(b","))
 
 
-def _source() -> str:
+def _source() -> bytes:
     spec = find_spec("genai_prices")
     path = Path(spec.origin).with_name("data.py") if spec and spec.origin else None
-    return path.read_text(encoding="utf-8") if path and path.exists() else ""
+    return path.read_bytes() if path and path.exists() else b""
 
 
 @cache
 def _providers() -> Sequence[Any]:
     source = _source()
-    parts = source.split(_PROVIDER)[1:]
-    if parts and source.count(_MODEL) == source.count("ModelInfo("):
-        return [_SourceProvider(part) for part in parts]
+    starts = [found.start() for found in _PROVIDER.finditer(source)]
+    if starts and source.count(_MODEL) == source.count(b"ModelInfo("):
+        return [_SourceProvider(source, *ends) for ends in pairwise([*starts, len(source)])]
     from genai_prices.data import providers
 
     return providers
@@ -130,8 +141,8 @@ def _listings(provider: Any, name: str) -> Iterator[Listing]:
 def _sellers(name: str, hint: str | None, base_url: str | None) -> Iterator[tuple[Any, str]]:
     # The address is the best witness: ChatOpenAI says "openai" whoever it talks to.
     if base_url and base_url.startswith("https://"):
-        hosts = (each for each in _providers() if re.match(each.api_pattern, base_url))
-        yield from ((host, name) for host in hosts)
+        hosts = (each for each in _providers() if _may_match(each.api_pattern, base_url))
+        yield from ((host, name) for host in hosts if re.match(host.api_pattern, base_url))
     if hint:
         for word in dict.fromkeys([hint, re.split("[-_]", hint)[0]]):  # As in azure_openai.
             yield from ((provider, name) for provider in _named(word))
