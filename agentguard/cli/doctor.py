@@ -12,7 +12,7 @@ from typing import Literal
 import click
 
 from agentguard.cli.output import Column, json_option, print_json, print_table, say, styled
-from agentguard.cost.tokens import vocabulary_status
+from agentguard.cost.vocabularies import vocabulary_status
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
 from agentguard.privacy.options import find_model, model_missing
 from agentguard.privacy.status import worker_status

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import click
 
 from agentguard.cli.output import console, say
-from agentguard.cost.tokens import cache_vocabularies
+from agentguard.cost.vocabularies import cache_vocabularies
 from agentguard.privacy.options import ScrubOptions, find_model, model_missing, model_names
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load

@@ -8,16 +8,8 @@ from pathlib import Path
 from agentguard.cost import vocabularies
 from agentguard.cost.attachments import attachment_tokens
 from agentguard.cost.blocking import on_event_loop
-from agentguard.cost.vocabularies import cache_vocabularies, vocabulary_status
 
-__all__ = [
-    "attachment_tokens",
-    "cache_vocabularies",
-    "count",
-    "margin",
-    "preload",
-    "vocabulary_status",
-]
+__all__ = ["attachment_tokens", "count", "margin", "preload"]
 
 _OLDER_OPENAI = re.compile(r"(^|[/:])(gpt-4($|[-:])|gpt-3\.?5|text-embedding-(3|ada))")
 _OPENAI = re.compile(r"(^|[/:.])(gpt-|chatgpt-|codex-|o\d($|[-:]))")

@@ -5,6 +5,7 @@ tiktoken itself would download a missing one on the agent's path, with no timeou
 
 import binascii
 import hashlib
+import io
 import os
 import sys
 import tempfile
@@ -88,8 +89,9 @@ def _build(name: str) -> "Encoding | None":
             "report are estimated from the text's shape. Run: agentguard setup",
         )
         return None
-    lines = map(bytes.split, found[1].splitlines())
+    lines = map(bytes.split, io.BytesIO(found[1]))
     definition["mergeable_ranks"] = {binascii.a2b_base64(token): int(rank) for token, rank in lines}
+    # This holds the GIL for 0.1 s. Merging in Python instead would slow every count 2 to 14 times.
     return tiktoken.Encoding(**definition)
 
 
@@ -112,10 +114,6 @@ def _forget_misses() -> None:
         if name in _loaded and _loaded[name] is None:
             _loaders.pop(name, None)
             _loaded.pop(name, None)
-
-
-def is_missing(name: str) -> bool:
-    return name in _loaded and _loaded[name] is None
 
 
 def encoding(name: str, *, wait: bool) -> "Encoding | None":

@@ -9,6 +9,7 @@ import threading
 import uuid
 
 import pytest
+import tiktoken
 from PIL import Image
 
 from agentguard.cost import tokens, vocabularies
@@ -76,19 +77,26 @@ async def test_an_event_loop_gets_the_estimate_while_the_vocabulary_loads(unload
     eventually(lambda: tokens.count("hello world", "gpt-4") == 2)
 
 
+async def test_a_vocabulary_that_the_host_has_loaded_is_used_at_once(unloaded, home, monkeypatch):
+    vocabularies.cache_vocabularies(home)
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(home / "vocabularies"))
+    hosts = tiktoken.get_encoding("cl100k_base")
+    assert tokens.count(PROSE, "gpt-4") == len(hosts.encode(PROSE))
+
+
 def test_a_missing_vocabulary_is_never_downloaded(unloaded, bare_machine, home, caplog):
     tokens.preload(home)
     assert tokens.count(PROSE, "gpt-4o") == tokens.estimate(PROSE)
     assert "agentguard setup" in caplog.text
-    assert "missing" in tokens.vocabulary_status(home)
+    assert "missing" in vocabularies.vocabulary_status(home)
 
 
 def test_vocabularies_kept_in_home_are_enough(unloaded, home, request):
-    tokens.cache_vocabularies(home)
+    vocabularies.cache_vocabularies(home)
     request.getfixturevalue("bare_machine")
     tokens.preload(home)
     assert tokens.count("hello world", "gpt-4") == 2
-    assert tokens.vocabulary_status(home).endswith(str(home / "vocabularies"))
+    assert vocabularies.vocabulary_status(home).endswith(str(home / "vocabularies"))
 
 
 def test_a_download_is_kept_only_if_it_is_whole(bare_machine, home, tmp_path, monkeypatch):
@@ -98,12 +106,12 @@ def test_a_download_is_kept_only_if_it_is_whole(bare_machine, home, tmp_path, mo
         source = vocabularies._Source(url, hashlib.sha256(b"whole").hexdigest())
         monkeypatch.setattr(vocabularies, "_definition", lambda _: {"mergeable_ranks": source})
         with pytest.raises(UserError, match="Could not download"):
-            tokens.cache_vocabularies(home)
+            vocabularies.cache_vocabularies(home)
         (tmp_path / "ranks").write_bytes(b"who")
         with pytest.raises(UserError, match="checksum"):
-            tokens.cache_vocabularies(home)
+            vocabularies.cache_vocabularies(home)
         (tmp_path / "ranks").write_bytes(b"whole")
-        tokens.cache_vocabularies(home)
+        vocabularies.cache_vocabularies(home)
         site.shutdown()
     assert [path.read_bytes() for path in (home / "vocabularies").iterdir()] == [b"whole"]
 
