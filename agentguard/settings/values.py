@@ -76,7 +76,7 @@ def seconds(value: object) -> float:
 
 
 def retention(value: object) -> float:
-    if isinstance(value, int | float) or _word(value).isdigit():
+    if isinstance(value, int | float) or re.fullmatch(r"[\d.]+", _word(value)):
         # A bare 3 could mean days as well as seconds, and a wrong guess erases text.
         raise ValueError(f"give a unit, such as '{value}d' or '{value}s'")
     length = value.total_seconds() if hasattr(value, "total_seconds") else seconds(value)
@@ -103,10 +103,16 @@ def web_address(value: object) -> str:
 
 
 def words(value: object) -> tuple[str, ...]:
-    items = value.split(",") if isinstance(value, str) else value
-    if not isinstance(items, list | tuple | set | frozenset):
+    """A list, which a variable may also spell with commas."""
+    if isinstance(value, str) and not value.lstrip().startswith("["):
+        value = [word for word in value.split(",") if word.strip()]
+    return structured(_word_list, [])(value)
+
+
+def _word_list(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple | set | frozenset):
         raise ValueError(f"expected a list of words, not {type(value).__name__}")
-    return tuple(sorted(text(item) for item in items))
+    return tuple(sorted(map(text, value)))
 
 
 def callables(value: object) -> tuple[Callable[..., object], ...]:

@@ -68,6 +68,8 @@ def test_a_file_elsewhere_as_editors_save_it(monkeypatch, tmp_path, saved):
         ("mode", "Observe", "observe"),
         ("strict_cost", "YES", True),
         ("payload_ttl", "12 hours", 43_200),
+        ("scrub_allow", "Siri, Alexa,", ("Alexa", "Siri")),
+        ("scrub_allow", '["Siri", "Acme, Inc."]', ("Acme, Inc.", "Siri")),
         ("tools", '{"t": {"fee": 0.01}}', {"t": ToolRule(fee=0.01)}),
     ],
 )
@@ -92,6 +94,8 @@ def test_spellings(name, given, read):
         ("payloads", "maybe"),
         ("payload_ttl", "30d"),
         ("payload_ttl", 3),
+        ("payload_ttl", "0.5"),
+        ("scrub_allow", '["Alexa"'),
         ("payload_ttl", None),
         ("tools", {"t": {"pols": True}}),
         ("tools", ["t"]),
