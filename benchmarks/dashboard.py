@@ -3,12 +3,9 @@
 python -m benchmarks.dashboard [--spans N] [--steps N] [--home FOLDER]
 """
 
-import argparse
 import random
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import httpx
 
@@ -16,7 +13,7 @@ from agentguard.reports import GROUPINGS
 from agentguard.store.queries import Store
 from agentguard.store.recorder import Recorder
 from agentguard.store.texts import Texts
-from benchmarks.store import build, play
+from benchmarks.store import large_store, play
 from tests.support.dashboard import serving
 from tests.support.texts import entry
 
@@ -62,21 +59,12 @@ def time_pages(home, paths):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spans", type=int, default=1_000_000)
-    parser.add_argument("--steps", type=int, default=10, help="in the average run")
-    parser.add_argument("--home", type=Path, help="keep the store here, and use it again")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        store = Store(options.home or Path(scratch, "home"))
-        if store.is_empty():
-            build(store.home, options.spans, options.steps)
-        print(f"{store.count():,} runs")
+    with large_store(__doc__) as (store, scratch):
         time_pages(store.home, PAGES)
         print(f"\nOne run of {LONG_RUN_STEPS:,} steps and 12 MB of text")
-        store_long_run(Path(scratch, "long"))
+        store_long_run(scratch / "long")
         paths = ["/runs/last", "/runs/last?page=50", "/runs/last/spans/2"]
-        time_pages(Path(scratch, "long"), paths)
+        time_pages(scratch / "long", paths)
 
 
 if __name__ == "__main__":

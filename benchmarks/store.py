@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from agentguard.engine.sinks import Sink
@@ -126,18 +127,24 @@ def time_command(home, *arguments, cwd=None):
     print(f"{' '.join(arguments)[:32]:34}{cpu:6.2f} s CPU{wall:7.2f} s wall{peak:6.0f} MB")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+@contextmanager
+def large_store(description):
+    """The store that the command line asks for, and a scratch folder."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--spans", type=int, default=1_000_000)
     parser.add_argument("--steps", type=int, default=10, help="in the average run")
     parser.add_argument("--home", type=Path, help="keep the store here, and use it again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        time_recorder(Path(scratch, "recorder"))
         store = Store(options.home or Path(scratch, "home"))
         if store.is_empty():
             build(store.home, options.spans, options.steps)
-        print(f"\n{store.count():,} runs in {store.path.stat().st_size / 1e6:.0f} MB")
+        print(f"{store.count():,} runs in {store.path.stat().st_size / 1e6:.0f} MB")
+        yield store, Path(scratch)
+
+
+def main():
+    with large_store(__doc__) as (store, scratch):
         # Commands first: on Linux a child's peak memory starts at its parent's.
         for by in stats.GROUPINGS:
             time_command(store.home, "stats", "--by", by)
@@ -145,6 +152,8 @@ def main():
         for _ in range(2):
             time_command(store.home, "export", "parquet", "lake", cwd=scratch)
         time_queries(store)
+        print()
+        time_recorder(scratch / "recorder")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,16 @@
 """`agentguard budgets`: what is spent, reserved and left."""
 
-from decimal import Decimal
-
 import click
 
 from agentguard.cli import output
 from agentguard.cli.output import Column
 from agentguard.cost.budgets import hash_label
-from agentguard.engine.money import format_dollars, to_nanos
 from agentguard.ledger.protocol import Balance, Ledger
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load
 from agentguard.store import standings
+from agentguard.store.display import cost
 from agentguard.store.filters import parse_label
 from agentguard.store.queries import Store
 
@@ -84,7 +82,7 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
         ledger.reset(balance.account)
     for row in rows:
         whose = f" for {row.whose}" if row.by else ""
-        output.say(output.safe(f"Reopened {name}{whose}, which had spent {_dollars(row.spent)}."))
+        output.say(output.safe(f"Reopened {name}{whose}, which had spent {cost(row.spent)}."))
 
 
 def _open(settings: Settings) -> tuple[str, Ledger]:
@@ -110,10 +108,6 @@ def _rows(
     return sorted(rows, key=lambda row: (row.name, row.per, -row.spent, row.whose))
 
 
-def _dollars(amount: Decimal) -> str:
-    return format_dollars(to_nanos(amount))
-
-
 def _cells(row: standings.Standing) -> list[str]:
-    money = map(_dollars, (row.amount, row.spent, row.reserved, row.left))
+    money = map(cost, (row.amount, row.spent, row.reserved, row.left))
     return [row.name, row.per, row.whose, *money, f"{row.reopens:%Y-%m-%d %H:%M}"]

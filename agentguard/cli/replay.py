@@ -145,9 +145,14 @@ def _print(report: Report, used: dict[str, object], limit: int) -> None:
         for outcome, group in report.groups.items()
         for reason, t in sorted(group.by_reason.items(), key=lambda item: -item[1].runs)
     ]
+    _print_table(columns, rows, costed)
+    return _print_totals(report)
+
+
+def _print_table(columns: list[Column], rows: list[list[str]], costed: bool) -> None:
+    """The last column is a cost, which runs from a file lack."""
     shown = slice(None if costed else -1)
     print_table(columns[shown], [row[shown] for row in rows])
-    return _print_totals(report)
 
 
 def _print_stops(report: Report, limit: int, costed: bool) -> None:
@@ -171,8 +176,7 @@ def _print_stops(report: Report, limit: int, costed: bool) -> None:
         ]
         for stop in stops
     ]
-    shown = slice(None if costed else -1)
-    print_table(columns[shown], [row[shown] for row in rows])
+    _print_table(columns, rows, costed)
     if hidden := len(report.stops) - len(stops):
         say(f"And {hidden:,} more: see --limit or --json.", "dim")
     say()
