@@ -29,8 +29,7 @@ class Analyzer:
 
     def __init__(self, options: ScrubOptions) -> None:
         model = shared_model(options)
-        allow = [word.strip() for word in options.allow if word.strip()]
-        self._allowed = Pattern(any_word(allow)) if allow else None
+        self._allowed = Pattern(any_word(options.allow)) if options.allow else None
         self._lexicon = model.lexicon
         self.names = Names(model)
         self._families = (

@@ -58,12 +58,14 @@ def _map_row(
 def _map_items(
     value: Mapping[Any, Any], hint: Hint | None, change: Change, depth: int
 ) -> dict[Any, Any]:
-    label = value.get("name", value.get("key"))  # As in {"name": "API_KEY", "value": …}.
+    # As in {"name": "API_KEY", "value": …}, which AWS writes with capitals.
+    label = next((value[key] for key in ("name", "key", "Name", "Key") if key in value), None)
     titles = value.get("columns")
     columns = [hint_of(str(title)) for title in titles] if isinstance(titles, list) else []
     copy: dict[Any, Any] = {}
     for key, item in value.items():
-        own = hint_within(hint, label if key == "value" and isinstance(label, str) else str(key))
+        named = key in ("value", "Value") and isinstance(label, str)
+        own = hint_within(hint, str(label if named else key))
         if key == "auth" and isinstance(item, list | tuple):  # A user and a password.
             own = Hint("SECRET", True)
         new_key = map_texts(key, None, change, depth)

@@ -95,6 +95,25 @@ def test_all_under_a_telling_key_is_secret():
     assert json.loads(scrub(json.dumps(value))) == scrub(value)
 
 
+@pytest.mark.parametrize("write", [repr, json.dumps])
+def test_a_secret_that_is_itself_serialised_goes(write):
+    value = {"SecretString": write({"stripe": "tuna4cod"}), "Version": 3}
+    assert scrub(value) == {"SecretString": "<SECRET_1>", "Version": 3}
+    assert json.loads(scrub(json.dumps(value))) == scrub(value)
+    assert ast.literal_eval(scrub(repr(value))) == scrub(value)
+
+
+@pytest.mark.parametrize("template", ["{password}", "{{ vault.db }}", "{config['db']}"])
+def test_a_template_is_no_secret(template):
+    assert scrub({"password": template}) == {"password": template}
+
+
+@pytest.mark.parametrize("name", ["Name", "Key"])
+def test_a_named_value_is_read_under_its_name_when_both_have_capitals(name):
+    result = scrub({name: "/prod/DB_PASSWORD", "Value": "tuna"})
+    assert result == {name: "/prod/DB_PASSWORD", "Value": "<SECRET_1>"}
+
+
 def test_keys_that_share_a_placeholder_keep_both_entries():
     assert sorted(scrub({"kk@example.com": 1, "KK@example.com": 2}).values()) == [1, 2]
 
@@ -164,6 +183,23 @@ def test_users_add_patterns_and_words():
     assert result == "é badge <BADGE_1> on <PROJECT_1>, <T_1>, not blue birds"
     options = ScrubOptions(recognizers=rules, allow=("a",))
     assert ScrubOptions.from_json(options.to_json()) == options
+
+
+@pytest.mark.parametrize("write", [str, json.dumps])
+@pytest.mark.parametrize(
+    ("rule", "text"),
+    [
+        (["Blue\u2013bird"], "Blue\u2013bird"),
+        (["\uff38\uff19"], "\uff38\uff19"),
+        (["caf\xe9 noir"], "cafe\u0301 noir"),
+        (["cafe\u0301 noir"], "caf\xe9 noir"),
+        ("emp\u2013\\d+", "emp\u201312"),
+        ("社員\uff08[\uff10-\uff19]+\uff09", "社員\uff08\uff11\uff12\uff09"),
+    ],
+)
+def test_a_rule_finds_the_characters_that_the_scrubber_reads_as_others(rule, text, write):
+    result = scrub(write(f"see {text} now"), recognizers=parse_recognizers({"X": rule}))
+    assert result == write("see <X_1> now")
 
 
 def test_rules_may_be_a_list_of_tables():

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+from agentguard.privacy.decoding import QUOTES
 from agentguard.privacy.recognizers.base import Rule, before, either
 
 _EDGE = r"(?<![A-Za-z0-9])"
@@ -17,7 +18,10 @@ _ID_KEY = re.compile(
     r"|sha\d+[-:=]$|base64,$"
 )
 _OBJECT_ID = re.compile(r"[a-z]{2,10}[_-](?:[a-z]{2,8}_)?[A-Za-z0-9]{14,34}")
-_REFERENCE = re.compile(r"\$\{.*|\{.*\}|<.*>|\$[A-Z_]+|%s|%\(\w+\)s|\*+|\[?REDACTED\]?")
+# Braces that open on a quote are no template: they hold a serialised object.
+_REFERENCE = re.compile(
+    rf"\$\{{.*|\{{(?! *[{QUOTES}]).*\}}|<.*>|\$[A-Z_]+|%s|%\(\w+\)s|\*+|\[?REDACTED\]?"
+)
 
 
 def is_reference(value: str) -> bool:
