@@ -81,6 +81,8 @@ class Guard:
         """Wait until all that was recorded is stored and sent. False if that did not happen."""
         reap()
         deadline = None if timeout is None else time.monotonic() + timeout
+        for sink in self.policy.sinks:
+            sink.hurry()
         flushed = [
             sink.flush(None if deadline is None else max(0.0, deadline - time.monotonic()))
             for sink in (self.policy.caps, self.policy.text_sink, *self.policy.sinks)

@@ -1,11 +1,10 @@
 """What the loop rules need from a result: a hash of all of it, and whether it is an error."""
 
 import re
-from hashlib import sha256
 
 import orjson
 
-from agentguard.engine.hashing import digest, utf8
+from agentguard.engine.hashing import digest
 
 _SHORT = 400
 
@@ -37,9 +36,14 @@ _MESSAGE = re.compile(
 
 
 def read_result(result: object) -> tuple[bytes, bool]:
-    """Its hash, and whether it plainly is an error. In doubt, it is not."""
+    """Its hash, and whether it plainly is an error. In doubt, it is not.
+
+    Results are compared only within a run, so Python's own 64-bit hash will do. OpenSSL's would
+    give up the GIL, which costs a tool's thread far more than the hashing.
+    """
+    data: str | bytes
     if isinstance(result, str):
-        data, text = utf8(result), result
+        data = text = result
     else:
         try:
             # Faster than `digest`, and here the least change in a number is news.
@@ -50,7 +54,7 @@ def read_result(result: object) -> tuple[bytes, bool]:
     failed = _OPENING.match(text, 0, _SHORT) is not None or (
         len(text) <= _SHORT and text.count("\n") <= 2 and _MESSAGE.match(text) is not None
     )
-    return sha256(data).digest(), failed
+    return hash(data).to_bytes(8, signed=True), failed
 
 
 def _opening_text(result: object, json: bytes) -> str:

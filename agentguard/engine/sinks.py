@@ -9,7 +9,7 @@ Part = Literal["input", "output", "error"]
 
 
 class Sink:
-    """Overrides what it cares about. All but `flush` run on the agent's path, in any thread."""
+    """Overrides what it cares about. Events come on the agent's path, in any thread."""
 
     def run_changed(self, run: RunRecord) -> None:
         """The run began, reopened, tripped, ended, or had its labels or its mark changed.
@@ -32,6 +32,9 @@ class Sink:
 
     def tripped(self, run: RunRecord, trip: Trip) -> None:
         """The run has tripped, or would have in `observe` mode, or its ledger is down."""
+
+    def hurry(self) -> None:
+        """A flush is coming, after those of other sinks."""
 
     def flush(self, timeout: float | None) -> bool:
         """Wait until all is stored or sent, and say whether it is."""

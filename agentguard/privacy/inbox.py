@@ -40,10 +40,11 @@ class Batch:
     texts: list[tuple[protocol.Place, bytes]]
     withheld: Counter[Reason] = field(default_factory=Counter)
     size: int = 0
+    done: threading.Event = field(default_factory=threading.Event)
 
     def withhold(self, reason: Reason) -> None:
         note = protocol.instead(reason)
-        self.withheld[reason] += sum(not protocol.reason_of(piece) for _, piece in self.texts)
+        self.withheld[reason] += protocol.count_texts(piece for _, piece in self.texts)
         self.texts = [(place, note) for place, _ in self.texts]
 
     def weigh(self) -> int:
@@ -72,6 +73,7 @@ class Inbox:
         with self._changed:
             self._held -= batch.size
         batch.client.done.append((batch.number, dict(+batch.withheld)))
+        batch.done.set()
 
     def close(self) -> bool:
         """Take no more, unless something has just come. A refused sender starts a new worker."""
@@ -125,3 +127,5 @@ class Inbox:
             self._held += batch.size
             self._arrived.append(batch)
             self._changed.notify()
+        if request.endswith(protocol.AWAITED):
+            batch.done.wait(protocol.AWAIT_SECONDS)

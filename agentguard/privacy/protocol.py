@@ -2,16 +2,20 @@
 
 A request is a batch, or empty to ask for news. A batch is a line `[number, scrub options]`, then a
 line for each text: `[run, span, part, expires_ns]`, a tab, and a piece or the reason it has none.
-Each request gets one `Reply` at once, before any scrubbing.
+Each request gets one `Reply`: at once or, if it ends in `AWAITED`, when its batch is done or
+`AWAIT_SECONDS` have passed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import orjson
 
 from agentguard.engine.sinks import Part
 from agentguard.store.transcript import Reason
+
+AWAITED = b"awaited"
+AWAIT_SECONDS = 0.25
 
 Place = tuple[str, int, Part, int]
 
@@ -23,12 +27,12 @@ class Reply(NamedTuple):
     """What has gone wrong since the last reply, in words that quote no text."""
 
 
-def heading(number: int, options: str) -> bytes:
-    return orjson.dumps((number, options)) + b"\n"
-
-
-def line(place: Place, piece: bytes) -> bytes:
-    return b"%b\t%b\n" % (orjson.dumps(place), piece)
+def write_batch(number: int, options: str, texts: Iterable[tuple[Place, bytes]]) -> bytes:
+    """Each text's piece comes with its newline."""
+    parts = [orjson.dumps((number, options)) + b"\n"]
+    for place, piece in texts:
+        parts += orjson.dumps(place) + b"\t", piece
+    return b"".join(parts)
 
 
 def instead(reason: Reason) -> bytes:
@@ -38,6 +42,11 @@ def instead(reason: Reason) -> bytes:
 
 def reason_of(piece: bytes) -> Reason | None:
     return orjson.loads(piece) if piece.startswith(b'"') else None
+
+
+def count_texts(pieces: Iterable[bytes]) -> int:
+    """How many of `pieces` hold text, and not a reason."""
+    return sum([piece.startswith(b"[") for piece in pieces])
 
 
 def read_batch(request: bytes) -> tuple[int, str, Iterator[tuple[Place, bytes]]]:

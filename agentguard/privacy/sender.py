@@ -4,6 +4,7 @@ import itertools
 import math
 import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 MAX_QUEUED_BYTES = 16 << 20
 _NOTE_BYTES = 1 << 20  # Past the limit, room to say which texts were dropped.
 _BATCH_BYTES = 1 << 20
+_BYTES_PER_TEXT = 200  # What its place and Python's objects add.
 _MAX_HANDOVERS = 2  # A text that kills the worker must not do so for ever.
 _REPLY_SECONDS = 60.0
 _REST_SECONDS = 10.0
@@ -37,8 +39,9 @@ _REST_SECONDS = 10.0
 @dataclass(slots=True, eq=False)
 class _Batch:
     number: int
-    data: bytearray
-    texts: int = 0
+    data: bytes
+    size: int
+    texts: int
     handovers: int = 0
     with_worker: bool = False
 
@@ -57,18 +60,21 @@ class Outbox:
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
         self._batches: dict[int, _Batch] = {}
-        self._filling: dict[str, _Batch] = {}
+        self._loose: defaultdict[str, list[tuple[protocol.Place, bytes]]] = defaultdict(list)
+        """The texts that are in no batch yet, by scrub options."""
         self._size = 0
+        self._full_at = 0  # The worker starts while the agent works, and not as it exits.
+        self._awaited = False
         self._losses = self._losses_reported = 0
         self._problems: dict[Reason, str] = {}
         self._rest_until = 0.0
-        self._begun = False
         self._disconnect()
 
     def put(self, options: str, place: protocol.Place, value: object) -> None:
-        piece, room = b"", MAX_QUEUED_BYTES - self._size
+        room = MAX_QUEUED_BYTES - self._size
         try:
-            piece = snapshot(value) if room > 0 else piece
+            # Adding also leaves orjson's buffer behind, which is many times what it holds.
+            piece = snapshot(value) + b"\n" if room > 0 else b""
             reason: Reason | None = None if len(piece) < room else "overload"
         except Exception:  # Such as a dict that another thread is changing.
             reason = "failed"
@@ -76,19 +82,14 @@ class Outbox:
             self._lose(reason, 1)
             if room < -_NOTE_BYTES:
                 return
-            piece = protocol.instead(reason)
-        line = protocol.line(place, piece)
+            piece = protocol.instead(reason) + b"\n"
         with self._lock:
-            batch = self._filling.get(options)
-            if batch is None or len(batch.data) > _BATCH_BYTES:
-                batch = self._new_batch(options)
-            batch.data += line
-            batch.texts += not reason
-            self._size += len(line)
-        self._pump.wake()
-        # The worker starts while the agent works, and not as it exits.
-        if not self._begun or len(batch.data) > _BATCH_BYTES:
-            self._begun = True
+            self._loose[options].append((place, piece))
+            self._size += len(piece) + _BYTES_PER_TEXT
+        if not self._pump.due:
+            self._pump.wake()
+        if self._size > self._full_at:
+            self._seal()
             self._pump.hurry()
 
     def flush(self, timeout: float | None) -> bool:
@@ -100,34 +101,45 @@ class Outbox:
         return self._losses == reported
 
     def backlog(self) -> list[int]:
-        return list(self._batches)
+        with self._lock:
+            self._seal()
+            return list(self._batches)
 
     def wait_for(self, backlog: list[int], timeout: float | None) -> bool:
         """Wait until each text in `backlog` is stored or withheld."""
         deadline = None if timeout is None else time.monotonic() + timeout
         pause = 0.04
-        while any(number in self._batches for number in backlog):
+        while not self._batches.keys().isdisjoint(backlog):
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
                 return False
+            self._awaited = True
             self._pump.wake()
-            if self._pump.flush(left) and any(number in self._batches for number in backlog):
+            if self._pump.flush(left) and not self._batches.keys().isdisjoint(backlog):
                 time.sleep(pause if left is None else min(pause, left))
                 pause = min(pause * 2, 0.25)  # Each look costs the agent's process two wake-ups.
         return True
 
-    def _new_batch(self, options: str) -> _Batch:
-        number = next(self._numbers)
-        batch = _Batch(number, bytearray(protocol.heading(number, options)))
-        self._size += len(batch.data)
-        self._batches[number] = self._filling[options] = batch
-        return batch
+    def _seal(self) -> None:
+        """Put the loose texts in batches."""
+        with self._lock:
+            while self._loose:
+                options, texts = self._loose.popitem()
+                pieces, number = [piece for _, piece in texts], next(self._numbers)
+                self._batches[number] = _Batch(
+                    number,
+                    protocol.write_batch(number, options, texts),
+                    sum(map(len, pieces)) + _BYTES_PER_TEXT * len(pieces),
+                    protocol.count_texts(pieces),
+                )
+            self._full_at = self._size + _BATCH_BYTES
 
     def _drain(self) -> None:
         keep_erasing(self._home, self.shortest_ttl)
         with self._lock:
-            self._filling.clear()
+            self._seal()
             batches = list(self._batches.values())
+        awaited, self._awaited = self._awaited, False
         for _ in range(_MAX_HANDOVERS + 1):
             batches = [batch for batch in batches if batch.number in self._batches]
             if not batches or not self._connect():
@@ -135,13 +147,14 @@ class Outbox:
             try:
                 unsent = [batch for batch in batches if not batch.with_worker]
                 for batch in unsent:
-                    self._exchange(batch)
+                    self._exchange(batch, awaited=awaited and batch is unsent[-1])
                 if not unsent:
                     self._exchange(None)
             except BROKEN:
                 self._take_back(batches)
             else:
-                self._pump.wake()  # To hear that they are stored, or that the worker is gone.
+                if self._batches:  # To hear that they are stored, or that the worker is gone.
+                    self._pump.wake()
                 return
         for batch in batches:
             self._settle(batch.number, {"worker_died": batch.texts})
@@ -157,9 +170,10 @@ class Outbox:
                 self._problems["worker_died"] = f"no worker could run in {self._home} ({why})."
         return self._connection is not None
 
-    def _exchange(self, batch: _Batch | None) -> None:
+    def _exchange(self, batch: _Batch | None, *, awaited: bool = False) -> None:
         assert self._connection is not None
-        self._connection.send_bytes(b"" if batch is None else batch.data)
+        request = b"" if batch is None else batch.data
+        self._connection.send_bytes(request + protocol.AWAITED if awaited else request)
         if not self._connection.poll(_REPLY_SECONDS):
             raise TimeoutError
         reply = protocol.Reply(*orjson.loads(self._connection.recv_bytes()))
@@ -193,7 +207,7 @@ class Outbox:
             for reason, count in withheld.items():
                 self._lose(reason, count)
             with self._lock:
-                self._size -= len(self._batches.pop(number).data)
+                self._size -= self._batches.pop(number).size
 
     def _lose(self, reason: Reason, count: int) -> None:
         self._losses += count

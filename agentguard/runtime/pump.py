@@ -1,8 +1,8 @@
 """Work that is done off the agent's path, in batches."""
 
 import threading
-from collections import deque
 from collections.abc import Callable
+from queue import Empty, SimpleQueue
 from weakref import WeakSet
 
 from agentguard.runtime import faults, shutdown
@@ -12,7 +12,7 @@ _IDLE_SECONDS = 30.0
 
 
 class Pump:
-    """Calls `drain` on a daemon thread, `delay` seconds after a `wake`, and when the process ends.
+    """Calls `drain` on a daemon thread, within `delay` seconds of a `wake`, and at exit.
 
     The owner keeps its own queue. In a forked child, `reset` must empty it: the parent sends
     what was queued. The thread starts on first need and leaves when idle.
@@ -30,59 +30,74 @@ class Pump:
         shutdown.before_exit(_hurry_all)
 
     def _start_afresh(self) -> None:
-        self._due = False
-        self._running = False
-        # Reentrant, since a signal handler or a finalizer may interrupt the holder.
-        self._changed = threading.Condition(threading.RLock())
-        self._waiters: deque[threading.Event] = deque()
+        self.due = False
+        """A drain will come, so there is no need to call `wake`."""
+        self._running = self._draining = False
+        self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
+        self._callers: SimpleQueue[threading.Event | None] = SimpleQueue()
 
     def wake(self) -> None:
-        """Say that something was queued. Costs one attribute read while a drain is due."""
-        if self._due:
+        """Say that something was queued."""
+        if self.due:
             return
-        with self._changed:
-            self._due = True
-            if self._running:
-                self._changed.notify()
-                return
-            shutdown.before_exit(_hurry_all)
-            try:
-                threading.Thread(target=self._run, name=self._name, daemon=True).start()
-                self._running = True
-            except RuntimeError:  # At interpreter exit, or at the host's limit on threads.
-                self._due = False
-                faults.lost("no_thread", f"could not start the thread {self._name}.")
+        with self._lock:
+            self.due = True
+            if not self._running:
+                self._start()
+            if not self._delay:  # Otherwise its next look finds it, at no cost to this thread.
+                self._callers.put(None)
+
+    def _start(self) -> None:
+        shutdown.before_exit(_hurry_all)
+        try:
+            threading.Thread(target=self._run, name=self._name, daemon=True).start()
+            self._running = True
+        except RuntimeError:  # At interpreter exit, or at the host's limit on threads.
+            self.due = False
+            faults.lost("no_thread", f"could not start the thread {self._name}.")
 
     def hurry(self) -> threading.Event:
         """Drain now. The event is set once all that was queued before this call is drained."""
         drained = threading.Event()
-        with self._changed:
+        with self._lock:
             if self._running:
-                self._waiters.append(drained)
-                self._due = True
-                self._changed.notify()
+                self._callers.put(drained)
             else:
                 drained.set()
         return drained
 
     def flush(self, timeout: float | None) -> bool:
-        return self.hurry().wait(timeout)
+        """Wait for the drain that is due or under way, if there is one."""
+        return not (self.due or self._draining) or self.hurry().wait(timeout)
 
     def _run(self) -> None:
+        pause, idle = self._delay or _IDLE_SECONDS, 0.0
         while True:
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._due, _IDLE_SECONDS):
-                    self._running = False
-                    return
-                self._changed.wait_for(lambda: self._waiters, self._delay)
-                self._due = False
-                waiters, self._waiters = self._waiters, deque()
             try:
-                self._drain()
-            except Exception as error:
-                faults.bug(self._name, error)
-            for drained in waiters:
-                drained.set()
+                callers = [self._callers.get(timeout=pause)]
+            except Empty:
+                callers, idle = [], idle + pause
+            if callers or self.due:
+                self._serve(callers)
+                idle = 0
+            elif idle >= _IDLE_SECONDS:
+                with self._lock:
+                    if not self.due and self._callers.empty():
+                        self._running = False
+                        return
+
+    def _serve(self, callers: list[threading.Event | None]) -> None:
+        while not self._callers.empty():
+            callers.append(self._callers.get())
+        self._draining = True
+        self.due = False
+        try:
+            self._drain()
+        except Exception as error:
+            faults.bug(self._name, error)
+        self._draining = False
+        for drained in filter(None, callers):
+            drained.set()
 
 
 _pumps: WeakSet[Pump] = WeakSet()

@@ -77,8 +77,13 @@ class Recorder(Sink):
                 self._held += spans
         self._pump.wake()
 
+    def hurry(self) -> None:
+        self._pump.hurry()
+
     def flush(self, timeout: float | None) -> bool:
-        return self._pump.flush(timeout) and self._failing_since is None
+        pump = self._pump
+        drained = pump.hurry().wait(timeout) if losses.any_unstored() else pump.flush(timeout)
+        return drained and self._failing_since is None
 
     def _drain(self) -> None:
         with self._lock:

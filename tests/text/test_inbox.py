@@ -23,8 +23,8 @@ def test_a_worker_that_is_behind_holds_a_bounded_amount_and_counts_the_rest(home
             done.extend(protocol.Reply(*orjson.loads(connection.recv_bytes())).done)
 
         for n in range(100):
-            line = protocol.line(("R", n, "output", 0), snapshot("x" * 9_000))
-            ask(protocol.heading(n, ScrubOptions().to_json()) + line)
+            text = ("R", n, "output", 0), snapshot("x" * 9_000) + b"\n"
+            ask(protocol.write_batch(n, ScrubOptions().to_json(), [text]))
         held = box.take(0)
         assert sum(batch.weigh() for batch in held) < 56_000
         for batch in held:
