@@ -10,7 +10,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 UNKNOWN_TOOL = "(unknown tool)"
 
 
-class ToolCall(Struct, gc=False):
+class ToolCall(Struct):
     id: str
     name: str
     args: object
@@ -33,7 +33,7 @@ class Attachment(NamedTuple):
     detail: str | None = None
 
 
-class Message(Struct, eq=False, gc=False):
+class Message(Struct, eq=False):
     role: Role
     text: str
     calls: Sequence[ToolCall] = ()
@@ -44,7 +44,7 @@ class Message(Struct, eq=False, gc=False):
     asks_cache: bool = False
 
 
-class PromptChange(Struct, gc=False):
+class PromptChange(Struct):
     """A prompt as the first `kept` messages of the prompt of span `base_id`, then `added`."""
 
     base_id: int | None

@@ -1,5 +1,7 @@
 """A turn as the loop rules see it: hashes, flags and tool labels, and no text."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from hashlib import blake2s
 
 import orjson
@@ -9,6 +11,11 @@ RECENT_CALLS = 8
 """How many earlier calls a call or a result is compared with."""
 
 _VERSION = 1
+
+
+@lru_cache(maxsize=16)
+def _keyed(key: bytes) -> blake2s:
+    return blake2s(key=key[:32], digest_size=8)
 
 
 class Action(Struct, eq=False, gc=False):
@@ -44,14 +51,22 @@ class Turn(Struct, eq=False, gc=False):
                 return False
         return bool(self.actions)
 
-    def to_bytes(self, key: bytes) -> bytes:
-        """Without `key`, the stored hashes cannot be used to test a guess at an argument."""
+    def to_bytes(self, key: bytes, shown: Callable[[str], str] = str) -> bytes:
+        """Without `key`, the stored hashes cannot be used to test a guess at an argument.
+
+        `shown` gives a tool's name as it may be stored.
+        """
+        keyed = _keyed(key)
 
         def seal(value: bytes | None) -> str:
-            return blake2s(value, key=key[:32], digest_size=8).hexdigest() if value else ""
+            if not value:
+                return ""
+            sealed = keyed.copy()
+            sealed.update(value)
+            return sealed.hexdigest()
 
         actions = [
-            (a.tool, seal(a.key), seal(a.result), +a.failed, a.ignored) for a in self.actions
+            (shown(a.tool), seal(a.key), seal(a.result), +a.failed, a.ignored) for a in self.actions
         ]
         head = (_VERSION, self.agent, self.span_id, self.step, +self.fresh, +self.rehash)
         return orjson.dumps((*head, seal(self.reply), actions))

@@ -60,6 +60,7 @@ class Recorder(Sink):
         self._held = 0
         self._open: set[RunRecord] = set()
         self._bookmarks: WeakKeyDictionary[RunRecord, Bookmark] = WeakKeyDictionary()
+        self._keyed: tuple[sqlite3.Connection, Pseudonyms] | None = None
         self._next_heartbeat = 0.0
         self._failing_since: float | None = None
 
@@ -116,16 +117,33 @@ class Recorder(Sink):
             self._write(batch, queued)
 
     def _write(self, batch: dict[RunRecord, Changes], queued: dict[RunRecord, int]) -> None:
-        with losses.transaction(self._database) as connection:
-            refused = _write_apart(connection, batch, pseudonyms_under(store_key(self._home)))
+        storable = True
+        try:
+            with losses.transaction(self._database) as connection:
+                write_runs(connection, batch, self._names(connection), time.time_ns())
+        except UserError:
+            raise
+        except _BAD_VALUE as error:
+            if len(batch) > 1:  # One run's value must not cost the others.
+                for run, changes in batch.items():
+                    self._write({run: changes}, queued)
+                return
+            faults.bug("the recorder", error)
+            storable = False
         for run, changes in batch.items():
             self._bookmarks[run] = changes.bookmark
-            if changes.ended_ns is None and run not in refused:
+            if storable and changes.ended_ns is None:
                 self._open.add(run)
             else:
                 self._open.discard(run)
             with self._lock:
                 self._held -= queued.pop(run, 0)
+
+    def _names(self, connection: sqlite3.Connection) -> Pseudonyms:
+        """A home that was deleted has a new key, and a new file to connect to."""
+        if self._keyed is None or self._keyed[0] is not connection:
+            self._keyed = connection, pseudonyms_under(store_key(self._home))
+        return self._keyed[1]
 
     def _note_failure(self, error: Exception, unwritten: dict[RunRecord, int]) -> None:
         cause = str(error) if isinstance(error, UserError) else faults.describe(error)
@@ -151,26 +169,6 @@ class Recorder(Sink):
 def _overflow(count: int) -> None:
     why = "trace metadata is arriving faster than it can be stored."
     faults.lost("metadata_dropped", why, count)
-
-
-def _write_apart(
-    connection: sqlite3.Connection, batch: dict[RunRecord, Changes], names: Pseudonyms
-) -> set[RunRecord]:
-    """Write `batch`, less the runs that hold a value which cannot be stored. Returns those."""
-    connection.execute("SAVEPOINT batch")
-    refused: set[RunRecord] = set()
-    try:
-        write_runs(connection, batch, names, time.time_ns())
-    except _BAD_VALUE as error:
-        connection.execute("ROLLBACK TO batch")
-        if len(batch) == 1:
-            faults.bug("the recorder", error)
-            refused.update(batch)
-        else:
-            for run, changes in batch.items():
-                refused |= _write_apart(connection, {run: changes}, names)
-    connection.execute("RELEASE batch")
-    return refused
 
 
 _recorders: dict[Path, Recorder] = {}

@@ -1,20 +1,21 @@
 """Turns what has happened in runs into rows. Every name and label is judged on its way in."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import cache
+from operator import attrgetter
 
 import orjson
 from msgspec.structs import replace
 
 from agentguard.engine.spans import NO_USAGE, RunRecord, Span
 from agentguard.engine.trips import Trip
-from agentguard.engine.turns import Turn
 from agentguard.privacy.labels import Pseudonyms
 from agentguard.store import tallies
 from agentguard.store.changes import Changes
 
-Row = tuple[object, ...]
+Row = Sequence[object]
 
 _RUN_COLUMNS = """ended_ns, seen_ns, outcome, nanos, input_tokens, output_tokens, estimated,
     assumed, success, revenue_nanos, trip_reason, name, steps, error_type, revision, labels, trip"""
@@ -25,10 +26,13 @@ _NEW_RUN = (0, 0, 0, 0, "{}", None)
 _INSERT_RUN = f"INSERT INTO runs ({_RUN_COLUMNS}, id, started_ns) VALUES ({_RUN_VALUES}, ?, ?)"
 _UPDATE_RUN = f"UPDATE runs SET ({_RUN_COLUMNS}) = ({_RUN_VALUES}) WHERE key = ?"
 
+_PLAIN = "id parent_id kind name agent started_ns ended_ns outcome error_type step chosen_by nanos"
+_plain = attrgetter(*_PLAIN.split())
+_names = attrgetter("name", "agent", "error_type", "provider", "usage.service_tier", "proposed")
+
 # Binding a column costs more than storing it, and most spans need only the first thirteen.
-_PUT_PLAIN_SPAN = f"""REPLACE INTO spans (run, id, parent_id, kind, name, agent, started_ns,
-    ended_ns, outcome, error_type, step, chosen_by, nanos) VALUES ({", ".join("?" * 13)})"""
-_PUT_METERED_SPAN = f"REPLACE INTO spans VALUES ({', '.join('?' * 29)})"
+_PLAIN_SPANS = f"spans (run, {_PLAIN.replace(' ', ', ')})"
+_ROWS_AT_ONCE = (32, 8, 2, 1)  # An old SQLite takes 999 values, and each length is compiled apart.
 
 
 def write_runs(
@@ -37,26 +41,44 @@ def write_runs(
     names: Pseudonyms,
     now_ns: int,
 ) -> None:
-    plain: list[Row] = []
-    metered: list[Row] = []
-    turns: list[Row] = []
+    plain: list[object] = []
+    metered: list[object] = []
+    turns: list[object] = []
     sums: list[Row] = []
     for run, changes in batch.items():
         key = _put_run(connection, run, changes, names, now_ns)
-        for span in (*changes.opened, *changes.ended):
+        # An open span is copied, or it could take a new name after its names are judged.
+        for span in _as_stored([*map(replace, changes.opened), *changes.ended], names):
             if span.usage is NO_USAGE and span.kind not in ("model", "embedding"):
-                plain.append(_plain_row(key, span, names))
+                plain.append(key)
+                plain += _plain(span)
             else:
-                metered.append(_metered_row(key, span, names))
+                metered += key, *_plain(span), *_metering(span), *span.usage
+        for turn in changes.turns:
+            turns += key, turn.span_id, turn.agent, turn.to_bytes(names.key, names.name)
         added = tallies.Tallies(run.spans)
         for span in changes.ended:
             added.add(span)
         sums += added.rows(key, run.started_ns, names)
-        turns += (_turn_row(key, turn, names) for turn in changes.turns)
-    connection.executemany(_PUT_PLAIN_SPAN, plain)
-    connection.executemany(_PUT_METERED_SPAN, metered)
-    connection.executemany("REPLACE INTO turns VALUES (?, ?, ?, ?)", turns)
+    _replace_into(connection, _PLAIN_SPANS, 13, plain)
+    _replace_into(connection, "spans", 29, metered)
+    _replace_into(connection, "turns", 4, turns)
     connection.executemany(tallies.ADD, sums)
+
+
+def _replace_into(connection: sqlite3.Connection, table: str, width: int, values: Row) -> None:
+    """`executemany` would give up the GIL at each row, and wait for a busy agent to return it."""
+    at = 0
+    for rows in _ROWS_AT_ONCE:
+        while len(values) - at >= (size := rows * width):
+            connection.execute(_statement(table, width, rows), values[at : at + size])
+            at += size
+
+
+@cache
+def _statement(table: str, width: int, rows: int) -> str:
+    row = f"({', '.join('?' * width)})"
+    return f"REPLACE INTO {table} VALUES {', '.join([row] * rows)}"
 
 
 def _put_run(
@@ -130,44 +152,35 @@ def _trip_json(run: RunRecord, trip: Trip, names: Pseudonyms) -> str:
     )
 
 
-def _plain_row(run: int, span: Span, names: Pseudonyms) -> Row:
-    return (
-        run,
-        span.id,
-        span.parent_id,
-        span.kind,
-        names.name(span.name),
-        names.name(span.agent),
-        span.started_ns,
-        span.ended_ns,
-        span.outcome,
-        span.error_type and names.name(span.error_type),
-        span.step,
-        span.chosen_by,
-        span.nanos,
-    )
+def _as_stored(spans: list[Span], names: Pseudonyms) -> list[Span]:
+    """`spans` or, if any holds a name that looks personal, copies with pseudonyms."""
+    used = {name for *own, tools in set(map(_names, spans)) for name in (*own, *tools)}
+    used.update(*filter(None, map(attrgetter("carried"), spans)))
+    shown = {name: name and names.name(name) for name in used}
+    if all(shown[name] == name for name in used):
+        return spans
+    return [
+        replace(
+            span,
+            name=shown[span.name],
+            agent=shown[span.agent],
+            error_type=shown[span.error_type],
+            provider=shown[span.provider],
+            usage=span.usage._replace(service_tier=shown[span.usage.service_tier]),
+            proposed=tuple(shown[tool] for tool in span.proposed),
+            carried={shown[tool]: nanos for tool, nanos in (span.carried or {}).items()},
+        )
+        for span in spans
+    ]
 
 
-def _metered_row(run: int, span: Span, names: Pseudonyms) -> Row:
-    name, carried, tier = names.name, span.carried, span.usage.service_tier
+def _metering(span: Span) -> Row:
     return (
-        *_plain_row(run, span, names),
         span.input_nanos,
-        int(span.estimated),
-        int(span.assumed),
-        span.provider and name(span.provider),
+        +span.estimated,
+        +span.assumed,
+        span.provider,
         span.context_window,
-        _json([name(tool) for tool in span.proposed]) if span.proposed else None,
-        _json({name(tool): nanos for tool, nanos in carried.items()}) if carried else None,
-        *span.usage[:-1],
-        tier and name(tier),
+        orjson.dumps(span.proposed).decode() if span.proposed else None,
+        orjson.dumps(span.carried).decode() if span.carried else None,
     )
-
-
-def _turn_row(run: int, turn: Turn, names: Pseudonyms) -> Row:
-    for action in turn.actions:
-        if names.name(action.tool) != action.tool:
-            actions = [replace(each, tool=names.name(each.tool)) for each in turn.actions]
-            turn = replace(turn, actions=actions)
-            break
-    return run, turn.span_id, turn.agent, turn.to_bytes(names.key)

@@ -1,6 +1,7 @@
 """The sinks of one run. Each hears an event once, and one that fails harms no other."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Literal, get_args
 
 from agentguard.engine.sinks import Part, Sink
@@ -17,19 +18,15 @@ class Audience:
 
     def __init__(self, record: RunRecord) -> None:
         self._record = record
-        self._sinks: list[Sink] = []
+        self._sinks: tuple[Sink, ...] = ()
         self._listeners: dict[Event, list[Callable[..., None]]] = {}
         self._readers: list[Callable[..., None]] = []
         self.hears_spans = False
 
     def seat(self, policies: Sequence[Policy]) -> None:
         """Take the sinks of `policies`. Newcomers first catch up with the run so far."""
-        sinks = list(dict.fromkeys(sink for policy in policies for sink in policy.sinks))
-        # Text goes where the most careful Guard allows.
-        careful = min(policies, key=lambda p: p.settings.payload_ttl if p.text_sink else 0)
-        if careful.text_sink is not None:
-            sinks.append(careful.text_sink)
-        self._listen([sink for sink in sinks if sink not in self._sinks])
+        sinks = _sinks_of(policies)
+        self._listen(tuple([sink for sink in sinks if sink not in self._sinks]))
         self.tell("run_changed")
         for span in self._record.spans:
             self.tell("span_started", span)
@@ -39,15 +36,8 @@ class Audience:
             self._listen(sinks)
         self._sinks = sinks
 
-    def _listen(self, sinks: list[Sink]) -> None:
-        self._listeners = {
-            event: [
-                getattr(sink, event)
-                for sink in sinks
-                if getattr(type(sink), event) is not getattr(Sink, event)
-            ]
-            for event in _EVENTS
-        }
+    def _listen(self, sinks: tuple[Sink, ...]) -> None:
+        self._listeners = _listeners(sinks)
         self._readers = self._listeners["text"]
         self.hears_spans = bool(self._listeners["span_started"] or self._listeners["span_ended"])
 
@@ -64,3 +54,25 @@ class Audience:
                 listener(self._record, *details)
             except Exception as error:
                 faults.bug(listener.__qualname__, error)
+
+
+def _sinks_of(policies: Sequence[Policy]) -> tuple[Sink, ...]:
+    sinks: list[Sink | None] = []
+    careful = policies[0]  # Text goes where the most careful Guard allows.
+    for policy in policies:
+        sinks += policy.sinks
+        if policy.text_seconds < careful.text_seconds:
+            careful = policy
+    return tuple(filter(None, dict.fromkeys([*sinks, careful.text_sink])))
+
+
+@lru_cache(maxsize=64)
+def _listeners(sinks: tuple[Sink, ...]) -> dict[Event, list[Callable[..., None]]]:
+    return {
+        event: [
+            getattr(sink, event)
+            for sink in sinks
+            if getattr(type(sink), event) is not getattr(Sink, event)
+        ]
+        for event in _EVENTS
+    }

@@ -1,10 +1,12 @@
 """What model calls and tool calls share: they are admitted, and money is held, before they run."""
 
+from agentguard.engine.spans import Kind
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.runtime import faults
-from agentguard.tracking.continuation import Clue
 from agentguard.tracking.frames import TRIPS, Frame
+from agentguard.tracking.lanes import Seat
 from agentguard.tracking.run import Run
+from agentguard.tracking.tree import Nest
 
 
 class Call(Frame, kw_only=True):
@@ -12,24 +14,20 @@ class Call(Frame, kw_only=True):
     """Pass False where a `BaseException` could hang the framework."""
     _step: int | None = None
 
-    def _start(self) -> None:
-        try:
-            self._launch(self.bind(None if self.tree.run else self._clue()))
-        except TRIPS as trip:
-            self.close(trip)  # No framework reports the end of a call that never began.
-            raise
-        except Exception as error:
-            faults.bug(type(self).__name__, error)
-            self._release()
-            self.entry = False  # Our own fault must not raise.
-            self.close(outcome="abandoned")
+    def _fail_to_start(self, error: BaseException) -> None:
+        """No framework reports the end of a call that never began."""
+        if isinstance(error, TRIPS):
+            self.close(error)
+            raise error
+        if not isinstance(error, Exception):
+            raise error
+        faults.bug(type(self).__name__, error)
+        self._release()
+        self.entry = False  # Our own fault must not raise.
+        self.close(outcome="abandoned")
 
-    def _clue(self) -> Clue:
-        raise NotImplementedError
-
-    def _launch(self, run: Run) -> None:
-        """What follows `_begin`, without the run's lock: it may wait for money."""
-        raise NotImplementedError
+    def _build_nest(self, outer: Nest, kind: Kind) -> Nest:
+        return Nest(outer.run, self.span or outer.span, Seat() if kind == "tool" else self.seat)
 
     def _reserve(self, run: Run) -> None:
         raise NotImplementedError

@@ -22,7 +22,7 @@ from agentguard.tracking.lanes import Seat
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
 from agentguard.tracking.steps import Path
-from agentguard.tracking.tree import Tree
+from agentguard.tracking.tree import Nest, Tree
 
 NO_LABELS: Mapping[str, str] = MappingProxyType({})
 TRIPS = (CircuitBreakerException, RunawayExit)
@@ -62,33 +62,28 @@ class Frame(Struct, eq=False, weakref=True):
     tree: Tree = LATER
     path: Path = LATER
     run: Run | None = None
-    """Set, with the four that follow, by `bind`."""
     span: Span | None = None
-    holder: Span | None = None
-    """The parent of the spans inside it: its own span, or the nearest above."""
     seat: Seat = LATER
-    """Where it takes its own turn."""
-    inner: Seat = LATER
-    """Where the calls directly inside it take theirs."""
+    """Where it takes its turn, once it has a run."""
+    nest: Nest | None = None
+    """Set when something inside it first needs the run."""
     _by_worker: WeakKeyDictionary[object, Seat] | None = None
     _fan_out: tuple[str, int] | None = None
 
     def __post_init__(self) -> None:
-        parent, policy = self.parent, self.policy
+        parent = self.parent
         if parent is None or parent.tree.process.is_parent:
-            tree = self._take_root()
+            tree = self.tree = self._take_root()
         else:
-            tree, self.path = parent.tree, parent.path
-            if self.branch:
-                self.seat = Seat()
-            if self.entry:
-                self._enter_from(parent)
+            tree = self.tree = parent.tree
+            self.path = parent.path
+            if self.entry or self.branch:
+                self._sit_apart(parent)
+            if parent.labels:
+                self.labels = {**parent.labels, **self.labels}
             parent.open_children += 1
-        if parent is not None and parent.labels:
-            self.labels = {**parent.labels, **self.labels} if self.labels else parent.labels
-        if policy is not None and policy not in tree.policies:
-            tree.join(policy)
-        self.tree = tree
+        if self.policy not in tree.policies:
+            tree.join(self.policy)
         self.started_ns = tree.clock()
         self.is_open = True
 
@@ -102,19 +97,21 @@ class Frame(Struct, eq=False, weakref=True):
 
     def _take_root(self) -> Tree:
         reap()
-        # A forked child keeps the limits, but the run stays the parent process's.
-        policies = self.parent.tree.policies if self.parent else ()
-        tree = Tree(policies or tuple(filter(None, [self.policy])))
+        policies = tuple(filter(None, [self.policy]))
+        if self.parent is not None:  # A forked child keeps the limits, but not the run.
+            policies, self.labels = self.parent.tree.policies, {**self.parent.labels, **self.labels}
+        tree = Tree(policies)
         self.parent, self.entry, self.path = None, True, tree.path
         return tree
 
-    def _enter_from(self, parent: "Frame") -> None:
-        """Each thread or task that calls in from a frame's body is an agent of its own."""
-        if not self.branch:
+    def _sit_apart(self, parent: "Frame") -> None:
+        if self.branch:
+            self.seat = Seat()
+        else:  # Each thread or task that calls in from a frame's body is an agent of its own.
             if parent._by_worker is None:
                 parent._by_worker = WeakKeyDictionary()
             self.seat = parent._by_worker.setdefault(worker(), Seat())
-        if parent.open_children:
+        if self.entry and parent.open_children:
             self.fan_out(self.path.finished)
 
     def see(self, policy: Policy | None) -> None:
@@ -138,38 +135,42 @@ class Frame(Struct, eq=False, weakref=True):
 
     def hand_off(self) -> None:
         """This agent passes control to a sibling, whose turns will count as following its own."""
-        if self.run is not None:
-            self.seat.relay = self.inner.lane
+        if self.nest is not None:
+            self.seat.relay = self.nest.seat.lane
 
     def bind(self, clue: Clue | None = None) -> Run:
         """Find or start the run, and open the spans of this frame and of those above it."""
-        parent = self.parent
-        if self.kind == "agent":
-            clue = None  # An agent's invocation is a run of its own.
-        if parent is None:
-            run = self.tree.find_run(clue, self.name, self.labels, self.started_ns)
-        else:
-            run = parent.run or parent.bind(clue)
-        with run.lock:
-            if self.run is None:
-                self.run = run
-                if parent is None:
-                    self.tree.enter(run)
-                    self.inner = self.seat = run.lanes.main
-                else:
-                    self.holder = parent.holder
-                    self.inner = self.seat = self.seat or parent.inner
-                if self.labels:
-                    run.label(self.labels)
-                if self.kind is not None:
-                    self._begin(run, self.kind)
-        return run
+        return (self.nest or self._open_nest(clue)).run
 
-    def _begin(self, run: Run, kind: Kind) -> None:
-        """It has joined `run`, whose lock is held."""
-        if kind == "agent" and self.parent is not None:
-            self.inner = Seat(self.seat.relay)
-        self.holder = self.span = run.open_span(self.holder, kind, self.name, self.started_ns)
+    def _attach(self, clue: Clue | None) -> Nest:
+        """Join the run, and return the nest that this frame is in."""
+        parent = self.parent
+        if parent is None:
+            outer = self.tree.enter(clue, self.name, self.labels, self.started_ns)
+        else:
+            outer = parent.nest or parent._open_nest(clue)
+        if self.seat is None:
+            self.seat = outer.seat
+        if self.labels:
+            outer.run.label(self.labels)
+        self.run = outer.run
+        return outer
+
+    def _open_nest(self, clue: Clue | None) -> Nest:
+        if self.kind is None:
+            outer = self._attach(clue)
+            self.nest = outer if self.seat is outer.seat else Nest(outer.run, outer.span, self.seat)
+            return self.nest
+        # An agent's invocation is a run of its own.
+        outer = self._attach(None if self.kind == "agent" else clue)
+        with outer.run.lock:
+            self.nest = self.nest or self._build_nest(outer, self.kind)
+        return self.nest
+
+    def _build_nest(self, outer: Nest, kind: Kind) -> Nest:
+        self.span = outer.run.open_span(outer.span, kind, self.name, self.started_ns)
+        nested = kind == "agent" and self.parent is not None
+        return Nest(outer.run, self.span, Seat(self.seat.relay) if nested else self.seat)
 
     def note(self, part: Part, value: object) -> None:
         """Record text for this frame's span, to be scrubbed and stored."""
@@ -182,14 +183,12 @@ class Frame(Struct, eq=False, weakref=True):
             self.is_open = False
             return
         if self.is_open:
-            parent = self.parent
-            try:
-                if self.kind is not None or parent is None:
-                    self._end(error, outcome or self._outcome(error))
-            finally:
+            if self.parent is not None:
+                self.parent.open_children -= 1
+            if self.kind is None and self.parent is not None:
                 self.is_open = False
-                if parent is not None:
-                    parent.open_children -= 1
+            else:
+                self._end(error, outcome or self._outcome(error))
         if self.entry:
             latch = self.tree.run and self.tree.run.latch
             if latch and isinstance(error, Exception | None) and not isinstance(error, TRIPS):
@@ -206,24 +205,25 @@ class Frame(Struct, eq=False, weakref=True):
         return "abandoned" if isinstance(error, Abandoned) else "error"
 
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
-        run, span, error_type = self.run, self.span, None
+        error_type = None
         if error is not None and outcome == "error":
             error_type = type(error).__name__
             self.note("error", error_text(error))
         self.is_open = False
-        if run is None:
-            return
-        with run.lock:
-            if span is not None:
-                if span.step:
-                    self.path.reach(span.step)
-                run.close_span(span, outcome, error_type)
-            if self.parent is not None:
-                if self.kind == "agent" and self.inner.lane:
-                    run.lanes.deliver(self.inner.lane, self.seat, run.policies)
-                return
-            run.leave(outcome, error_type)
+        run = self.run
+        if run is not None:
+            if self.span is not None:
+                run.close_span(self.span, self.path, outcome, error_type)
+            if self.parent is None:
+                self._leave(run, outcome, error_type)
+            elif self.kind == "agent" and self.nest and self.nest.seat.lane:
+                with run.lock:
+                    run.lanes.deliver(self.nest.seat.lane, self.seat, run.policies)
+
+    def _leave(self, run: Run, outcome: Outcome, error_type: str | None) -> None:
         self._by_worker = None
+        with run.lock:
+            run.leave(outcome, error_type)
         failed = outcome not in ("ok", "interrupted")
         self.tree.part_from(run, for_good=failed and self.kind == "agent")
 

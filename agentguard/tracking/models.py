@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.spans import Kind, Outcome, Span, Usage
+from agentguard.engine.spans import Outcome, Span, Usage
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.tracking.calls import Call
 from agentguard.tracking.continuation import Clue
@@ -34,41 +34,48 @@ class ModelCall(Call, kw_only=True):
     """For a wrapper, the span of the call that it made."""
 
     def __post_init__(self) -> None:
-        self.name, self.kind = self.request.model, self.request.kind
-        Frame.__post_init__(self)
-        outer = self.parent
-        if type(outer) is ModelCall and outer.kind == self.kind:
-            self._wrapper = outer
-            outer._become_wrapper()
-        self._start()
-
-    def _clue(self) -> Clue:
         request = self.request
-        call_id, user_text = tail_of(request)
-        # A program may write each new document into one message, so the likely ones are read now.
-        opening = [request.convert(source).text for source in request.sources[:1]]
-        identity = request.kind, request.model, user_text, opening, list(request.sources)
-        return Clue(identity, call_id, user_text=user_text)
+        self.name, self.kind = request.model, request.kind
+        Frame.__post_init__(self)
+        if type(self.parent) is ModelCall and self.parent.kind == request.kind:
+            self._wrapper = self.parent
+            self._wrapper._become_wrapper()
+        try:
+            outer = self._attach(None if self.tree.run else _clue(request))
+            run = outer.run
+            with run.lock:
+                prompt = self._prompt = self._admit(run)
+            self._meter = reserve(run, request, prompt, self.labels)
+            with run.lock:
+                if run.latch is not None:  # A sibling tripped while we waited.
+                    run.check_latch()
+                span = run.open_span(outer.span, self.kind, self.name, self.started_ns, self._step)
+            self.span, span.provider, prompt.span_id = span, request.provider, span.id
+            wrapper = self._wrapper
+            while wrapper is not None:
+                wrapper._billed, wrapper = span, wrapper._wrapper
+            if request.kind == "model":
+                run.note(span, "input", prompt.change)
+        except BaseException as error:
+            self._fail_to_start(error)
 
-    def _begin(self, run: Run, kind: Kind) -> None:
-        request, seat = self.request, self.seat
-        if kind == "embedding":
+    def _admit(self, run: Run) -> Prompt:
+        request, seat, lanes = self.request, self.seat, run.lanes
+        if request.kind == "embedding":
             run.admit(None, self.may_exit)
-            self._prompt = read_prompt(request, None, NOBODY)
-            return
+            return read_prompt(request, None, NOBODY)
         self._step = self._next_step()
         run.admit(self._step, self.may_exit)
-        lanes = run.lanes
         if self._wrapper is not None:
-            self._prompt = seat.aside = read_prompt(request, seat.aside, lanes.latest)
-            return
+            seat.aside = read_prompt(request, seat.aside, lanes.latest)
+            return seat.aside
         answered = lanes.find(tail_of(request)[0], seat, to_run=False) if lanes.by_call_id else None
         if answered is None and request.structured:
-            self._prompt = seat.aside = read_prompt(request, seat.aside, NOBODY)
-        else:
-            self._take_turn(run, seat, answered)
+            seat.aside = read_prompt(request, seat.aside, NOBODY)
+            return seat.aside
+        return self._take_turn(run, seat, answered)
 
-    def _take_turn(self, run: Run, seat: Seat, answered: Proposal | None) -> None:
+    def _take_turn(self, run: Run, seat: Seat, answered: Proposal | None) -> Prompt:
         """Find the agent whose turn this is, and show its rules what came of the last one."""
         request = self.request
         if answered is not None and not answered.lane.busy:
@@ -82,8 +89,7 @@ class ModelCall(Call, kw_only=True):
             if not (vouched or lane.is_followed_by(prompt)):
                 lane = run.lanes.fresh(seat)
         self._lane = seat.lane = lane
-        self._prompt = lane.prompt = prompt
-        lane.busy = True
+        lane.prompt, lane.busy = prompt, True
         heard: list[str] = []
         for message in prompt.change.added:
             if message.role == "tool":
@@ -96,20 +102,7 @@ class ModelCall(Call, kw_only=True):
         if heard:
             lane.hear("\n".join(heard), run.policies)
         run.review(lane)
-
-    def _launch(self, run: Run) -> None:
-        request, prompt, wrapper = self.request, self._prompt, self._wrapper
-        self._meter = reserve(run, request, prompt, self.labels)
-        with run.lock:
-            if run.latch is not None:  # A sibling tripped while we waited.
-                run.check_latch()
-            span = run.open_span(self.holder, request.kind, self.name, self.started_ns, self._step)
-            span.provider, prompt.span_id = request.provider, span.id
-            self.holder = self.span = span
-            while wrapper is not None:
-                wrapper._billed, wrapper = span, wrapper._wrapper
-        if request.kind == "model":
-            run.note(span, "input", prompt.change)
+        return prompt
 
     def _become_wrapper(self) -> None:
         """It stays the agent's turn, but the inner call is the one that is billed and counted."""
@@ -165,7 +158,6 @@ class ModelCall(Call, kw_only=True):
         reply: Message | None,
         usage: Usage | None,
         model: str | None = None,
-        *,
         free: bool = False,
         counted: bool = False,
         judge: bool = True,
@@ -232,3 +224,11 @@ class ModelCall(Call, kw_only=True):
                 meter.settle_unfinished(self.span, error, self._stream)
         finally:
             self._release()
+
+
+def _clue(request: ModelRequest) -> Clue:
+    call_id, user_text = tail_of(request)
+    # A program may write each new document into one message, so the likely ones are read now.
+    opening = [request.convert(source).text for source in request.sources[:1]]
+    identity = request.kind, request.model, user_text, opening, list(request.sources)
+    return Clue(identity, call_id, user_text=user_text)

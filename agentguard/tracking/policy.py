@@ -29,4 +29,5 @@ class Policy:
         self.caps = Caps(settings)
         self.sinks = sinks
         self.text_sink = text_sink
+        self.text_seconds = settings.payload_ttl if text_sink else 0
         self.clock = clock

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from agentguard.engine.messages import Message
 
+CACHE_KEYS = frozenset({"cache_control", "cachePoint"})
+
 _MAX_TAIL = 4
 
 
@@ -67,7 +69,7 @@ def asks_cache(parts: Iterable[object]) -> bool:
     """Whether any of these blocks, schemas or parameters holds a cache breakpoint."""
     for part in parts:
         if isinstance(part, dict):
-            if "cache_control" in part or "cachePoint" in part:
+            if not CACHE_KEYS.isdisjoint(part):
                 return True
             nested = part.get("content") or part.get("extras")
             if nested and asks_cache(nested if isinstance(nested, list) else [nested]):

@@ -122,16 +122,19 @@ class Run:
             self.tell("run_changed")
         return span
 
-    def close_span(self, span: Span, outcome: Outcome, error_type: str | None) -> None:
+    def close_span(self, span: Span, path: Path, outcome: Outcome, error_type: str | None) -> None:
         record = self.record
-        span.outcome, span.error_type = outcome, error_type
-        span.ended_ns = max(self.clock(), span.started_ns)
-        record.ended_spans.append(span)
-        if self._audience.hears_spans:
-            self.tell("span_ended", span)
-        if record.ended_ns is not None:  # It outlived the root, as a stream can.
-            record.ended_ns = span.ended_ns
-            self.tell("run_changed")
+        with self.lock:
+            if span.step is not None:
+                path.reach(span.step)
+            span.outcome, span.error_type = outcome, error_type
+            span.ended_ns = max(self.clock(), span.started_ns)
+            record.ended_spans.append(span)
+            if self._audience.hears_spans:
+                self.tell("span_ended", span)
+            if record.ended_ns is not None:  # It outlived the root, as a stream can.
+                record.ended_ns = span.ended_ns
+                self.tell("run_changed")
 
     def charge(self, span: Span, hold: Hold) -> None:
         """Put the span's cost on the books. Call it without the lock: a ledger may be slow."""

@@ -28,7 +28,7 @@ Asker = Callable[[str], _Asked | None]
 NOBODY: Asker = dict[str, _Asked]().get
 
 
-class Item(Struct, eq=False, gc=False):
+class Item(Struct, eq=False):
     message: Message
     size: int
     """Bytes of text."""

@@ -3,7 +3,7 @@
 from agentguard.cost.reservations import Hold
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import ToolCall
-from agentguard.engine.spans import Kind, Outcome
+from agentguard.engine.spans import Outcome, Span
 from agentguard.tracking.calls import Call
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.frames import Frame, error_text
@@ -23,32 +23,31 @@ class ToolRun(Call, kw_only=True):
     _fee: Hold | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.call.name, str):
-            raise TypeError(f"Pass the tool's name, not a {type(self.call.name).__name__}.")
-        self.name, self.kind = self.call.label, "tool"
+        call = self.call
+        if not isinstance(call.name, str):
+            raise TypeError(f"Pass the tool's name, not a {type(call.name).__name__}.")
+        self.name, self.kind = call.label, "tool"
         Frame.__post_init__(self)
-        self._start()
-
-    def _clue(self) -> Clue:
-        return Clue((self.call.name, digest(self.call.args)), self.call.id, self.call.name)
-
-    def _begin(self, run: Run, kind: Kind) -> None:
-        self.inner = Seat()
-        proposal = self._match(run)
-        if proposal is None:
-            proposal = self._propose(run)
-        else:
-            if run.latch is not None:
-                run.check_latch(may_exit=self.may_exit)
-            chosen_by = proposal.span.id if proposal.span.kind == "model" else None
-            span = self.holder = self.span = run.open_span(
-                self.holder, kind, self.name, self.started_ns
-            )
-            span.chosen_by = chosen_by
-            run.note(span, "input", self.call.args)
-        proposal.attempts += 1
-        proposal.running = True
-        self._proposal = proposal
+        try:
+            outer = self._attach(None if self.tree.run else _clue(call))
+            run = outer.run
+            with run.lock:
+                proposal = self._match(run)
+                if proposal is None:
+                    proposal = self._propose(run, outer.span)
+                else:
+                    if run.latch is not None:
+                        run.check_latch(may_exit=self.may_exit)
+                    span = self.span = run.open_span(outer.span, "tool", self.name, self.started_ns)
+                    span.chosen_by = proposal.span.id if proposal.span.kind == "model" else None
+                    run.note(span, "input", call.args)
+                proposal.attempts += 1
+                proposal.running = True
+            self._proposal = proposal
+            if run.fees:
+                self._reserve(run)
+        except BaseException as error:
+            self._fail_to_start(error)
 
     def _match(self, run: Run) -> Proposal | None:
         call = self.call
@@ -65,14 +64,13 @@ class ToolRun(Call, kw_only=True):
             frame = frame.parent if frame.parent and frame.parent.kind is None else None
         return None
 
-    def _propose(self, run: Run) -> Proposal:
+    def _propose(self, run: Run, above: Span | None) -> Proposal:
         """No model asked for it, so it is a step and a turn."""
         step = self._step = self._next_step()
         run.admit(step, may_exit=self.may_exit)
         lane, seat = _own_lane(run, self.seat)
         run.review(lane)
-        span = run.open_span(self.holder, "tool", self.name, self.started_ns, step)
-        self.holder = self.span = span
+        span = self.span = run.open_span(above, "tool", self.name, self.started_ns, step)
         run.note(span, "input", self.call.args)
         run.enforce(run.lanes.propose(lane, seat, [self.call], "", span, run.policies))
         return lane.proposals[0]
@@ -80,8 +78,6 @@ class ToolRun(Call, kw_only=True):
     def _reserve(self, run: Run) -> None:
         if self.call.name in run.fees:
             self._fee = run.reserve(run.fees[self.call.name], self.labels)
-
-    _launch = _reserve
 
     def _release(self) -> None:
         if self._fee is not None:
@@ -121,3 +117,7 @@ def _own_lane(run: Run, seat: Seat) -> tuple[Lane, Seat]:
         seat = lane.side = lane.side or Seat()
         lane = seat.lane
     return (run.lanes.fresh(seat) if lane is None or lane.occupied else lane), seat
+
+
+def _clue(call: ToolCall) -> Clue:
+    return Clue((call.name, digest(call.args)), call.id, call.name)

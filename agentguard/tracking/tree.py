@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping
 
+from msgspec import Struct
+
+from agentguard.engine.spans import Span
 from agentguard.runtime.forks import after_fork
 from agentguard.tracking.continuation import Clue, callers, continuations
+from agentguard.tracking.lanes import Seat
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
 from agentguard.tracking.steps import Path
@@ -29,11 +33,22 @@ def _disown_inherited_trees() -> None:
 after_fork(_disown_inherited_trees)
 
 
+class Nest(Struct, eq=False):
+    """Where the frames directly inside one belong."""
+
+    run: Run
+    span: Span | None
+    """The parent of their spans."""
+    seat: Seat
+    """Where they take their turns, unless they have a seat of their own."""
+
+
 class Tree:
     """Set `run` early to resume that run."""
 
     __slots__ = (
         "_clue",
+        "_nest",
         "_spans_found",
         "_workers",
         "clock",
@@ -53,6 +68,7 @@ class Tree:
         self.replies = 0
         self.steps_found = 0
         self.run: Run | None = None
+        self._nest: Nest | None = None
         self._workers = callers()
         self._spans_found: int | None = None
         self._clue: Clue | None = None
@@ -67,22 +83,27 @@ class Tree:
             self.run.join(policy)
         return True
 
-    def find_run(self, clue: Clue | None, name: str, labels: Mapping[str, str], now_ns: int) -> Run:
-        """The run that this invocation continues, or else a new one."""
+    def enter(self, clue: Clue | None, name: str, labels: Mapping[str, str], now_ns: int) -> Nest:
+        """Join the run that this invocation continues, or else a new one."""
         with continuations.lock:  # Parallel branches may race to be the first call.
-            if self.run is None:
-                policy = self.policies[0]
-                found = continuations.find(clue, self._workers, policy, now_ns) if clue else None
-                if found is None or found.latch is None:
-                    self._clue, self._spans_found = clue, len(found.record.spans) if found else None
-                self.run = found or Run(policy, name, labels, now_ns)
-            return self.run
+            run = self.run = self.run or self._find_run(clue, name, labels, now_ns)
+        with run.lock:
+            if self._nest is None:
+                for policy in self.policies:
+                    run.join(policy)
+                run.enter()
+                self.path.outer, self.steps_found = run.path, run.path.finished
+                self._nest = Nest(run, None, run.lanes.main)
+            return self._nest
 
-    def enter(self, run: Run) -> None:
-        for policy in self.policies:
-            run.join(policy)
-        run.enter()
-        self.path.outer, self.steps_found = run.path, run.path.finished
+    def _find_run(
+        self, clue: Clue | None, name: str, labels: Mapping[str, str], now_ns: int
+    ) -> Run:
+        policy = self.policies[0]
+        found = continuations.find(clue, self._workers, policy, now_ns) if clue else None
+        if found is None or found.latch is None:
+            self._clue, self._spans_found = clue, len(found.record.spans) if found else None
+        return found or Run(policy, name, labels, now_ns)
 
     def part_from(self, run: Run, *, for_good: bool) -> None:
         """The root has ended. `for_good` marks an agent that cannot be resumed."""

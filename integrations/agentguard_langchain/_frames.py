@@ -1,13 +1,21 @@
-"""LangChain's run ids, and the frames that they stand for."""
+"""LangChain's run ids, the frames that they stand for, and where a new one belongs."""
 
 from functools import partial
+from threading import get_ident
 from typing import Any
 from uuid import UUID
 from weakref import ref
 
 from langchain_core.runnables.config import var_child_runnable_config
 
+from agentguard.registry import global_guard
+from agentguard.tracking import ambient
 from agentguard.tracking.frames import Frame
+from agentguard.tracking.handlers import Silence
+from agentguard.tracking.policy import Policy
+from agentguard_langchain._batches import parent_in_batch
+
+silence = Silence('agent.invoke(question, {"callbacks": [AgentGuardHandler()]})')
 
 # By the id's integer, since a UUID hashes and compares in Python.
 _by_id: dict[object, tuple[Frame | None, object]] = {}
@@ -19,6 +27,32 @@ _spelt: dict[object, Frame] = {}
 
 def get(run_id: Any) -> Frame | None:
     return _by_id.get(getattr(run_id, "int", run_id), _UNKNOWN)[0]
+
+
+def place(
+    policy: Policy | None, run_id: Any, parent_run_id: Any, proposed: bool = False
+) -> tuple[Frame | None, Policy | None, bool] | None:
+    """The parent and policy of a new frame and whether it is an entry, if one is needed.
+
+    With no `policy`, a frame follows its parent's or, outside any run, the global Guard's.
+    """
+    if getattr(run_id, "int", run_id) in _by_id and (seen := get(run_id)) and seen.is_open:
+        silence.heard = True
+        seen.see(policy)
+        return None
+    parent = _by_id.get(getattr(parent_run_id, "int", parent_run_id), _UNKNOWN)[0]
+    entry = parent is None
+    if parent is None:
+        silence.heard = True
+        parent = ambient.current()
+        if parent is None:
+            guard = None if policy else global_guard()
+            policy = guard.policy if guard else policy
+            return (None, policy, True) if policy else None
+    # A graph's tool node hands its call to another thread. As its first, that is no batch.
+    if parent.thread != get_ident() and not (proposed and parent.run is None):
+        parent = parent_in_batch(parent)
+    return parent, policy, entry
 
 
 def put(run_id: object, frame: Frame) -> None:

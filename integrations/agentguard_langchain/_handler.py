@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from threading import get_ident
 from typing import Any, Unpack
 from uuid import UUID
 from weakref import ref
@@ -16,16 +15,13 @@ from agentguard.engine import trips
 from agentguard.guard import Guard
 from agentguard.registry import guard_for
 from agentguard.settings import Options
-from agentguard.tracking import ambient
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.frames import NO_LABELS, Frame
-from agentguard.tracking.handlers import Silence, contain
+from agentguard.tracking.handlers import contain
 from agentguard.tracking.models import ModelCall
-from agentguard.tracking.policy import Policy
 from agentguard.tracking.tools import ToolRun
 from agentguard.tracking.usage import pick
 from agentguard_langchain import _frames, _translate
-from agentguard_langchain._batches import parent_in_batch
 from agentguard_langchain._chains import Chain, control_flow, is_branch, open_chain
 
 try:
@@ -40,8 +36,6 @@ last_root: ContextVar["ref[Frame] | None"] = ContextVar("agentguard_last_root", 
 
 _last_call: ContextVar["ref[ModelCall] | None"] = ContextVar("agentguard_last_call", default=None)
 """LangChain does not name a model as the parent of one that it wraps."""
-
-_silence = Silence('agent.invoke(question, {"callbacks": [AgentGuardHandler()]})')
 
 
 class CircuitBreakerException(trips.CircuitBreakerException, ModelError):
@@ -63,33 +57,10 @@ class AgentGuardHandler(BaseCallbackHandler):
 
     def __init__(self, guard: Guard | None = None, **settings: Unpack[Options]) -> None:
         self.guard = guard_for(guard, settings)
-        _silence.expect()
+        _frames.silence.expect()
 
     def __deepcopy__(self, memo: object) -> "AgentGuardHandler":
         return self  # A copied model or agent stays under the same Guard.
-
-    def _policy(self, parent: Frame | None) -> Policy | None:
-        return self.guard.policy
-
-    def _place(
-        self, run_id: UUID, parent_run_id: UUID | None, proposed: bool = False
-    ) -> tuple[Frame | None, Policy | None, bool] | None:
-        """The parent and policy of a new frame and whether it is an entry, if one is needed."""
-        seen = _frames.get(run_id)
-        if seen is not None and seen.is_open:
-            _silence.heard = True
-            seen.see(self._policy(seen))
-            return None
-        parent = _frames.get(parent_run_id)
-        entry = parent is None
-        if entry:
-            _silence.heard = True
-            parent = ambient.current()
-        # A graph's tool node runs its call on another thread, and as its first that is no batch.
-        if parent and parent.thread != get_ident() and not (proposed and parent.run is None):
-            parent = parent_in_batch(parent)
-        policy = self._policy(parent)
-        return (parent, policy, entry) if parent or policy else None
 
     def on_chain_start(
         self,
@@ -104,15 +75,15 @@ class AgentGuardHandler(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         try:
-            if place := self._place(run_id, parent_run_id):
+            if place := _frames.place(self.guard.policy, run_id, parent_run_id):
                 parent, policy, entry = place
                 name = name or pick(serialized, "name") or "chain"
                 chain = open_chain(parent, policy, name, entry, tags or (), metadata or {})
-                if chain.parent is None and metadata and "thread_id" in metadata:
-                    chain.join_thread(metadata["thread_id"], inputs)
                 _frames.put(run_id, chain)
-                if entry:
+                if chain.entry:
                     last_root.set(ref(chain))
+                    if chain.parent is None and metadata and "thread_id" in metadata:
+                        chain.join_thread(metadata["thread_id"], inputs)
         except Exception as error:
             _contain(error, "on_chain_start")
 
@@ -145,11 +116,11 @@ class AgentGuardHandler(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         try:
-            if place := self._place(run_id, parent_run_id):
+            if place := _frames.place(self.guard.policy, run_id, parent_run_id):
                 parent, policy, entry = place
                 outer = (reference := _last_call.get()) and reference()
                 if outer and outer.is_waiting and (parent is None or outer.order > parent.order):
-                    parent, policy, entry = outer, self._policy(outer), False
+                    parent, policy, entry = outer, self.guard.policy, False
                 call = ModelCall(
                     parent,
                     policy,
@@ -188,7 +159,7 @@ class AgentGuardHandler(BaseCallbackHandler):
         try:
             if type(call := _frames.get(run_id)) is ModelCall and call.is_open:
                 reply, usage, model, free = _translate.reply(response)
-                call.finish(reply, usage, model, free=free)
+                call.finish(reply, usage, model, free)
         except Exception as error:
             _contain(error, "on_llm_end")
 
@@ -206,7 +177,8 @@ class AgentGuardHandler(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         try:
-            if place := self._place(run_id, parent_run_id, tool_call_id is not None):
+            proposed = tool_call_id is not None
+            if place := _frames.place(self.guard.policy, run_id, parent_run_id, proposed):
                 parent, policy, entry = place
                 tool = ToolRun(
                     parent,
@@ -239,7 +211,7 @@ class AgentGuardHandler(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         try:
-            if place := self._place(run_id, parent_run_id):
+            if place := _frames.place(self.guard.policy, run_id, parent_run_id):
                 parent, policy, entry = place
                 name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata or {})
                 frame = Frame(parent, policy, name, "retrieval", entry, labels=labels)

@@ -1,14 +1,14 @@
 """Guards the calls that were given no handler: all of them, or those inside a guarded run."""
 
 import logging
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 from langchain_core.tracers.context import register_configure_hook
 
+from agentguard.guard import Guard
 from agentguard.registry import global_guard
 from agentguard.tracking import ambient
-from agentguard.tracking.frames import Frame
-from agentguard.tracking.policy import Policy
 from agentguard_langchain import _frames
 from agentguard_langchain._handler import AgentGuardHandler, last_root
 
@@ -17,11 +17,7 @@ class _Follower(AgentGuardHandler):
     """Brings no limits into a run that has some. A call outside any run gets the global Guard."""
 
     def __init__(self) -> None:
-        pass
-
-    def _policy(self, parent: Frame | None) -> Policy | None:
-        guard = None if parent else global_guard()
-        return guard.policy if guard else None
+        self.guard = cast(Guard, SimpleNamespace(policy=None))
 
 
 _follower = _Follower()

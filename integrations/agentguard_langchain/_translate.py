@@ -12,7 +12,7 @@ from agentguard.engine.messages import Message, ToolCall
 from agentguard.engine.spans import Usage
 from agentguard.tracking.frames import NO_LABELS
 from agentguard.tracking.handlers import as_labels
-from agentguard.tracking.requests import ModelRequest, as_text, asks_cache
+from agentguard.tracking.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
 from agentguard.tracking.usage import pick, read_usage
 from agentguard.tracking.wire import ROLES, read_args, read_content
 
@@ -20,6 +20,8 @@ _INTERNAL = ("ls_", "lc_", "langgraph_", "langsmith_", "checkpoint_", "_")
 _MAX_TOKENS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
 _BASE_URLS = ("openai_api_base", "anthropic_api_url", "base_url", "azure_endpoint", "api_base")
 
+_NESTED = ("model_kwargs", "extra_body")
+_OPTIONS = frozenset((*_MAX_TOKENS, *_BASE_URLS, *_NESTED, *CACHE_KEYS, "n", "service_tier"))
 _MODEL_NAMES = ("model", "model_name", "model_id")
 
 _MAX_REMEMBERED = 1024
@@ -47,14 +49,15 @@ def message(source: BaseMessage | str) -> Message:
         calls = []
         for call in fields["tool_calls"] + fields["invalid_tool_calls"]:
             calls.append(ToolCall(call["id"] or "", call["name"] or "", call["args"]))
+        if not calls and "function_call" in fields["additional_kwargs"]:
+            older = as_text(fields["additional_kwargs"]["function_call"])
+            return Message("assistant", read_content(content)[0] + older)
         read = Message("assistant", content, calls)
     else:
         read = Message(ROLES.get(fields.get("role") or fields["type"], "user"), content)
     if type(content) is not str:
         read.text, read.attachments = read_content(content)
         read.asks_cache = asks_cache(content)
-    if not read.calls and "function_call" in fields["additional_kwargs"]:
-        read.text += as_text(fields["additional_kwargs"]["function_call"])
     return read
 
 
@@ -68,24 +71,28 @@ def request(
     shape = options.get("ls_structured_output_format") if options else None
     named = metadata.get("ls_model_name") or _first(params, _MODEL_NAMES) or params.get("_type")
     built_with = serialized and serialized.get("kwargs")
-    max_tokens = None
-    for limit in filter(None, (*map(params.get, _MAX_TOKENS), metadata.get("ls_max_tokens"))):
-        if isinstance(limit, int) and limit > (max_tokens or 0):
-            max_tokens = limit
-    return ModelRequest(
+    read = ModelRequest(
         str(named or "unknown"),
         sources,
         message,
         params.get("tools") or params.get("functions") or ([shape] if shape else ()),
         metadata.get("ls_provider"),
-        (built_with and _first(built_with, _BASE_URLS)) or _first(params, _BASE_URLS),
-        max_tokens,
-        params.get("n") or 1,
-        params.get("service_tier"),
-        asks_cache(filter(None, (params, params.get("model_kwargs"), params.get("extra_body")))),
+        _first(built_with, _BASE_URLS) if built_with else None,
+        may_cache=False,
         # A middleware's own call, such as a summary, is no turn of the agent's either.
-        shape is not None or "lc_source" in metadata,
+        structured=shape is not None or "lc_source" in metadata,
     )
+    if "ls_max_tokens" in metadata or not _OPTIONS.isdisjoint(params):
+        _read_options(read, params, metadata.get("ls_max_tokens"))
+    return read
+
+
+def _read_options(read: ModelRequest, params: Mapping[str, Any], max_tokens: object) -> None:
+    limits = (*map(params.get, _MAX_TOKENS), max_tokens)
+    read.max_tokens = max([n for n in limits if isinstance(n, int) and n > 0], default=None)
+    read.base_url = read.base_url or _first(params, _BASE_URLS)
+    read.choices, read.service_tier = params.get("n") or 1, params.get("service_tier")
+    read.may_cache = asks_cache((params, *map(params.get, _NESTED)))
 
 
 def _first(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
