@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from agentguard.privacy.recognizers.keys import Hint, hint_of, hint_within
+from agentguard.privacy.recognizers.keys import Hint, are_titles, hint_of, hint_within
 from agentguard.runtime.errors import UserError
 
 MAX_DEPTH = 200
@@ -25,7 +25,11 @@ def map_texts(value: Any, hint: Hint | None, change: Change, depth: int = 0) -> 
     if isinstance(value, Mapping):
         return _map_items(value, hint, change, depth + 1)
     if isinstance(value, list | tuple | set | frozenset):
-        items = [_map_row(item, _pair_hints(item), hint, change, depth + 1) for item in value]
+        columns = _title_hints(value)
+        items = [
+            _map_row(item, _pair_hints(item) or (columns if at else []), hint, change, depth + 1)
+            for at, item in enumerate(value)
+        ]
         return tuple(items) if isinstance(value, tuple) else items
     if isinstance(value, int | float | Decimal):
         text = str(value).removesuffix(".0")
@@ -34,6 +38,15 @@ def map_texts(value: Any, hint: Hint | None, change: Change, depth: int = 0) -> 
     if isinstance(value, bytes | bytearray):
         return change(value.decode(errors="backslashreplace"), hint)
     return change(str(value), hint)
+
+
+def _title_hints(rows: object) -> list[Hint | None]:
+    """A spreadsheet comes as a list of rows, the first of which names the columns."""
+    match rows:
+        case [[str(), str(), *_] as titles, [_, _, *_], *_]:
+            hints = [hint_of(title) if isinstance(title, str) else None for title in titles]
+            return hints if are_titles(hints) else []
+    return []
 
 
 def _pair_hints(item: object) -> list[Hint | None]:

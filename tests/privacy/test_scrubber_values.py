@@ -70,6 +70,14 @@ def test_reprs_and_json_within_json_leak_nothing(write):
 
 
 @pytest.mark.parametrize("write", [lambda value: value, repr, json.dumps, compact])
+def test_a_sheet_is_read_under_the_titles_in_its_first_row(write):
+    def sheet(*passwords):
+        return {"values": [["id", "password"], *(["7", password] for password in passwords)]}
+
+    assert scrub(write(sheet("cod", "tuna"))) == write(sheet("<SECRET_1>", "<SECRET_2>"))
+
+
+@pytest.mark.parametrize("write", [lambda value: value, repr, json.dumps, compact])
 def test_pairs_and_rows_are_read_under_their_keys(write):
     def result(key, ssn, password):
         return {

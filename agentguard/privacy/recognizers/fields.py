@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from agentguard.privacy.decoding import QUOTES
 from agentguard.privacy.lexicon import Lexicon, Sort
 from agentguard.privacy.recognizers.base import Finding
-from agentguard.privacy.recognizers.keys import Hint, hint_of, hint_within
+from agentguard.privacy.recognizers.keys import Hint, are_titles, hint_of, hint_within
 from agentguard.privacy.recognizers.values import keyed_value
 
 _QUOTE = f"[{QUOTES}]"
@@ -67,10 +67,12 @@ _HEADER = re.compile(
 # Blank lines are passed over, and a quoted cell may hold line breaks.
 _ROW = re.compile(r'(?:\n[ \r]*+(?=\n))*+\n((?:(?<=[,;\t\n])["”][^"”]{0,4000}+["”]|[^\n])++)')
 
-# Columns that are named before their rows: SQL's INSERT, or a query's result as JSON.
+# Columns that are named before their rows: SQL's INSERT, a query's result or a sheet as JSON.
 _COLUMNS = re.compile(
-    rf"[(\[]((?:[\w\s`{QUOTES}]{{1,80}}+,){{0,64}}+[\w\s`{QUOTES}]{{1,80}}+)[)\]]"
-    rf"(?:\s{{0,80}}+(?i:values)|,\s{{0,80}}+{_QUOTE}(?:rows|data){_QUOTE}: ?\[)\s{{0,80}}+[(\[]"
+    r"(?P<sheet>\[\s{0,80}+)?"
+    rf"[(\[](?P<titles>(?:[\w\s`{QUOTES}]{{1,80}}+,){{0,64}}+[\w\s`{QUOTES}]{{1,80}}+)[)\]]"
+    rf"(?:\s{{0,80}}+(?i:values)|,\s{{0,80}}+{_QUOTE}(?:rows|data){_QUOTE}: ?\["
+    r"|(?(sheet)(?P<first_row>,)|(?!)))\s{0,80}+[(\[]"
 )
 # A string, a number, or what is no value: NULL, a parameter, NOW().
 _CELL = re.compile(
@@ -223,7 +225,9 @@ class Fields:
     def _listed_rows(self, text: str) -> Iterator[Finding]:
         position = 0
         while columns := _COLUMNS.search(text, position):
-            hints = [hint_of(title) for title in columns[1].split(",")]
+            hints = [hint_of(title) for title in columns["titles"].split(",")]
+            if columns["first_row"] and not are_titles(hints):
+                hints = []
             position, index = columns.end(), 0
             while index < len(hints) and (cell := _CELL.match(text, position)):
                 if cell.lastindex and (hint := hints[index]):

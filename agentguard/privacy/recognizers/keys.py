@@ -68,6 +68,11 @@ _SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", 
 _NAME_PARTS = frozenset({"first", "last", "middle", "given", "family"})
 
 
+def are_titles(hints: list[Hint | None]) -> bool:
+    """Whether a first row with these hints names columns. A key and its value does not."""
+    return any(hints[1:] if len(hints) <= 2 else hints)
+
+
 def hint_within(outer: Hint | None, key: str) -> Hint | None:
     """The hint of `key` in an object that is itself under a key, such as `credentials`."""
     own = hint_of(key)
