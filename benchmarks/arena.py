@@ -6,6 +6,7 @@ Forks share a memory layout, which alone can move a Python program's speed by mo
 import gc
 import multiprocessing
 import os
+import random
 import resource
 import sqlite3
 import statistics
@@ -132,6 +133,11 @@ def warmed(workload_class):
     gc.collect()
     gc.freeze()
     return workload
+
+
+def shuffled(contenders):
+    """In any fixed order, some would always start on warmer caches than others."""
+    return random.sample(list(contenders), len(contenders))
 
 
 def added(samples, baselines):

@@ -7,7 +7,7 @@ import statistics
 import sys
 
 from benchmarks import tracers
-from benchmarks.arena import Contender, added, in_own_process, warmed
+from benchmarks.arena import Contender, added, in_own_process, shuffled, warmed
 from benchmarks.workloads import LangChain, LlamaIndex, Scopes, Shape
 
 MB = 2**20
@@ -43,8 +43,8 @@ def measure(workload_class, rows):
         samples = {contender: [] for contender in field}
         for contender in field:
             contender.run(Shape(steps=3, pieces=shape.pieces, reports_usage=shape.reports_usage))
-        for round_ in range(rounds):
-            for contender in field[:: -1 if round_ % 2 else 1]:
+        for _ in range(rounds):
+            for contender in shuffled(field):
                 samples[contender].append(contender.run(shape))
         bare, ours = samples.values()
         cpu, error = added(ours, bare)

@@ -9,7 +9,7 @@ import statistics
 import sys
 
 from benchmarks import tracers
-from benchmarks.arena import Contender, added, in_own_process, warmed
+from benchmarks.arena import Contender, added, in_own_process, shuffled, warmed
 from benchmarks.workloads import LangChain, LlamaIndex, Shape
 
 FRAMEWORKS = {
@@ -40,7 +40,7 @@ def measure(workload, peers, steps, rounds, peer_rounds):
     samples = {attach: [] for attach in field}
     for round_ in range(rounds):
         playing = list(field) if round_ < peer_rounds else list(field)[:2]
-        for attach in playing[:: -1 if round_ % 2 else 1]:
+        for attach in shuffled(playing):
             samples[attach].append(field[attach].run(Shape(steps=steps)))
     bare = samples.pop(tracers.nothing)
     cpu = {attach: added(own, bare) for attach, own in samples.items()}
