@@ -5,6 +5,7 @@ import itertools
 import pytest
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.tools import Tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
@@ -27,12 +28,21 @@ def send(node, documents, *, again=False):
     return graph.compile().invoke({"messages": []}, ONE_WORKER)
 
 
+def reader(model):
+    return Tool("read", lambda text: model.invoke(text).text, "Reads.")
+
+
+TOOL_CALLS = [
+    {"type": "tool_call", "id": f"call_{n}", "name": "read", "args": {"text": text}}
+    for n, text in enumerate(DOCUMENTS)
+]
 FAN_OUTS = {
     "batch": lambda model: model.batch(DOCUMENTS, ONE_WORKER),
     "as completed": lambda model: list(model.batch_as_completed(DOCUMENTS, ONE_WORKER)),
     "one prompt sampled": lambda model: model.batch(["Is it?"] * 200, ONE_WORKER),
     "in a chain": lambda model: RunnableLambda(model.batch).invoke(DOCUMENTS, ONE_WORKER),
     "of a chain": lambda model: (model | StrOutputParser()).batch(DOCUMENTS, ONE_WORKER),
+    "of tool calls": lambda model: reader(model).batch(TOOL_CALLS, ONE_WORKER),
     "send": lambda model: send(lambda text: {"messages": [model.invoke(text)]}, DOCUMENTS),
 }
 

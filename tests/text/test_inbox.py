@@ -33,3 +33,29 @@ def test_a_worker_that_is_behind_holds_a_bounded_amount_and_counts_the_rest(home
         box.close()
     assert sorted(number for number, _ in done) == list(range(100))
     assert sum(withheld.get("overload", 0) for _, withheld in done) == 95
+
+
+def test_an_awaited_batch_is_answered_when_it_is_done_or_the_wait_is_over(home, monkeypatch):
+    require_model()
+    home.mkdir()
+    listener, endpoint = listen(home)
+    box = inbox.Inbox(listener, endpoint.key)
+    with listener, endpoint.connect() as connection:
+
+        def send(number, seconds):
+            monkeypatch.setattr(protocol, "AWAIT_SECONDS", seconds)
+            text = ("R", number, "output", 0), snapshot("hello") + b"\n"
+            batch = protocol.write_batch(number, ScrubOptions().to_json(), [text])
+            connection.send_bytes(batch + protocol.AWAITED)
+
+        def done():
+            return protocol.Reply(*orjson.loads(connection.recv_bytes())).done
+
+        send(0, 60)
+        (batch,) = box.take(60)
+        assert not connection.poll(0.05)
+        box.finish(batch)
+        assert done() == [[0, {}]]
+        send(1, 0)
+        assert done() == []
+        box.close()
