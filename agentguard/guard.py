@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import _agentguard_boot
 
-from agentguard.cost import tokens
+from agentguard.cost import vocabularies
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
 from agentguard.privacy.sender import sender_for
@@ -45,7 +45,7 @@ class Guard:
         self._identity = os.urandom(16)
         text_sink = sender_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
-        tokens.preload(settings.home)
+        vocabularies.look_in(settings.home)
         shutdown.before_exit(reap, first=True)
         _agentguard_boot.activate(install=False)
 

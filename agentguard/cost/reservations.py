@@ -17,10 +17,14 @@ from agentguard.ledger.book import Claim
 from agentguard.ledger.protocol import LedgerDown
 from agentguard.runtime.forks import after_fork
 
-__all__ = ["Caps", "Hold", "Refusal", "Wallet"]
+__all__ = ["LEAST_ALLOWANCE", "SMALL_MAX_TOKENS", "Caps", "Hold", "Refusal", "Wallet"]
 
 WAIT_SECONDS = 30.0
 """How long a call off the event loop waits for other calls' reservations."""
+
+SMALL_MAX_TOKENS = 4_096
+"""A call reserves all of a `max_tokens` up to this, and otherwise at least `LEAST_ALLOWANCE`."""
+LEAST_ALLOWANCE = 1_024
 
 _NEGLIGIBLE = 10  # Loose bounds may take up a tenth of what is left.
 _NO_CAP = 1 << 200
@@ -70,14 +74,18 @@ class Wallet:
         nanos: int,
         tighter: Callable[[], int] | None = None,
         labels: Mapping[str, str] | None = None,
+        slack: Callable[[], int] | None = None,
     ) -> "Hold":
         """Set `nanos` aside in the run's cap and in every budget, or in none: raises `Refusal`.
 
         `tighter` gives a closer bound that costs more to work out. It is called at most once.
-        The call's own `labels` beat the run's, so one run can work for many customers.
+        `slack` gives the most that it could save. The call's own `labels` beat the run's, so one
+        run can work for many customers.
         """
         charges = self._charges_under(labels or {}) if self._has_budgets else ()
-        if tighter is not None and not self._is_negligible(nanos, charges):
+        if tighter is not None and not (
+            self._is_negligible(nanos, charges) or (slack and self._is_negligible(slack(), charges))
+        ):
             nanos, tighter = min(nanos, tighter()), None
         deadline, pause = None, 0.002
         while True:

@@ -3,27 +3,18 @@
 import re
 import string
 from functools import lru_cache
-from pathlib import Path
 
 from agentguard.cost import vocabularies
 from agentguard.cost.attachments import attachment_tokens
 from agentguard.cost.blocking import on_event_loop
 
-__all__ = ["attachment_tokens", "count", "margin", "preload"]
+__all__ = ["attachment_tokens", "count", "margin"]
 
 _OLDER_OPENAI = re.compile(r"(^|[/:])(gpt-4($|[-:])|gpt-3\.?5|text-embedding-(3|ada))")
 _OPENAI = re.compile(r"(^|[/:.])(gpt-|chatgpt-|codex-|o\d($|[-:]))")
 
 # tiktoken panics on a very long run of one character, and slows down well before that.
 _CHUNK = 8192
-
-
-def preload(home: Path) -> None:
-    """Say where `agentguard setup` keeps vocabularies. One is loaded when a count first needs it.
-
-    That takes 0.2 s of CPU and tens of megabytes, and most runs never need it.
-    """
-    vocabularies.look_in(home)
 
 
 @lru_cache(1024)

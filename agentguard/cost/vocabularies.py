@@ -104,6 +104,7 @@ def _load(name: str) -> None:
 
 
 def look_in(home: Path) -> None:
+    """Say where `agentguard setup` keeps them. One is loaded only when a count first needs it."""
     if home not in _homes:
         _homes[home] = None
         _forget_misses()

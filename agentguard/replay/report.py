@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context, Decimal
 
+from agentguard.cost.reservations import SMALL_MAX_TOKENS
 from agentguard.engine.money import to_dollars
 from agentguard.replay.stops import Limits, PastRun, Stop, find_stop
 
 PERCENTILE = 99
 HEADROOM = 1.5
-_RESERVED_TOKENS = 4096  # A live call sets aside up to this much output before it is sent.
 
 
 @dataclass(slots=True)
@@ -97,7 +97,8 @@ def suggest(runs: Iterable[PastRun], output_rate: float = 0) -> Suggestion | Non
     steps, nanos = (HEADROOM * _percentile(column) for column in zip(*sizes, strict=True))
     cost = None
     if nanos:
-        exact = to_dollars(math.ceil(nanos + _RESERVED_TOKENS * output_rate))
+        # A live call sets its output aside before it is sent.
+        exact = to_dollars(math.ceil(nanos + SMALL_MAX_TOKENS * output_rate))
         cost = Decimal(f"{Context(prec=2, rounding=ROUND_CEILING).plus(exact):f}")
     return Suggestion(max(math.ceil(steps), 1), cost, len(sizes))
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from agentguard.cost import tokens
 from agentguard.cost.prices import Price
-from agentguard.cost.reservations import Hold, Refusal
+from agentguard.cost.reservations import LEAST_ALLOWANCE, SMALL_MAX_TOKENS, Hold, Refusal
 from agentguard.engine.messages import Message
 from agentguard.engine.spans import NO_USAGE, Span, Usage
 from agentguard.engine.trips import Verdict
@@ -18,9 +18,6 @@ from agentguard.tracking.requests import ModelRequest, billed_text
 from agentguard.tracking.run import Run
 from agentguard.tracking.streams import BATCH, Stream
 from agentguard.tracking.usage import pick, read_usage
-
-SMALL_MAX_TOKENS = 4_096
-LEAST_ALLOWANCE = 1_024
 
 _NO_MAX_TOKENS = Verdict(
     "max_cost",
@@ -47,6 +44,11 @@ class Meter(Struct, eq=False):
     def _counted_ceiling(self) -> int:
         prompt = self._prompt
         return self._ceiling(min(prompt.bound, prompt.estimate(high=True)), self._allowance)
+
+    def _slack(self) -> int:
+        """Counting can shrink only the part of the prompt that no provider has counted yet."""
+        prompt = self._prompt
+        return self._ceiling(prompt.bound, 0) - self._ceiling(prompt.billed_before, 0)
 
     def cover(self, stream: Stream) -> None:
         """Hold more if the stream has outgrown its allowance, or raise to cut it."""
@@ -141,7 +143,7 @@ def reserve(run: Run, request: ModelRequest, prompt: Prompt, labels: Mapping[str
     allowance *= request.choices
     meter = Meter(run, request, prompt, price, allowance)
     most_nanos = meter._ceiling(prompt.bound, allowance)
-    meter.hold = run.reserve(most_nanos, labels, meter._counted_ceiling)
+    meter.hold = run.reserve(most_nanos, labels, meter._counted_ceiling, meter._slack)
     return meter
 
 

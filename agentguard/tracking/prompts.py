@@ -27,9 +27,10 @@ class Prompt(Struct, eq=False):
     _sources: list[Any]
     """This and `_items` may be lent to a later prompt, which adds to them past `_length`."""
     _items: list[Item]
-    _carried_over: int | None = None
-    """The base's tokens, where it can build on them."""
-    _base_reported: bool = False
+    billed_before: int = 0
+    """The base's tokens, if it builds on them and the provider reported them."""
+    _guessed_before: int = 0
+    """The same, if we counted them."""
     span_id: int | None = None
     """Set once it is sent."""
     usage: Usage | None = None
@@ -39,10 +40,8 @@ class Prompt(Struct, eq=False):
     def estimate(self, *, high: bool) -> int:
         """Input tokens by count: the best guess, or one that errs `high`."""
         margin = tokens.margin(self.model) if high else 1.0
-        if self._carried_over is not None:
-            known, items = self._carried_over, self._items[self.change.kept : self._length]
-            if not self._base_reported:
-                known = round(known * margin)
+        if known := self.billed_before + round(self._guessed_before * margin):
+            items = self._items[self.change.kept : self._length]
         else:
             known, items = PER_PROMPT, self._items[: self._length]
             if self.offer.schemas:
@@ -141,18 +140,21 @@ def read_prompt(request: ModelRequest, base: Prompt | None, asked: Asker) -> Pro
     if offer is not base.offer or base.span_id is None:
         change.tools, extends = schemas, extends and base.span_id is not None
         change.base_id = base.span_id if change.earlier else None
-    prompt = Prompt(model, change, offer, total, extends, 0, len(sources), sources, items)
 
-    used = base.usage if extends and offer is base.offer and model == base.model else None
-    if used is not None:
+    bound = total.size + total.extra
+    billed = guessed = 0
+    if extends and offer is base.offer and model == base.model and base.usage is not None:
         # Reasoning can come back in the next prompt, encrypted, where we cannot count it.
-        known = prompt._carried_over = used.input_tokens + used.reasoning_tokens
-        prompt._base_reported = base.reported
-    if prompt._base_reported:
-        prompt.bound = known + total.size + total.extra - base.total.size - base.total.extra
-    else:
-        prompt.bound = total.size + total.extra + offer.item.size + TOOL_PREAMBLE * bool(schemas)
-    return prompt
+        known = base.usage.input_tokens + base.usage.reasoning_tokens
+        billed, guessed = (known, 0) if base.reported else (0, known)
+    if billed:
+        bound += billed - base.total.size - base.total.extra
+    elif schemas:
+        bound += offer.item.size + TOOL_PREAMBLE
+    length = len(sources)
+    return Prompt(
+        model, change, offer, total, extends, bound, length, sources, items, billed, guessed
+    )
 
 
 def same(one: object, other: object) -> bool:

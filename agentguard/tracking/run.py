@@ -173,10 +173,14 @@ class Run:
                 self.judge(policy, check_seconds(elapsed, policy.settings.max_seconds))
 
     def reserve(
-        self, nanos: int, labels: Mapping[str, str], tighter: Callable[[], int] | None = None
+        self,
+        nanos: int,
+        labels: Mapping[str, str],
+        tighter: Callable[[], int] | None = None,
+        slack: Callable[[], int] | None = None,
     ) -> Hold:
         try:
-            return self._wallet.reserve(nanos, tighter, labels)
+            return self._wallet.reserve(nanos, tighter, labels, slack)
         except Refusal as refusal:
             self.refuse(refusal)
         finally:

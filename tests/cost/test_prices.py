@@ -260,8 +260,9 @@ def test_a_list_in_another_layout_is_imported_instead(monkeypatch):
 
 def test_pricing_a_call_imports_neither_the_list_nor_tiktoken():
     script = (
-        "import sys, pathlib; from agentguard.cost import prices, tokens\n"
-        "tokens.preload(pathlib.Path()); assert not prices.PriceBook().lookup('gpt-4o').assumed\n"
+        "import sys, pathlib; from agentguard.cost import prices, tokens, vocabularies\n"
+        "vocabularies.look_in(pathlib.Path())\n"
+        "assert not prices.PriceBook().lookup('gpt-4o').assumed\n"
         "print({'genai_prices', 'tiktoken', 'pydantic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -85,7 +85,7 @@ async def test_a_vocabulary_that_the_host_has_loaded_is_used_at_once(unloaded, h
 
 
 def test_a_missing_vocabulary_is_never_downloaded(unloaded, bare_machine, home, caplog):
-    tokens.preload(home)
+    vocabularies.look_in(home)
     assert tokens.count(PROSE, "gpt-4o") == tokens.estimate(PROSE)
     assert "agentguard setup" in caplog.text
     assert "missing" in vocabularies.vocabulary_status(home)
@@ -94,7 +94,7 @@ def test_a_missing_vocabulary_is_never_downloaded(unloaded, bare_machine, home, 
 def test_vocabularies_kept_in_home_are_enough(unloaded, home, request):
     vocabularies.cache_vocabularies(home)
     request.getfixturevalue("bare_machine")
-    tokens.preload(home)
+    vocabularies.look_in(home)
     assert tokens.count("hello world", "gpt-4") == 2
     assert vocabularies.vocabulary_status(home).endswith(str(home / "vocabularies"))
 

@@ -4,6 +4,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 
 from agentguard import Budget, CircuitBreakerException, Guard
+from agentguard.cost import tokens
 from tests.langchain.rig import Rig
 from tests.support.server import Reply, Tokens
 
@@ -38,6 +39,14 @@ def test_only_a_request_that_asks_for_a_cache_reserves_for_its_dearest_write(ser
     else:
         model = model.bind(cache_control=cache)
     assert not is_sent(rig, model, prompt, max_cost=0.09)
+
+
+def test_a_short_prompt_under_a_small_cap_needs_no_tokenizer(server, monkeypatch):
+    # Its output allowance is an eighth of the cap, but no count would change that.
+    rig, counted = Rig(server, "anthropic"), []
+    monkeypatch.setattr(tokens, "count", lambda text, model: counted.append(text) or 1)
+    assert is_sent(rig, rig.model(max_tokens=4096), "Hi.", max_cost=0.50)
+    assert not counted
 
 
 def test_one_run_charges_each_customer_for_their_own_calls(rig):
