@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from agentguard.runtime.errors import UserError
-from agentguard.store.filters import PLAIN_FILTERS, RunFilter, parse_label, parse_labels
+from agentguard.store.filters import PLAIN_FILTERS, RunFilter, parse_labels
 
 FILTERS = (*PLAIN_FILTERS, "label")
 
@@ -65,8 +65,8 @@ class Selection:
 
     def labelled(self, key: str, value: str) -> str:
         """The list of those selected runs that have this label."""
-        others = [text for text in self.all("label") if parse_label(text)[0] != key]
-        return self.to("/runs", label=[*others, f"{key}={value}"])
+        labels = {**self.where().labels, key: value}
+        return self.to("/runs", label=[f"{name}={each}" for name, each in labels.items()])
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,6 +96,11 @@ def test_every_page_is_uncached_and_under_a_strict_policy(get, recorder):
         assert "unsafe" not in headers["Content-Security-Policy"]
 
 
+def test_a_bad_label_in_a_runs_address_is_not_blamed_on_the_store(get, recorder):
+    run = finished(recorder, labels={"plan": "pro"})
+    assert get(f"/runs/{run.id}?label=acme").status_code == 400
+
+
 def test_it_changes_nothing_and_creates_no_store(get, address, home):
     assert [get(path).status_code for path in PAGES] == [200] * 4
     refused = httpx.post(f"{address}/runs", trust_env=False)
