@@ -45,7 +45,7 @@ class Lane:
         self.prompt: Prompt | None = None
         self.proposals: list[Proposal] = []
         self.asked: dict[str, Proposal] = {}
-        """The same, by id."""
+        """The same, by id. A result with no id answers the last call that has none."""
         self.reply = ""
         self.busy = False
         """A model call is in flight."""
@@ -146,8 +146,8 @@ class Lanes:
             tool = turn.actions[index].tool
             proposal = Proposal(call, tool, turn, index, lane, seat, span, lane.prompt)
             lane.proposals.append(proposal)
+            lane.asked[call.id] = proposal
             if call.id:
-                lane.asked[call.id] = proposal
                 by_call_id.setdefault(call.id, []).append(proposal)
         return rulings
 

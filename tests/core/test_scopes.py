@@ -115,6 +115,29 @@ def test_a_result_that_is_an_error_counts_in_the_error_rate():
     assert {row.name: row.error_rate for row in agentguard.stats()} == {"build": 0.5, "fetch": 1}
 
 
+def converse_without_ids(run, results):
+    """As with Ollama, or OpenAI's older functions: neither a call nor its result has an id."""
+    messages = [{"role": "user", "content": "Go."}]
+    for args, result in results:
+        calls = [{"name": "job", "args": args}]
+        with run.model_call("gpt-4o", messages) as call:
+            call.record(tool_calls=calls, input_tokens=10, output_tokens=10)
+        messages.append({"role": "assistant", "tool_calls": calls})
+        messages.append({"role": "tool", "content": result})
+
+
+def test_a_poll_with_no_call_ids_is_seen_to_move():
+    with Guard(tools={"job": {"polls": True}}).run() as run:
+        converse_without_ids(run, [({"id": 1}, f"{done}% done") for done in range(100)])
+    assert (run.outcome, run.steps) == ("ok", 100)
+
+
+def test_errors_with_no_call_ids_make_a_streak():
+    with pytest.raises(CircuitBreakerException) as stopped, Guard().run() as run:
+        converse_without_ids(run, [({"id": n}, f"Error: no job {n}") for n in range(100)])
+    assert stopped.value.reason == "error_streak"
+
+
 def test_runs_are_stored_after_the_host_has_read_the_files_itself(home):
     guard = Guard()
 
