@@ -1,8 +1,8 @@
 """Work that is done off the agent's path, in batches."""
 
+import math
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 from weakref import WeakSet
 
 from agentguard.runtime import faults, shutdown
@@ -33,19 +33,21 @@ class Pump:
         self.due = False
         """A drain will come, so there is no need to call `wake`."""
         self._running = self._draining = False
-        self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
-        self._callers: SimpleQueue[threading.Event | None] = SimpleQueue()
+        # Reentrant, since a signal handler or a finalizer may interrupt the holder. A `SimpleQueue`
+        # is cheaper, but would block every greenlet of a process that gevent patches later.
+        self._changed = threading.Condition(threading.RLock())
+        self._waiters: list[threading.Event] = []
 
     def wake(self) -> None:
         """Say that something was queued."""
         if self.due:
             return
-        with self._lock:
+        with self._changed:
             self.due = True
             if not self._running:
                 self._start()
             if not self._delay:  # Otherwise its next look finds it, at no cost to this thread.
-                self._callers.put(None)
+                self._changed.notify()
 
     def _start(self) -> None:
         shutdown.before_exit(_hurry_all)
@@ -59,9 +61,10 @@ class Pump:
     def hurry(self) -> threading.Event:
         """Drain now. The event is set once all that was queued before this call is drained."""
         drained = threading.Event()
-        with self._lock:
+        with self._changed:
             if self._running:
-                self._callers.put(drained)
+                self._waiters.append(drained)
+                self._changed.notify()
             else:
                 drained.set()
         return drained
@@ -71,33 +74,30 @@ class Pump:
         return not (self.due or self._draining) or self.hurry().wait(timeout)
 
     def _run(self) -> None:
-        pause, idle = self._delay or _IDLE_SECONDS, 0.0
         while True:
+            with self._changed:
+                if not self._wait_for_work():
+                    self._running = False
+                    return
+                self._draining = True
+                self.due = False
+                waiters, self._waiters = self._waiters, []
             try:
-                callers = [self._callers.get(timeout=pause)]
-            except Empty:
-                callers, idle = [], idle + pause
-            if callers or self.due:
-                self._serve(callers)
-                idle = 0
-            elif idle >= _IDLE_SECONDS:
-                with self._lock:
-                    if not self.due and self._callers.empty():
-                        self._running = False
-                        return
+                self._drain()
+            except Exception as error:
+                faults.bug(self._name, error)
+            self._draining = False
+            for drained in waiters:
+                drained.set()
 
-    def _serve(self, callers: list[threading.Event | None]) -> None:
-        while not self._callers.empty():
-            callers.append(self._callers.get())
-        self._draining = True
-        self.due = False
-        try:
-            self._drain()
-        except Exception as error:
-            faults.bug(self._name, error)
-        self._draining = False
-        for drained in filter(None, callers):
-            drained.set()
+    def _wait_for_work(self) -> bool:
+        """Look every `delay` seconds, and say whether any came before `_IDLE_SECONDS` passed."""
+        pause = self._delay or _IDLE_SECONDS
+        for _ in range(math.ceil(_IDLE_SECONDS / pause)):
+            self._changed.wait_for(lambda: self._waiters or (self.due and not self._delay), pause)
+            if self._waiters or self.due:
+                return True
+        return False
 
 
 _pumps: WeakSet[Pump] = WeakSet()

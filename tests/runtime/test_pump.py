@@ -1,4 +1,8 @@
+import subprocess
+import sys
 import threading
+
+import pytest
 
 from agentguard.runtime import pump
 from agentguard.runtime.pump import Pump
@@ -28,3 +32,18 @@ def test_work_is_drained_with_no_flush_and_after_the_thread_has_left(monkeypatch
         assert drained.acquire(timeout=60)
         threads[-1].join(60)
     assert len(set(threads)) == 2
+
+
+def test_it_does_not_freeze_a_process_that_gevent_patches_after_the_import():
+    pytest.importorskip("gevent")
+    code = """
+from agentguard import Guard
+guard = Guard(payloads=False)
+from gevent import monkey
+monkey.patch_all()  # As a worker of `gunicorn --preload -k gevent` does.
+import time
+with guard.run():
+    time.sleep(0.05)
+assert guard.flush(10)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=20)
