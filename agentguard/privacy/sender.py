@@ -207,7 +207,9 @@ class Outbox:
             for reason, count in withheld.items():
                 self._lose(reason, count)
             with self._lock:
-                self._size -= self._batches.pop(number).size
+                size = self._batches.pop(number).size
+                self._size -= size
+                self._full_at -= size
 
     def _lose(self, reason: Reason, count: int) -> None:
         self._losses += count

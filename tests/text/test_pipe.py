@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -114,6 +115,19 @@ def test_an_erasure_holds_for_queued_text_and_flush_waits_for_the_disk(warm):
         worker.resume()
     assert speaker.stored() == []
     assert not files_holding(warm, "still in the queue")
+
+
+def test_a_burst_after_another_is_still_cut_into_batches(home, monkeypatch):
+    monkeypatch.setattr(sender, "_BATCH_BYTES", 5_000)
+    monkeypatch.setattr(sender, "Pump", lambda *_, **__: Mock())
+    outbox = sender.Outbox(home)
+    for _ in range(2):
+        for span in range(100):
+            outbox.put("{}", ("run", span, "output", 0), "the parcel left. " * 60)
+        backlog = outbox.backlog()
+        assert max(len(outbox._batches[number].data) for number in backlog) < 7_000
+        for number in backlog:
+            outbox._settle(number, {})
 
 
 @posix
