@@ -99,6 +99,6 @@ class RunRecord:
     spans: list[Span] = field(default_factory=list, repr=False)
     """This list and the next two only grow, so a reader can keep its place in them."""
     ended_spans: list[Span] = field(default_factory=list, repr=False)
-    """A span is final once it is here."""
+    """A span is final once it is here, but for `proposed`, which a parser may fill in later."""
     turns: list[Turn] = field(default_factory=list, repr=False)
     """A turn comes again with each result that it gets."""

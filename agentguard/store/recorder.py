@@ -48,6 +48,7 @@ class Recorder(Sink):
     def __init__(self, home: Path) -> None:
         self._home = home
         self._database = open_store(home)
+        self._bookmarks: WeakKeyDictionary[RunRecord, Bookmark] = WeakKeyDictionary()
         self._reset()
         self._pump = Pump(
             "agentguard-recorder", self._drain, delay=DELAY_SECONDS, reset=self._reset
@@ -59,20 +60,22 @@ class Recorder(Sink):
         """The runs that have changed, and the spans that each one is counted as holding."""
         self._held = 0
         self._open: set[RunRecord] = set()
-        self._bookmarks: WeakKeyDictionary[RunRecord, Bookmark] = WeakKeyDictionary()
+        for run, mark in list(self._bookmarks.items()):  # After a fork, the parent stores these.
+            self._bookmarks[run] = changes_since(run, mark).bookmark
         self._keyed: tuple[sqlite3.Connection, Pseudonyms] | None = None
         self._next_heartbeat = 0.0
         self._failing_since: float | None = None
 
     def run_changed(self, run: RunRecord) -> None:
-        spans = 0 if run.ended_ns is None or run in self._open else len(run.spans)
+        unstored = len(run.spans) - self._bookmarks.setdefault(run, START).spans
+        spans = 0 if run.ended_ns is None or run in self._open else unstored
         with self._lock:
             self._held -= self._queue.pop(run, 0)
             if len(self._queue) >= _MAX_RUNS:
                 _overflow(1 + spans)
             elif spans and self._held > MAX_SPANS:
                 _overflow(spans)
-                self._queue[replace(run, spans=[], ended_spans=[], turns=[])] = 0
+                self._queue[_without_spans(run)] = 0
             else:
                 self._queue[run] = spans
                 self._held += spans
@@ -164,6 +167,13 @@ class Recorder(Sink):
         with self._lock:
             self._queue = unwritten | self._queue
             self._held = sum(self._queue.values())
+
+
+def _without_spans(run: RunRecord) -> RunRecord:
+    trip = run.trip
+    if trip and trip.span_ids:  # Only those spans tell which of its words are names to judge.
+        trip = replace(trip, message=f"Run {run.id} tripped the {trip.reason} rule.")
+    return replace(run, trip=trip, spans=[], ended_spans=[], turns=[])
 
 
 def _overflow(count: int) -> None:

@@ -47,8 +47,8 @@ def write_runs(
     sums: list[Row] = []
     for run, changes in batch.items():
         key = _put_run(connection, run, changes, names, now_ns)
-        # An open span is copied, or it could take a new name after its names are judged.
-        for span in _as_stored([*map(replace, changes.opened), *changes.ended], names):
+        # Copies, or a span could take a new name, or propose a tool, after its names are judged.
+        for span in _as_stored([*map(replace, (*changes.opened, *changes.ended))], names):
             if span.usage is NO_USAGE and span.kind not in ("model", "embedding"):
                 plain.append(key)
                 plain += _plain(span)

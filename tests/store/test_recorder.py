@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from agentguard.engine.trips import Trip
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
-from agentguard.store import filters, stats
+from agentguard.store import filters, stats, writing
 from agentguard.store import recorder as recording
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import Store
@@ -172,6 +173,26 @@ def test_forked_children_store_their_own_runs_and_not_their_parents(home, start)
 
 
 @posix
+def test_a_forked_child_that_marks_its_parents_run_does_not_store_its_spans_again(home, start):
+    code = """
+        import multiprocessing
+        from agentguard import Guard
+        guard, fork = Guard(), multiprocessing.get_context("fork")
+        for stored in (True, False):
+            with guard.run() as run, run.model_call("gpt-4o", "Go.") as call:
+                call.record(text="Done.", input_tokens=1000, output_tokens=10)
+            assert not stored or guard.flush()
+            child = fork.Process(target=run.mark, kwargs={"success": True})
+            child.start(), child.join()
+    """
+    assert start(code).wait() == 0
+    store = Store(home)
+    assert [run.input_tokens for run in store.runs()] == [1000, 1000]
+    assert store.runs()[-1].success
+    assert_consistent(store)
+
+
+@posix
 def test_what_a_full_disk_refused_is_written_once_there_is_room(home, start):
     code = """
         import resource
@@ -240,6 +261,57 @@ def test_a_full_queue_drops_spans_and_keeps_the_runs_outcome_and_cost(
 
     assert (trace.run.outcome, trace.run.nanos, trace.spans) == ("tripped", script.run.nanos, ())
     assert [(loss.kind, loss.count) for loss in stored().losses()] == [("metadata_dropped", 2)]
+
+
+def test_spans_that_are_stored_take_no_room_in_the_queue(recorder, stored, monkeypatch):
+    long = Script(recorder, "long")
+    for _ in range(10):
+        long.step("search")
+    long.end()
+    assert recorder.flush(10)
+    monkeypatch.setattr(recording, "MAX_SPANS", 10)
+    with recorder._lock:  # No drain comes between.
+        long.reopen(), long.step("search"), long.end()
+        short = Script(recorder, "short")
+        short.step("search"), short.end()
+
+    assert len(stored().trace(short.run.id).spans) == 2
+    assert stored().losses() == []
+
+
+def test_a_trip_whose_spans_were_dropped_quotes_no_personal_name(recorder, stored, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_SPANS", -1)
+    with recorder._lock:  # No drain comes between.
+        script = Script(recorder)
+        run, ids = script.run, (script.step("search").id, script.step("jo@example.com").id)
+        message = "the same 2 turns (search, jo@example.com) came round 3 times"
+        run.trip = Trip(run.id, "cycle", message, "search", 3, 2, 0, True, ids)
+        script.end("tripped")
+
+    trip = stored().run("last").trip
+
+    assert trip.reason == "cycle"
+    assert "jo@example.com" not in trip.message
+
+
+def test_a_name_that_a_span_takes_during_a_write_is_not_stored_unjudged(
+    recorder, stored, monkeypatch
+):
+    judge = writing._as_stored
+
+    def judge_then_propose(*args):
+        judged = judge(*args)
+        for span in script.run.ended_spans:  # As a ReAct agent does, once it has parsed the reply.
+            span.proposed = ("jo@example.com",)
+        return judged
+
+    monkeypatch.setattr(writing, "_as_stored", judge_then_propose)
+    with recorder._lock:
+        script = Script(recorder)
+        script.model(), script.end()
+
+    (span,) = stored().trace("last").spans
+    assert "jo@example.com" not in span.proposed
 
 
 def test_a_value_that_cannot_be_stored_costs_no_other_run(recorder, stored, swallowed):
