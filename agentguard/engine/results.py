@@ -41,20 +41,19 @@ def read_result(result: object) -> tuple[bytes, bool]:
     Results are compared only within a run, so Python's own 64-bit hash will do. OpenSSL's would
     give up the GIL, which costs a tool's thread far more than the hashing.
     """
-    data: str | bytes
     if isinstance(result, str):
-        data = text = result
+        key, text = str.__hash__(result), result
     else:
         try:
             # Faster than `digest`, and here the least change in a number is news.
             data = orjson.dumps(result)
         except TypeError:
             return digest(result), isinstance(result, BaseException)
-        text = _opening_text(result, data)
+        key, text = hash(data), _opening_text(result, data)
     failed = _OPENING.match(text, 0, _SHORT) is not None or (
         len(text) <= _SHORT and text.count("\n") <= 2 and _MESSAGE.match(text) is not None
     )
-    return hash(data).to_bytes(8, signed=True), failed
+    return key.to_bytes(8, signed=True), failed
 
 
 def _opening_text(result: object, json: bytes) -> str:

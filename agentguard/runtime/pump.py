@@ -44,18 +44,21 @@ class Pump:
             return
         with self._changed:
             self.due = True
-            if not self._running:
-                self._start()
+            stopped, self._running = not self._running, True
             if not self._delay:  # Otherwise its next look finds it, at no cost to this thread.
                 self._changed.notify()
+        if stopped:  # Outside the lock, which under gevent the new thread would take for its own.
+            self._start()
 
     def _start(self) -> None:
         shutdown.before_exit(_hurry_all)
         try:
             threading.Thread(target=self._run, name=self._name, daemon=True).start()
-            self._running = True
         except RuntimeError:  # At interpreter exit, or at the host's limit on threads.
-            self.due = False
+            with self._changed:
+                self.due = self._running = False
+                while self._waiters:
+                    self._waiters.pop().set()
             faults.lost("no_thread", f"could not start the thread {self._name}.")
 
     def hurry(self) -> threading.Event:

@@ -49,9 +49,9 @@ def message(source: BaseMessage | str) -> Message:
         calls = []
         for call in fields["tool_calls"] + fields["invalid_tool_calls"]:
             calls.append(ToolCall(call["id"] or "", call["name"] or "", call["args"]))
-        if not calls and "function_call" in fields["additional_kwargs"]:
-            older = as_text(fields["additional_kwargs"]["function_call"])
-            return Message("assistant", read_content(content)[0] + older)
+        if not calls and (older := fields["additional_kwargs"].get("function_call")):
+            blocks = [content] if isinstance(content, str) else content
+            content = [*blocks, as_text(older)]
         read = Message("assistant", content, calls)
     else:
         read = Message(ROLES.get(fields.get("role") or fields["type"], "user"), content)

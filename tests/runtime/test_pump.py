@@ -45,5 +45,7 @@ import time
 with guard.run():
     time.sleep(0.05)
 assert guard.flush(10)
+from agentguard.runtime import faults
+assert not faults.counts
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=20)
