@@ -19,6 +19,7 @@ ROWS = [
     ("2,000 steps", ALL, tracers.agentguard, Shape(steps=2_000), 3),
     ("async", [LangChain], tracers.agentguard, Shape(asynchronous=True), 30),
     ("AGENTGUARD=1", FRAMEWORKS, tracers.by_variable, Shape(), 30),
+    ("payloads=False", ALL, tracers.without_text, Shape(), 30),
     ("a daily budget in SQLite", ALL, tracers.with_budget, Shape(), 30),
     ("OpenTelemetry on", ALL, tracers.with_otlp, Shape(), 30),
     ("no usage reported", FRAMEWORKS, tracers.agentguard, Shape(reports_usage=False), 30),

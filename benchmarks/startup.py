@@ -83,6 +83,8 @@ def main(home):
     cache_vocabularies(Path(home))
     cache = str(Path(home, "vocabularies"))
     environment = os.environ | {"AGENTGUARD_HOME": home, "TIKTOKEN_CACHE_DIR": cache}
+    # Compiled once, as pip does at install.
+    environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(Path(home, "pyc"))}
 
     def python(*arguments):
         return subprocess.check_output([sys.executable, *arguments], env=environment, cwd=home)

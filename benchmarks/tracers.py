@@ -37,6 +37,10 @@ def by_variable(workload, url):
     return lambda: global_guard().flush(600)
 
 
+def without_text(workload, url):
+    return agentguard(workload, url, payloads=False)
+
+
 def with_budget(workload, url):
     return agentguard(workload, url, daily_budget=1_000_000)
 
