@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from agentguard.ledger import rules
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Balance, Entry, LedgerDown, Receipt
 from agentguard.ledger.windows import SECONDS, window_at
 from agentguard.runtime import faults
-from agentguard.runtime.database import Database
+from agentguard.runtime.database import Database, NoTurn
 from agentguard.runtime.errors import UserError
 
 T = TypeVar("T")
@@ -147,23 +148,28 @@ class SqliteLedger:
         self._write(forgive)
 
     def _write(self, work: Callable[[_Rows], T]) -> T:
-        give_up = time.monotonic() + _BUSY_SECONDS
+        """On a loaded host, a writer can stall in its turn. That is a queue, not an outage.
+
+        One that fails in its turn touches the lock file, so that the queue does not try in turn.
+        """
+        give_up, began = time.monotonic() + _BUSY_SECONDS, time.time()
         while True:
-            began = time.time()
             try:
                 with self._database.write() as connection:
                     return work(_Rows(connection))
-            except (sqlite3.Error, OSError, UserError) as error:
-                # On a loaded host a turn can be slow to come. That is a queue, not an outage.
-                queued = "locked" in str(error) and self._written_since(began)
-                if not queued or time.monotonic() > give_up:
+            except NoTurn as error:
+                if self._failed_since(began) or time.monotonic() > give_up:
                     raise self._down(error) from None
+            except (sqlite3.Error, OSError, UserError) as error:
+                with suppress(OSError):
+                    os.utime(self._database.lock_path)
+                raise self._down(error) from None
 
-    def _written_since(self, moment: float) -> bool:
+    def _failed_since(self, moment: float) -> bool:
         try:
-            return Path(f"{self._database.path}-wal").stat().st_mtime > moment
+            return self._database.lock_path.stat().st_mtime > moment
         except OSError:
-            return False
+            return True
 
     def _down(self, error: Exception) -> LedgerDown:
         why = str(error).rstrip(".") if isinstance(error, UserError) else faults.describe(error)

@@ -35,6 +35,13 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
+class NoTurn(sqlite3.OperationalError):
+    """Another of our writers has kept its turn for too long."""
+
+    def __init__(self) -> None:
+        super().__init__("database is locked")
+
+
 class Database:
     """Opens on first use, and brings the file up to date: `migrations[n]` makes version n + 1.
 
@@ -51,6 +58,7 @@ class Database:
         timeout: float = 10.0,
     ) -> None:
         self.path = path
+        self.lock_path = Path(f"{path}-lock")
         self._migrations = migrations
         self._erasable = erasable
         self._timeout = timeout
@@ -116,17 +124,17 @@ class Database:
         # SQLite's own lock is not enough. Its waiters sleep for up to 100 ms at a time, and
         # before 3.51.3 a checkpoint that overlaps another connection's write can corrupt the file.
         if not self._writer.acquire(timeout=max(0.0, deadline - time.monotonic())):
-            raise sqlite3.OperationalError("database is locked")
+            raise NoTurn
         try:
             if self._lock_file is None:
-                self._lock_file = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+                self._lock_file = os.open(self.lock_path, os.O_CREAT | os.O_RDWR, 0o600)
             pause = 0.00005
             while True:
                 try:
                     return _lock(self._lock_file)
                 except (BlockingIOError, PermissionError):
                     if time.monotonic() > deadline:
-                        raise sqlite3.OperationalError("database is locked") from None
+                        raise NoTurn from None
                 time.sleep(pause)
                 pause = min(pause * 1.05, 0.005)
         except BaseException:

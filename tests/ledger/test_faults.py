@@ -8,11 +8,14 @@ import sqlite3
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
 
 from agentguard.cost.reservations import Refusal
+from agentguard.ledger import sqlite
+from agentguard.runtime.database import Database
 from agentguard.runtime.errors import SettingsError
 from tests.support.money import CENT, books, caps, eventually, posix, redis_server, wallet
 from tests.support.redis_server import free_port
@@ -172,6 +175,27 @@ def test_a_locked_file_refuses_and_recovers(home):
         in_flight.settle(5 * CENT)
     eventually(lambda: accepts(run))
     assert books() == (5 * CENT, 0)
+
+
+def test_a_writer_that_stalls_in_its_turn_is_waited_for(home, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LOCKED_SECONDS", 0.05)
+    run = wallet(caps(daily_budget=1))
+    run.reserve(CENT).settle(CENT)
+    with ThreadPoolExecutor() as pool:
+        with Database(home / "ledger.db", sqlite._MIGRATIONS).write():
+            waiting = pool.submit(accepts, run)
+            time.sleep(0.3)
+        assert waiting.result()
+
+
+def test_those_who_queue_for_a_locked_file_do_not_each_wait_for_it(home, monkeypatch):
+    run, tries, end = wallet(caps(daily_budget=1)), [], Database._end_turn
+    run.reserve(CENT).settle(CENT)
+    monkeypatch.setattr(Database, "_end_turn", lambda *args: tries.append(end(*args)))
+    with closing(sqlite3.connect(home / "ledger.db")) as intruder, ThreadPoolExecutor(20) as pool:
+        intruder.execute("BEGIN EXCLUSIVE")
+        assert not any(pool.map(accepts, [run] * 20))
+        assert len(tries) < 10
 
 
 def test_a_read_only_file_refuses_and_recovers(home):
