@@ -1,8 +1,9 @@
 """What agentguard and its peers add to each step of a scripted agent with 2 KB tool results.
 
-    python -m benchmarks.overhead [--quick] [langchain] [llamaindex]
+    python -m benchmarks.overhead [--quick] [--paced] [langchain] [llamaindex]
 
-The peers are in the `peers` dependency group. Every endpoint is on loopback.
+With `--paced` the model takes a second to answer. The peers are in the `peers` dependency group.
+Every endpoint is on loopback.
 """
 
 import statistics
@@ -16,8 +17,9 @@ FRAMEWORKS = {
     "langchain": (LangChain, [tracers.langsmith, tracers.langfuse, tracers.openinference]),
     "llamaindex": (LlamaIndex, [tracers.openinference]),
 }
-# Steps in a run: our rounds, and a peer's. Its cost stands far enough out of the noise to need few.
-ROUNDS = {20: (60, 10), 200: (16, 3)}
+# Our rounds, and a peer's. Its cost stands far enough out of the noise to need few.
+ROUNDS = {Shape(steps=20): (60, 10), Shape(steps=200): (16, 3)}
+PACED_ROUNDS = {Shape(steps=20, pause=1): (3, 3)}
 
 
 def p99(samples):
@@ -29,7 +31,8 @@ def worker_cpu(contender):
     return sum(worker.cpu_times()[:2]) if worker else 0
 
 
-def measure(workload, peers, steps, rounds, peer_rounds):
+def measure(workload, peers, shape, rounds, peer_rounds):
+    steps = shape.steps
     field = {
         attach: Contender(workload, attach)
         for attach in [tracers.nothing, tracers.agentguard, *peers]
@@ -41,7 +44,7 @@ def measure(workload, peers, steps, rounds, peer_rounds):
     for round_ in range(rounds):
         playing = list(field) if round_ < peer_rounds else list(field)[:2]
         for attach in shuffled(playing):
-            samples[attach].append(field[attach].run(Shape(steps=steps)))
+            samples[attach].append(field[attach].run(shape))
     bare = samples.pop(tracers.nothing)
     cpu = {attach: added(own, bare) for attach, own in samples.items()}
     for attach, own in samples.items():
@@ -63,7 +66,7 @@ def measure(workload, peers, steps, rounds, peer_rounds):
     return cpu, statistics.median(each.cpu for each in bare)
 
 
-def compare(name, quick):
+def compare(name, quick, plan):
     workload_class, peers = FRAMEWORKS[name]
     workload = warmed(workload_class)
     print(f"\n{workload_class.__name__}\n")
@@ -72,8 +75,8 @@ def compare(name, quick):
         "| Worker CPU, ms a step | Worker memory, MB |\n|---|" + "--:|" * 7
     )
     results = {
-        steps: measure(workload, peers, steps, *(max(2, n // 4) if quick else n for n in rounds))
-        for steps, rounds in ROUNDS.items()
+        shape.steps: measure(workload, peers, shape, *(max(2, n // 4) if quick else n for n in ns))
+        for shape, ns in plan.items()
     }
     print()
     for steps, (cpu, bare) in results.items():
@@ -88,4 +91,5 @@ def compare(name, quick):
 
 if __name__ == "__main__":
     for framework in [each for each in FRAMEWORKS if each in sys.argv] or FRAMEWORKS:
-        in_own_process(compare, framework, "--quick" in sys.argv)
+        plan = PACED_ROUNDS if "--paced" in sys.argv else ROUNDS
+        in_own_process(compare, framework, "--quick" in sys.argv, plan)

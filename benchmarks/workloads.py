@@ -68,6 +68,8 @@ class Shape:
     new_system_prompt: bool = False
     """The system prompt changes at every turn, as one with the time in it does."""
     asynchronous: bool = False
+    pause: float = 0
+    """Seconds that the model takes to answer."""
 
 
 class Play:
@@ -87,6 +89,8 @@ class Play:
     def turn(self):
         """The next reply's calls as (id, arguments), and its input and output tokens."""
         step, shape = len(self.ticks), self.shape
+        if shape.pause:
+            time.sleep(shape.pause)
         self.ticks.append(time.perf_counter())
         calls = [
             (f"call_{self._tag}_{step}_{n}", {"page": step * shape.parallel + n})
