@@ -14,7 +14,7 @@ from msgspec import Struct
 from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
 from agentguard.engine.results import read_result
-from agentguard.engine.rules import NO_RULE, LoopLimits, ToolRule
+from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.turns import RECENT_CALLS, Action
 
 _WORD = re.compile(r"\w+")
@@ -33,7 +33,7 @@ class ActionReader:
     """Reads one agent's proposals. The words of its latest calls are all the text that it keeps."""
 
     def __init__(self, limits: LoopLimits) -> None:
-        self._rules = limits.tools
+        self._limits = limits
         self._recent: deque[_Attempt] = deque(maxlen=RECENT_CALLS)
         self._keys: deque[bytes] = deque(maxlen=RECENT_CALLS)
 
@@ -45,8 +45,7 @@ class ActionReader:
             args, ignored = call.args, 0
             if isinstance(args, str):
                 args = _decoded(args)
-            if call.name in self._rules:
-                rule = self._rules[call.name]
+            if rule := self._limits.tools.get(call.name):
                 args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
             key, words = digest(args, call.name), _words(args)
             action = Action(call.label, key, None, not call.known, ignored)
@@ -63,7 +62,7 @@ class ActionReader:
         action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
         if not action.failed:
             # Last, so that the action is whole even if the user's function raises.
-            is_error = self._rules.get(action.tool, NO_RULE).is_error
+            is_error = self._limits.rule(action.tool).is_error
             action.failed = bool(is_error(result)) if is_error else looks_failed
 
     def _adds_words(self, tool: str, words: list[str]) -> bool:

@@ -86,8 +86,7 @@ class Outbox:
         with self._lock:
             self._loose[options].append((place, piece))
             self._size += len(piece) + _BYTES_PER_TEXT
-        if not self._pump.due:
-            self._pump.wake()
+        self._pump.wake()
         if self._size > self._full_at:
             self._seal()
             self._pump.hurry()

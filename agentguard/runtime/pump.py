@@ -30,8 +30,7 @@ class Pump:
         shutdown.before_exit(_hurry_all)
 
     def _start_afresh(self) -> None:
-        self.due = False
-        """A drain will come, so there is no need to call `wake`."""
+        self._due = False
         self._running = self._draining = False
         # Reentrant, since a signal handler or a finalizer may interrupt the holder. A `SimpleQueue`
         # is cheaper, but would block every greenlet of a process that gevent patches later.
@@ -40,10 +39,10 @@ class Pump:
 
     def wake(self) -> None:
         """Say that something was queued."""
-        if self.due:
+        if self._due:
             return
         with self._changed:
-            self.due = True
+            self._due = True
             stopped, self._running = not self._running, True
             if not self._delay:  # Otherwise its next look finds it, at no cost to this thread.
                 self._changed.notify()
@@ -56,7 +55,7 @@ class Pump:
             threading.Thread(target=self._run, name=self._name, daemon=True).start()
         except RuntimeError:  # At interpreter exit, or at the host's limit on threads.
             with self._changed:
-                self.due = self._running = False
+                self._due = self._running = False
                 while self._waiters:
                     self._waiters.pop().set()
             faults.lost("no_thread", f"could not start the thread {self._name}.")
@@ -74,7 +73,7 @@ class Pump:
 
     def flush(self, timeout: float | None) -> bool:
         """Wait for the drain that is due or under way, if there is one."""
-        return not (self.due or self._draining) or self.hurry().wait(timeout)
+        return not (self._due or self._draining) or self.hurry().wait(timeout)
 
     def _run(self) -> None:
         while True:
@@ -83,7 +82,7 @@ class Pump:
                     self._running = False
                     return
                 self._draining = True
-                self.due = False
+                self._due = False
                 waiters, self._waiters = self._waiters, []
             try:
                 self._drain()
@@ -97,8 +96,8 @@ class Pump:
         """Look every `delay` seconds, and say whether any came before `_IDLE_SECONDS` passed."""
         pause = self._delay or _IDLE_SECONDS
         for _ in range(math.ceil(_IDLE_SECONDS / pause)):
-            self._changed.wait_for(lambda: self._waiters or (self.due and not self._delay), pause)
-            if self._waiters or self.due:
+            self._changed.wait_for(lambda: self._waiters or (self._due and not self._delay), pause)
+            if self._waiters or self._due:
                 return True
         return False
 

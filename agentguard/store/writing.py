@@ -181,6 +181,6 @@ def _metering(span: Span) -> Row:
         +span.assumed,
         span.provider,
         span.context_window,
-        orjson.dumps(span.proposed).decode() if span.proposed else None,
-        orjson.dumps(span.carried).decode() if span.carried else None,
+        _json(span.proposed) if span.proposed else None,
+        _json(span.carried) if span.carried else None,
     )

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal, get_args
 
-from agentguard.engine.sinks import Part, Sink
-from agentguard.engine.spans import RunRecord, Span
+from agentguard.engine.sinks import Sink
+from agentguard.engine.spans import RunRecord
 from agentguard.runtime import faults
 from agentguard.tracking.policy import Policy
 
@@ -14,13 +14,12 @@ _EVENTS: tuple[Event, ...] = get_args(Event)
 
 
 class Audience:
-    __slots__ = ("_listeners", "_readers", "_record", "_sinks", "hears_spans")
+    __slots__ = ("_listeners", "_record", "_sinks", "hears_spans")
 
     def __init__(self, record: RunRecord) -> None:
         self._record = record
         self._sinks: tuple[Sink, ...] = ()
         self._listeners: dict[Event, list[Callable[..., None]]] = {}
-        self._readers: list[Callable[..., None]] = []
         self.hears_spans = False
 
     def seat(self, policies: Sequence[Policy]) -> None:
@@ -38,15 +37,7 @@ class Audience:
 
     def _listen(self, sinks: tuple[Sink, ...]) -> None:
         self._listeners = _listeners(sinks)
-        self._readers = self._listeners["text"]
         self.hears_spans = bool(self._listeners["span_started"] or self._listeners["span_ended"])
-
-    def note(self, span: Span, part: Part, value: object) -> None:
-        for reader in self._readers:
-            try:
-                reader(self._record, span, part, value)
-            except Exception as error:
-                faults.bug(reader.__qualname__, error)
 
     def tell(self, event: Event, *details: object) -> None:
         for listener in self._listeners[event]:

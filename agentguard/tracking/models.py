@@ -45,7 +45,7 @@ class ModelCall(Call, kw_only=True):
             run = outer.run
             with run.lock:
                 prompt = self._prompt = self._admit(run)
-            self._meter = reserve(run, request, prompt, self.labels)
+            self._reserve(run)
             with run.lock:
                 if run.latch is not None:  # A sibling tripped while we waited.
                     run.check_latch()
@@ -55,7 +55,7 @@ class ModelCall(Call, kw_only=True):
             while wrapper is not None:
                 wrapper._billed, wrapper = span, wrapper._wrapper
             if request.kind == "model":
-                run.note(span, "input", prompt.change)
+                run.tell("text", span, "input", prompt.change)
         except BaseException as error:
             self._fail_to_start(error)
 
@@ -182,7 +182,7 @@ class ModelCall(Call, kw_only=True):
                 offer = self._prompt.offer
                 for call in reply.calls:
                     call.known = call.name in offer.names or offer.may_hide(call.name)
-                run.note(span, "output", reply)
+                run.tell("text", span, "output", reply)
                 if self.request.structured:
                     self.propose((), billed_text(reply))
                 elif judge:

@@ -42,7 +42,7 @@ class Run:
         """A graph's tasks that failed or were interrupted: they run again under the same name."""
         self.path = Path()
         self._audience = Audience(self.record)
-        self.tell, self.note = self._audience.tell, self._audience.note
+        self.tell = self._audience.tell
         self.lanes = Lanes(self.record.turns)
         self.fees: dict[str, int] = {}
         self.strict: tuple[Policy, ...] = ()

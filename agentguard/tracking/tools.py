@@ -36,11 +36,9 @@ class ToolRun(Call, kw_only=True):
                 if proposal is None:
                     proposal = self._propose(run, outer.span)
                 else:
-                    if run.latch is not None:
-                        run.check_latch(may_exit=self.may_exit)
-                    span = self.span = run.open_span(outer.span, "tool", self.name, self.started_ns)
+                    run.admit(None, self.may_exit)
+                    span = self._open_span(run, outer.span)
                     span.chosen_by = proposal.span.id if proposal.span.kind == "model" else None
-                    run.note(span, "input", call.args)
                 proposal.attempts += 1
                 proposal.running = True
             self._proposal = proposal
@@ -66,14 +64,18 @@ class ToolRun(Call, kw_only=True):
 
     def _propose(self, run: Run, above: Span | None) -> Proposal:
         """No model asked for it, so it is a step and a turn."""
-        step = self._step = self._next_step()
-        run.admit(step, may_exit=self.may_exit)
+        self._step = self._next_step()
+        run.admit(self._step, self.may_exit)
         lane, seat = _own_lane(run, self.seat)
         run.review(lane)
-        span = self.span = run.open_span(above, "tool", self.name, self.started_ns, step)
-        run.note(span, "input", self.call.args)
+        span = self._open_span(run, above)
         run.enforce(run.lanes.propose(lane, seat, [self.call], "", span, run.policies))
         return lane.proposals[0]
+
+    def _open_span(self, run: Run, above: Span | None) -> Span:
+        span = self.span = run.open_span(above, "tool", self.name, self.started_ns, self._step)
+        run.tell("text", span, "input", self.call.args)
+        return span
 
     def _reserve(self, run: Run) -> None:
         if self.call.name in run.fees:
@@ -90,7 +92,7 @@ class ToolRun(Call, kw_only=True):
         if self.is_open and run is not None and span is not None and proposal is not None:
             with run.lock:
                 failed = run.lanes.answer(proposal, result, failed)
-            run.note(span, "output", result)
+            run.tell("text", span, "output", result)
         self.close(None, "error" if failed else "ok")
 
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:

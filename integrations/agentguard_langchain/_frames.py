@@ -36,11 +36,11 @@ def place(
 
     With no `policy`, a frame follows its parent's or, outside any run, the global Guard's.
     """
-    if getattr(run_id, "int", run_id) in _by_id and (seen := get(run_id)) and seen.is_open:
+    if (seen := get(run_id)) and seen.is_open:
         silence.heard = True
         seen.see(policy)
         return None
-    parent = _by_id.get(getattr(parent_run_id, "int", parent_run_id), _UNKNOWN)[0]
+    parent = get(parent_run_id)
     entry = parent is None
     if parent is None:
         silence.heard = True
