@@ -20,8 +20,10 @@ from agentguard.engine.turns import RECENT_CALLS, Action
 _WORD = re.compile(r"\w+")
 _MAX_COMPARED = 1000  # Longer arguments are documents: alike, unless identical, means nothing.
 
+_SPELT = (str, int)
+
 _sorted_json = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
-_has_failed = attrgetter("action.failed")
+_has_failed, _key = attrgetter("action.failed"), attrgetter("action.key")
 
 
 class _Attempt(Struct, gc=False):
@@ -33,49 +35,50 @@ class ActionReader:
     """Reads one agent's proposals. The words of its latest calls are all the text that it keeps."""
 
     def __init__(self, limits: LoopLimits) -> None:
-        self._limits = limits
+        self._rules = limits.tools
         self._recent: deque[_Attempt] = deque(maxlen=RECENT_CALLS)
-        self._keys: deque[bytes] = deque(maxlen=RECENT_CALLS)
 
     def read(self, calls: Sequence[ToolCall]) -> tuple[list[Action], bool]:
         """The calls as actions, and whether every one of them rehashes an earlier call."""
-        actions, attempts, keys = [], [], []
+        actions, attempts = [], []
         rehash = bool(calls and self._recent)
         for call in calls:
             args, ignored = call.args, 0
             if isinstance(args, str):
                 args = _decoded(args)
-            if rule := self._limits.tools.get(call.name):
+            if call.name in self._rules:
+                rule = self._rules[call.name]
                 args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
-            key, words = digest(args, call.name), _words(args)
-            action = Action(call.label, key, None, not call.known, ignored)
-            rehash = rehash and (key in self._keys or self._adds_words(action.tool, words))
+            action = Action(call.label, digest(args, call.name), None, not call.known, ignored)
+            attempt = _Attempt(action, _words(args))
+            rehash = rehash and self._rehashes(attempt)
             actions.append(action)
-            attempts.append(_Attempt(action, words))
-            keys.append(key)
+            attempts.append(attempt)
         self._recent += attempts
-        self._keys += keys
         return actions, rehash
 
     def answer(self, action: Action, result: object, failed: bool) -> None:
         action.result, looks_failed = read_result(result)
-        action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
-        if not action.failed:
-            # Last, so that the action is whole even if the user's function raises.
-            is_error = self._limits.rule(action.tool).is_error
-            action.failed = bool(is_error(result)) if is_error else looks_failed
+        if failed or action.tool == UNKNOWN_TOOL:
+            action.failed = True
+        elif action.tool in self._rules and (is_error := self._rules[action.tool].is_error):
+            action.failed = False  # So that the action is whole even if the function raises.
+            action.failed = bool(is_error(result))
+        else:
+            action.failed = looks_failed
 
-    def _adds_words(self, tool: str, words: list[str]) -> bool:
-        """Whether a call only adds words to the last one, or to a recent one that failed.
+    def _rehashes(self, new: _Attempt) -> bool:
+        """Whether a call is a recent one again, or adds words to the last or to one that failed.
 
         Work through a list replaces words (the next id, file or page), so it is never a rehash.
         """
-        for old in (self._recent[-1], *filter(_has_failed, self._recent)):
-            if old.action.tool == tool and old.words and old.words[-1] in words:
+        recent, words = self._recent, new.words
+        for old in (recent[-1], *filter(_has_failed, recent)):
+            if old.words and old.words[-1] in words and old.action.tool == new.action.tool:
                 rest = iter(words)
                 if all(word in rest for word in old.words):
                     return True
-        return False
+        return new.action.key in map(_key, recent)
 
 
 def ignore_mark(rule: ToolRule) -> int:
@@ -103,12 +106,12 @@ def _without(args: object, path: str) -> object:
 
 def _words(args: object) -> list[str]:
     """The words of the values in order; no words where they are too long, or are not JSON."""
-    texts = []
+    text = ""
     try:
-        for value in map(args.get, sorted(args)) if isinstance(args, dict) else [args]:
-            texts.append(value if isinstance(value, str) else _sorted_json(value).decode())
-    except TypeError:
+        for _, value in sorted(args.items()) if isinstance(args, dict) else [("", args)]:
+            text = f"{text} {value if isinstance(value, _SPELT) else _sorted_json(value).decode()}"
+            if len(text) > _MAX_COMPARED:
+                return []
+    except (TypeError, ValueError):
         return []
-    if sum(map(len, texts)) > _MAX_COMPARED:
-        return []
-    return _WORD.findall(" ".join(texts).lower())
+    return _WORD.findall(text.lower())

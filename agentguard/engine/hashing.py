@@ -11,13 +11,16 @@ from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
 from itertools import chain
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
+
+import orjson
 
 _NOISE = 1e-4
 _MAX_OBJECTS = 20_000  # An object can reach the whole heap, or make up new parts without end.
 _LONGEST_FORM = 128  # A longer one stands as its hash.
 _MAPPING, _SET = b"{", b"<"
+_EXACT = frozenset({str, int, bool, NoneType})
 
 
 def digest(value: object, prefix: str = "") -> bytes:
@@ -26,16 +29,25 @@ def digest(value: object, prefix: str = "") -> bytes:
     Key order, `1` against `1.0` and float noise make no difference. Objects count by their type
     and state; only one that hides its state, such as a lock or a generator, counts by identity.
     """
-    try:  # Most arguments are a dict of scalars, which needs no walk.
-        if type(value) is dict:
-            pairs = [_SCALARS[type(k)](k) + _SCALARS[type(v)](v) for k, v in value.items()]
-            pairs.sort()
-            form = _join(_MAPPING, pairs)
-        else:
-            form = _SCALARS[type(value)](value)
-    except KeyError:
-        form = _Walk().form(value)
-    return sha256(_text(prefix) + form).digest()
+    try:  # Most arguments are a flat dict, whose JSON is canonical but for its floats.
+        exact = type(value) is dict and _EXACT.issuperset(map(type, value.values()))
+        form = orjson.dumps((prefix, value if exact else _flat(value)), None, orjson.OPT_SORT_KEYS)
+    except Exception:
+        form = _text(prefix) + (_SCALARS.get(type(value)) or _Walk().form)(value)
+    return sha256(form).digest()
+
+
+def _flat(value: object) -> dict[object, object]:
+    """A mapping of JSON's scalars, with its floats tidied. Raises for anything else."""
+    if not isinstance(value, Mapping):
+        raise TypeError
+    return {key: item if type(item) in _EXACT else _finite(item) for key, item in value.items()}
+
+
+def _finite(value: object) -> float:
+    if type(value) is not float or not math.isfinite(value):
+        raise TypeError
+    return _tidy(value)
 
 
 def utf8(text: str) -> bytes:
@@ -44,7 +56,7 @@ def utf8(text: str) -> bytes:
 
 
 def _text(value: str) -> bytes:
-    return b"s%d:%b" % (len(value), value.encode("utf-8", "surrogatepass"))
+    return b"s%d:%b" % (len(value), utf8(value))
 
 
 def _binary(value: bytes) -> bytes:
@@ -54,7 +66,7 @@ def _binary(value: bytes) -> bytes:
 _integer = b"i%x;".__mod__  # Hexadecimal has no limit on digits.
 
 
-def _real(value: float) -> bytes:
+def _tidy(value: float) -> float:
     if math.isfinite(value) and not value.is_integer():
         # Rounding to fixed digits would merge prices, coordinates and small tolerances. Only a
         # small number that is all but round is taken for that round number.
@@ -62,7 +74,12 @@ def _real(value: float) -> bytes:
         size = abs(value)
         noise = size < 10 and abs(value - rounded) <= _NOISE * size
         value = rounded if noise else float(f"{value:.15g}")
-    return _integer(int(value)) if value.is_integer() else b"f%r;" % value
+    return int(value) if value.is_integer() else value
+
+
+def _real(value: float) -> bytes:
+    value = _tidy(value)
+    return _integer(value) if type(value) is int else b"f%r;" % value
 
 
 def _decimal(value: Decimal) -> bytes:
@@ -79,7 +96,7 @@ _SCALARS: dict[type, Callable[[Any], bytes]] = {
     int: _integer,
     float: _real,
     bool: lambda value: b"T" if value else b"F",
-    type(None): lambda value: b"N",
+    NoneType: lambda value: b"N",
     bytes: _binary,
     bytearray: _binary,
     Decimal: _decimal,
@@ -136,10 +153,6 @@ def _close(tag: bytes, forms: list[bytes]) -> bytes:
         forms.sort()
     elif tag == _MAPPING and len(forms) > 2:
         forms = sorted(map(bytes.__add__, forms[::2], forms[1::2]))
-    return _join(tag, forms)
-
-
-def _join(tag: bytes, forms: list[bytes]) -> bytes:
     whole = b"%b%b;" % (tag, b"".join(forms))
     return whole if len(whole) <= _LONGEST_FORM else b"#" + sha256(whole).digest()
 

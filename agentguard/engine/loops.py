@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from agentguard.engine.actions import ActionReader
-from agentguard.engine.breakers.panel import Panel
+from agentguard.engine.breakers.screen import Screen
 from agentguard.engine.breakers.stream import StreamWatch
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import ToolCall
@@ -24,7 +24,7 @@ class LoopWatch:
         self.turn: Turn | None = None
         self._limits, self._agent = limits, agent
         self._reader = ActionReader(limits)
-        self._panel = Panel(limits)
+        self._screen = Screen(limits)
         self._heard: deque[bytes] = deque(maxlen=_KEPT_INPUTS)
         self._fresh = False
 
@@ -43,7 +43,7 @@ class LoopWatch:
 
     def review(self) -> Verdict | None:
         """Before a model call, or a tool call that no model proposed."""
-        return None if self._fresh else self._panel.review()
+        return None if self._fresh else self._screen.review()
 
     def propose(
         self, calls: Sequence[ToolCall], reply: str, span_id: int, step: int
@@ -55,7 +55,7 @@ class LoopWatch:
         said = None if calls else digest(reply.strip())
         self.turn = Turn(self._agent, span_id, step, actions, self._fresh, rehash, said)
         self._fresh = False
-        return self._panel.propose(self.turn)
+        return self._screen.propose(self.turn)
 
     def answer(self, index: int, result: object, failed: bool) -> None:
         """The result of a call of the current turn. After a retry, the last one holds."""

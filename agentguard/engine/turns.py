@@ -44,12 +44,12 @@ class Turn(Struct, eq=False, gc=False):
     reply: bytes | None = None
     """The hash of a reply that has no calls."""
 
-    @property
-    def failed(self) -> bool:
-        for action in self.actions:
+    def worked(self) -> bool:
+        """Whether it has a call that has not failed."""
+        for action in self.actions:  # noqa: SIM110  # A generator would triple the cost.
             if not action.failed:
-                return False
-        return bool(self.actions)
+                return True
+        return False
 
     def to_bytes(self, key: bytes, shown: Callable[[str], str] = str) -> bytes:
         """Without `key`, the stored hashes cannot be used to test a guess at an argument.

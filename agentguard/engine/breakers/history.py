@@ -9,7 +9,7 @@ from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.turns import Turn
 
 MAX_PERIOD = 6
-_KEPT_TURNS = 32
+KEPT_TURNS = 32
 _KEPT_POLLS = 1024
 _NO_ECHOES = (0,) * (MAX_PERIOD + 1)
 
@@ -21,7 +21,7 @@ class History:
         self.limits = limits
         self.echoes: Sequence[int] = _NO_ECHOES
         """At index `n`: how many turns running had the same calls as the turn `n` before."""
-        self._turns: deque[Turn] = deque(maxlen=_KEPT_TURNS)
+        self._turns: deque[Turn] = deque(maxlen=KEPT_TURNS)
         self._calls: deque[list[bytes]] = deque(maxlen=MAX_PERIOD)
         self._polled: dict[bytes, bytes] = {}
 

@@ -31,7 +31,7 @@ class Panel:
         """Whether what has happened so far forbids another step."""
         if self._open is None:
             return self._replies.review()
-        return self._errors.review(self._open) if self._open.failed else None
+        return None if self._open.worked() else self._errors.review(self._open)
 
     def propose(self, turn: Turn) -> Verdict | None:
         """Whether the calls of `turn` must not run."""
@@ -39,7 +39,7 @@ class Panel:
             self._clear()
         last = self._open
         if last is not None:
-            failed = last.failed
+            failed = not last.worked()
             self._errors.settle(last, failed)
             self._progress.settle(last, failed)
             if self._limits.tools and self._history.settle(last):
