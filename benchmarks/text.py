@@ -19,7 +19,8 @@ from agentguard.engine.sinks import Sink
 from agentguard.engine.spans import RunRecord, Span, Usage
 from agentguard.export.otlp import otlp_sink
 from agentguard.guard import Guard
-from agentguard.privacy.sender import outbox_for, sender_for
+from agentguard.privacy.outbox import outbox_for
+from agentguard.privacy.sender import sender_for
 from agentguard.privacy.status import worker_status
 from agentguard.settings import load
 from tests.support.errands import long_run, tool_result

@@ -53,6 +53,8 @@ class Wallet:
         self._cap = self._observed_cap = _NO_CAP
         self._holds: set[Hold] = set()
         self._has_budgets = False
+        self._ample = _NO_CAP
+        """The cap, where nothing else limits the run or watches it."""
         self._charges: tuple[Mapping[str, str] | None, list[Charges]] = None, []
 
     def join(self, caps: Caps) -> None:
@@ -68,6 +70,17 @@ class Wallet:
             if caps.books:
                 self._has_budgets = True
                 self._charges = None, []
+            self._ample = -1 if self._has_budgets or self._observed_cap < _NO_CAP else self._cap
+
+    def grant(self, nanos: int) -> "Hold | None":
+        """Set a loose bound aside if no limit is near. Otherwise it takes `reserve`."""
+        with _lock:
+            reserved = self.reserved + nanos
+            if reserved * _NEGLIGIBLE > self._ample - self.spent:
+                return None
+            self.reserved = reserved
+            self._holds.add(hold := Hold(self, (), (), nanos))
+        return hold
 
     def reserve(
         self,
@@ -176,9 +189,9 @@ class Hold(Struct, eq=False):
     _wallet: Wallet
     _charges: Sequence[Charges]
     _claims: Sequence[Claim]
+    nanos: int = 0
     _thread: int = field(default_factory=threading.get_ident)
     _settled: bool = False
-    nanos: int = 0
 
     def grow(self, more_nanos: int) -> None:
         """Reserve more for a stream, or raise `Refusal`. It never waits: the provider does not."""

@@ -21,7 +21,7 @@ from agentguard.engine.spans import RunRecord, Span
 from agentguard.export import conventions
 from agentguard.export.collector import SCOPE, Stream
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_for
-from agentguard.privacy.sender import outbox_for
+from agentguard.privacy.outbox import outbox_for
 from agentguard.runtime import shutdown
 from agentguard.store.schema import STORE_ERRORS
 from agentguard.store.texts import Texts

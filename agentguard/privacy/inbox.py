@@ -44,7 +44,7 @@ class Batch:
 
     def withhold(self, reason: Reason) -> None:
         note = protocol.instead(reason)
-        self.withheld[reason] += protocol.count_texts(piece for _, piece in self.texts)
+        self.withheld[reason] += sum(not protocol.reason_of(piece) for _, piece in self.texts)
         self.texts = [(place, note) for place, _ in self.texts]
 
     def weigh(self) -> int:

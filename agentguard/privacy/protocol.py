@@ -27,12 +27,12 @@ class Reply(NamedTuple):
     """What has gone wrong since the last reply, in words that quote no text."""
 
 
-def write_batch(number: int, options: str, texts: Iterable[tuple[Place, bytes]]) -> bytes:
-    """Each text's piece comes with its newline."""
-    parts = [orjson.dumps((number, options)) + b"\n"]
-    for place, piece in texts:
-        parts += orjson.dumps(place) + b"\t", piece
-    return b"".join(parts)
+def write_text(place: Place, piece: bytes) -> bytes:
+    return b"%b\t%b\n" % (orjson.dumps(place), piece)
+
+
+def write_batch(number: int, options: str, lines: Iterable[bytes]) -> bytes:
+    return b"".join([orjson.dumps((number, options)), b"\n", *lines])
 
 
 def instead(reason: Reason) -> bytes:
@@ -44,13 +44,17 @@ def reason_of(piece: bytes) -> Reason | None:
     return orjson.loads(piece) if piece.startswith(b'"') else None
 
 
-def count_texts(pieces: Iterable[bytes]) -> int:
-    """How many of `pieces` hold text, and not a reason."""
-    return sum([piece.startswith(b"[") for piece in pieces])
+def count_texts(batch: bytes) -> int:
+    """How many of its lines hold text, and not a reason. JSON escapes every other tab."""
+    return batch.count(b"\t[")
 
 
 def read_batch(request: bytes) -> tuple[int, str, Iterator[tuple[Place, bytes]]]:
     first, *lines, _ = request.split(b"\n")
     number, options = orjson.loads(first)
-    texts = (text.partition(b"\t") for text in lines)
-    return number, options, ((tuple(orjson.loads(place)), piece) for place, _, piece in texts)
+    return number, options, map(read_text, lines)
+
+
+def read_text(line: bytes) -> tuple[Place, bytes]:
+    place, _, piece = line.partition(b"\t")
+    return tuple(orjson.loads(place)), piece

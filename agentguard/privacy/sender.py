@@ -1,222 +1,19 @@
-"""Raw text on its way from the agent to the worker. It is only ever in memory and in the pipe."""
+"""Takes a span's text as it is now, and leaves it in the outbox."""
 
-import itertools
-import math
-import threading
-import time
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
+from dataclasses import replace
 from pathlib import Path
+from time import time_ns
 from typing import TYPE_CHECKING
-
-import orjson
 
 from agentguard.engine.sinks import Part, Sink
 from agentguard.engine.spans import RunRecord, Span
-from agentguard.privacy import protocol
-from agentguard.privacy.endpoint import BROKEN, LOCK_NAME
-from agentguard.privacy.launch import reach_worker
 from agentguard.privacy.options import ScrubOptions, find_model
-from agentguard.privacy.retention import keep_erasing
+from agentguard.privacy.outbox import outbox_for
+from agentguard.privacy.protocol import write_text
 from agentguard.privacy.snapshot import snapshot
-from agentguard.runtime import faults
-from agentguard.runtime.pump import Pump
-from agentguard.store.transcript import REASONS, Reason
 
 if TYPE_CHECKING:
     from agentguard.settings import Settings
-
-MAX_QUEUED_BYTES = 16 << 20
-_NOTE_BYTES = 1 << 20  # Past the limit, room to say which texts were dropped.
-_BATCH_BYTES = 1 << 20
-_BYTES_PER_TEXT = 200  # What its place and Python's objects add.
-_MAX_HANDOVERS = 2  # A text that kills the worker must not do so for ever.
-_REPLY_SECONDS = 60.0
-_REST_SECONDS = 10.0
-
-
-@dataclass(slots=True, eq=False)
-class _Batch:
-    number: int
-    data: bytes
-    size: int
-    texts: int
-    handovers: int = 0
-    with_worker: bool = False
-
-
-class Outbox:
-    """Holds each batch until the worker has stored it, so a worker that dies loses nothing."""
-
-    def __init__(self, home: Path) -> None:
-        self._home = home
-        self.shortest_ttl = math.inf
-        self._numbers = itertools.count()
-        self._connection: Connection | None = None
-        self._start_afresh()
-        self._pump = Pump("agentguard-text", self._drain, delay=1.0, reset=self._start_afresh)
-
-    def _start_afresh(self) -> None:
-        self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
-        self._batches: dict[int, _Batch] = {}
-        self._loose: defaultdict[str, list[tuple[protocol.Place, bytes]]] = defaultdict(list)
-        """The texts that are in no batch yet, by scrub options."""
-        self._size = 0
-        self._full_at = 0  # The worker starts while the agent works, and not as it exits.
-        self._awaited = False
-        self._losses = self._losses_reported = 0
-        self._problems: dict[Reason, str] = {}
-        self._rest_until = 0.0
-        self._disconnect()
-
-    def put(self, options: str, place: protocol.Place, value: object) -> None:
-        room = MAX_QUEUED_BYTES - self._size
-        try:
-            # Adding also leaves orjson's buffer behind, which is many times what it holds.
-            piece = snapshot(value) + b"\n" if room > 0 else b""
-            reason: Reason | None = None if len(piece) < room else "overload"
-        except Exception:  # Such as a dict that another thread is changing.
-            reason = "failed"
-        if reason:
-            self._lose(reason, 1)
-            if room < -_NOTE_BYTES:
-                return
-            piece = protocol.instead(reason) + b"\n"
-        with self._lock:
-            self._loose[options].append((place, piece))
-            self._size += len(piece) + _BYTES_PER_TEXT
-        self._pump.wake()
-        if self._size > self._full_at:
-            self._seal()
-            self._pump.hurry()
-
-    def flush(self, timeout: float | None) -> bool:
-        """Whether all text since the last flush is now scrubbed and on disk."""
-        reported = self._losses_reported
-        if not self.wait_for(self.backlog(), timeout):
-            return False
-        self._losses_reported = self._losses
-        return self._losses == reported
-
-    def backlog(self) -> list[int]:
-        with self._lock:
-            self._seal()
-            return list(self._batches)
-
-    def wait_for(self, backlog: list[int], timeout: float | None) -> bool:
-        """Wait until each text in `backlog` is stored or withheld."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        pause = 0.04
-        while not self._batches.keys().isdisjoint(backlog):
-            left = None if deadline is None else deadline - time.monotonic()
-            if left is not None and left <= 0:
-                return False
-            self._awaited = True
-            self._pump.wake()
-            if self._pump.flush(left) and not self._batches.keys().isdisjoint(backlog):
-                time.sleep(pause if left is None else min(pause, left))
-                pause = min(pause * 2, 0.25)  # Each look costs the agent's process two wake-ups.
-        return True
-
-    def _seal(self) -> None:
-        """Put the loose texts in batches."""
-        with self._lock:
-            while self._loose:
-                options, texts = self._loose.popitem()
-                pieces, number = [piece for _, piece in texts], next(self._numbers)
-                self._batches[number] = _Batch(
-                    number,
-                    protocol.write_batch(number, options, texts),
-                    sum(map(len, pieces)) + _BYTES_PER_TEXT * len(pieces),
-                    protocol.count_texts(pieces),
-                )
-            self._full_at = self._size + _BATCH_BYTES
-
-    def _drain(self) -> None:
-        keep_erasing(self._home, self.shortest_ttl)
-        with self._lock:
-            self._seal()
-            batches = list(self._batches.values())
-        awaited, self._awaited = self._awaited, False
-        for _ in range(_MAX_HANDOVERS + 1):
-            batches = [batch for batch in batches if batch.number in self._batches]
-            if not batches or not self._connect():
-                break
-            try:
-                unsent = [batch for batch in batches if not batch.with_worker]
-                for batch in unsent:
-                    self._exchange(batch, awaited=awaited and batch is unsent[-1])
-                if not unsent:
-                    self._exchange(None)
-            except BROKEN:
-                self._take_back(batches)
-            else:
-                if self._batches:  # To hear that they are stored, or that the worker is gone.
-                    self._pump.wake()
-                return
-        for batch in batches:
-            self._settle(batch.number, {"worker_died": batch.texts})
-
-    def _connect(self) -> bool:
-        if self._connection is None and time.monotonic() >= self._rest_until:
-            try:
-                self._connection = reach_worker(self._home)
-                self._problems.clear()
-            except OSError as error:
-                self._rest_until = time.monotonic() + _REST_SECONDS
-                why = faults.describe(error)
-                self._problems["worker_died"] = f"no worker could run in {self._home} ({why})."
-        return self._connection is not None
-
-    def _exchange(self, batch: _Batch | None, *, awaited: bool = False) -> None:
-        assert self._connection is not None
-        request = b"" if batch is None else batch.data
-        self._connection.send_bytes(request + protocol.AWAITED if awaited else request)
-        if not self._connection.poll(_REPLY_SECONDS):
-            raise TimeoutError
-        reply = protocol.Reply(*orjson.loads(self._connection.recv_bytes()))
-        if batch is not None:
-            batch.with_worker = True
-            batch.handovers += 1
-        self._problems |= reply.problems
-        for reason in reply.problems:  # A short script is gone before its batch is done.
-            faults.warn_once(f"text_{reason}", self._explain(reason))
-        for number, withheld in reply.done:
-            self._settle(number, withheld)
-
-    def _take_back(self, batches: list[_Batch]) -> None:
-        self._disconnect()
-        deleted = not (self._home / LOCK_NAME).exists()
-        for batch in batches:
-            if batch.with_worker and deleted:  # Sending it again would undo the deletion.
-                self._losses += batch.texts
-                self._settle(batch.number, {})
-            elif batch.handovers >= _MAX_HANDOVERS:
-                self._settle(batch.number, {"worker_died": batch.texts})
-            batch.with_worker = False
-
-    def _disconnect(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
-
-    def _settle(self, number: int, withheld: dict[Reason, int]) -> None:
-        if number in self._batches:
-            for reason, count in withheld.items():
-                self._lose(reason, count)
-            with self._lock:
-                size = self._batches.pop(number).size
-                self._size -= size
-                self._full_at -= size
-
-    def _lose(self, reason: Reason, count: int) -> None:
-        self._losses += count
-        faults.lost(f"text_{reason}", self._explain(reason), count)
-
-    def _explain(self, reason: Reason) -> str:
-        why = self._problems.get(reason, f"{REASONS[reason]}.")
-        return f"text is being withheld from traces, and the guard works on: {why}"
 
 
 class Sender(Sink):
@@ -226,24 +23,26 @@ class Sender(Sink):
         self._outbox = outbox_for(home)
         if options.ner_model is not None:  # The worker has another working folder.
             options = replace(options, ner_model=find_model(options) or options.ner_model)
-        self._options = options.to_json()
+        self._tray = self._outbox.tray(options.to_json())
         self._ttl_ns = round(ttl * 1e9)
         self._outbox.shortest_ttl = min(self._outbox.shortest_ttl, ttl)
 
     def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
-        place = (run.id, span.id, part, time.time_ns() + self._ttl_ns)
-        self._outbox.put(self._options, place, value)
+        outbox, place = self._outbox, (run.id, span.id, part, time_ns() + self._ttl_ns)
+        try:
+            line = write_text(place, snapshot(value))
+        except Exception:  # Such as a dict that another thread is changing.
+            line = outbox.withhold(place, "failed")
+        self._tray.append(line)
+        outbox.loose += len(line)
+        if outbox.loose > outbox.alarm:
+            outbox.attend()
 
     def flush(self, timeout: float | None) -> bool:
         return self._outbox.flush(timeout)
 
 
-_outboxes: dict[Path, Outbox] = {}
 _senders: dict[tuple[Path, ScrubOptions, float], Sender] = {}
-
-
-def outbox_for(home: Path) -> Outbox:
-    return _outboxes.get(home) or _outboxes.setdefault(home, Outbox(home))
 
 
 def sender_for(settings: "Settings") -> Sink:

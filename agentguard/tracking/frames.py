@@ -72,10 +72,9 @@ class Frame(Struct, eq=False, weakref=True):
 
     def __post_init__(self) -> None:
         parent = self.parent
-        if parent is None or parent.tree.process.is_parent:
-            tree = self.tree = self._take_root()
+        if parent is None or (tree := parent.tree).process.is_parent:
+            tree = self._take_root()
         else:
-            tree = self.tree = parent.tree
             self.path = parent.path
             if self.entry or self.branch:
                 self._sit_apart(parent)
@@ -84,8 +83,7 @@ class Frame(Struct, eq=False, weakref=True):
             parent.open_children += 1
         if self.policy not in tree.policies:
             tree.join(self.policy)
-        self.started_ns = tree.clock()
-        self.is_open = True
+        self.tree, self.started_ns, self.is_open = tree, tree.clock(), True
 
     def __del__(self, dropped: deque["Frame"] = _dropped) -> None:
         # A finalizer can interrupt any lock's holder, so the closing is left to `reap`.
@@ -175,21 +173,19 @@ class Frame(Struct, eq=False, weakref=True):
     def note(self, part: Part, value: object) -> None:
         """Record text for this frame's span, to be scrubbed and stored."""
         if self.run is not None and self.span is not None and self.is_open:
-            self.run.tell("text", self.span, part, value)
+            self.run.text_sink.text(self.run.record, self.span, part, value)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
         """End the frame, as `outcome` if `error` does not tell it. Raises only for an entry."""
-        if self.tree.process.is_parent:
-            self.is_open = False
-            return
+        parent = self.parent
         if self.is_open:
-            if self.parent is not None:
-                self.parent.open_children -= 1
-            if self.kind is None and self.parent is not None:
+            if parent is not None:
+                parent.open_children -= 1
+            if (self.kind is None and parent is not None) or self.tree.process.is_parent:
                 self.is_open = False
             else:
                 self._end(error, outcome or self._outcome(error))
-        if self.entry:
+        if self.entry and not self.tree.process.is_parent:
             latch = self.tree.run and self.tree.run.latch
             if latch and isinstance(error, Exception | None) and not isinstance(error, TRIPS):
                 raise CircuitBreakerException(latch) from error

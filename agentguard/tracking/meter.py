@@ -1,16 +1,15 @@
 """The money of one model call: held before it is sent, raised as it streams, settled after."""
 
-from collections.abc import Mapping, Sequence
-
-from msgspec import Struct
+from collections.abc import Sequence
 
 from agentguard.cost import tokens
 from agentguard.cost.prices import Price
-from agentguard.cost.reservations import LEAST_ALLOWANCE, SMALL_MAX_TOKENS, Hold, Refusal
+from agentguard.cost.reservations import SMALL_MAX_TOKENS, Hold, Refusal
 from agentguard.engine.messages import Message
 from agentguard.engine.spans import NO_USAGE, Span, Usage
 from agentguard.engine.trips import Verdict
 from agentguard.tracking.billing import may_be_billed
+from agentguard.tracking.calls import Call
 from agentguard.tracking.frames import LATER
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt
@@ -26,16 +25,42 @@ _NO_MAX_TOKENS = Verdict(
 )
 
 
-class Meter(Struct, eq=False):
-    _run: Run
-    _request: ModelRequest
-    _prompt: Prompt
-    _price: Price
-    _allowance: int
-    hold: Hold = LATER
+class MeteredCall(Call, kw_only=True):
+    request: ModelRequest
+    _prompt: Prompt = LATER
+    _price: Price = LATER
+    _allowance: int = 0
+    _hold: Hold | None = None
+    """Set while its money is due."""
+    _stream: Stream | None = None
+
+    def _reserve(self, run: Run) -> None:
+        """Raise unless the call's input and its output allowance are now held."""
+        request, policies = self.request, run.policies
+        policy = policies[0] if len(policies) == 1 else _pricer(policies, request.model)
+        price = policy.prices.lookup(request.model, request.provider, request.base_url)
+        most = request.max_tokens
+        if request.kind == "embedding":
+            most = 0
+        elif most is None or (most > SMALL_MAX_TOKENS and not run.strict):
+            if run.strict and price.ceiling(0, 1):
+                run.enforce([(strict, _NO_MAX_TOKENS) for strict in run.strict])
+            most = run.allowance
+        sent, allowance = self._prompt.bound, most * request.choices
+        self._price, self._allowance = price, allowance
+        per_input, per_output, per_request = price.dearest
+        loosely = run.wallet.grant(sent * per_input + allowance * per_output + per_request)
+        self._hold = loosely or run.reserve(
+            self._ceiling(sent, allowance), self.labels, self._counted_ceiling, self._slack
+        )
+
+    def _release(self) -> None:
+        if self._hold is not None:
+            self._hold.settle(0)
+            self._hold = None
 
     def _ceiling(self, input_tokens: int, output_tokens: int) -> int:
-        request, prompt = self._request, self._prompt
+        request, prompt = self.request, self._prompt
         may_cache = request.may_cache or prompt.total.asks_cache or prompt.offer.asks_cache
         return self._price.ceiling(
             input_tokens, output_tokens, request.service_tier, may_cache=may_cache
@@ -50,9 +75,9 @@ class Meter(Struct, eq=False):
         prompt = self._prompt
         return self._ceiling(prompt.bound, 0) - self._ceiling(prompt.billed_before, 0)
 
-    def cover(self, stream: Stream) -> None:
+    def _cover(self, run: Run, hold: Hold, stream: Stream) -> None:
         """Hold more if the stream has outgrown its allowance, or raise to cut it."""
-        request, allowance = self._request, self._allowance
+        request, allowance = self.request, self._allowance
         most = (request.max_tokens or 0) * request.choices
         # Money is held for the next batch too, so that the cut comes before the cap.
         ahead = BATCH // 2
@@ -62,89 +87,71 @@ class Meter(Struct, eq=False):
         if needed > allowance:
             sent = self._prompt.bound
             try:
-                self.hold.grow(self._ceiling(sent, needed + ahead) - self._ceiling(sent, allowance))
+                hold.grow(self._ceiling(sent, needed + ahead) - self._ceiling(sent, allowance))
             except Refusal as refusal:
-                self._run.refuse(refusal)
+                run.refuse(refusal)
             self._allowance = needed + ahead
-            self._run.note_observed()
+            run.note_observed()
 
-    def settle(
+    def _settle(
         self,
+        run: Run,
         span: Span,
         reply: Message | None,
         usage: Usage | None,
-        stream: Stream | None,
         model: str | None = None,
         free: bool = False,
     ) -> None:
         """`model` is the one that answered."""
-        run, prompt, price = self._run, self._prompt, self._price
+        prompt, price, hold = self._prompt, self._price, self._hold
+        if hold is None:
+            return
         if price.assumed and model:
-            price = self._reprice(span, model)
+            price = self._reprice(run, span, model)
         if usage is not None and usage.input_tokens > 0:
-            prompt.reported = True
+            # Reasoning can come back in the next prompt, encrypted, where we cannot count it.
+            prompt.billed = usage.input_tokens + usage.reasoning_tokens
         else:
-            usage, span.estimated = self._count(usage or NO_USAGE, reply, stream), True
-        span.usage = prompt.usage = usage
-        span.context_window = price.context_window
-        written = usage.output_tokens // self._request.choices
-        if written > run.longest_output:
-            run.longest_output = written
+            usage, span.estimated = self._count(usage or NO_USAGE, reply), True
+            prompt.guessed = usage.input_tokens + usage.reasoning_tokens
+        span.usage, span.context_window = usage, price.context_window
+        if usage.output_tokens > run.allowance:
+            run.allowance = max(run.allowance, usage.output_tokens // self.request.choices)
         if not free:
             input_nanos, output_nanos = price.cost(usage)
             span.input_nanos, span.nanos = input_nanos, input_nanos + output_nanos
             span.assumed, span.carried = price.assumed, prompt.carried(input_nanos)
-        run.charge(span, self.hold)
+        run.charge(span, hold)
+        self._hold = None
 
-    def _reprice(self, span: Span, model: str) -> Price:
+    def _reprice(self, run: Run, span: Span, model: str) -> Price:
         """A deployment's or a router's name has no price, but the model that answered may."""
-        request = self._request
-        price = self._run.policies[0].prices.lookup(model, request.provider, request.base_url)
+        request = self.request
+        price = run.policies[0].prices.lookup(model, request.provider, request.base_url)
         if price.assumed or model == request.model:
             return self._price
         span.name = model
         return price
 
-    def _count(self, usage: Usage, reply: Message | None, stream: Stream | None) -> Usage:
-        request, output_tokens = self._request, usage.output_tokens
+    def _count(self, usage: Usage, reply: Message | None) -> Usage:
+        request, stream, output_tokens = self.request, self._stream, usage.output_tokens
         if not output_tokens:
             written = tokens.count(billed_text(reply), request.model) if reply else 0
             output_tokens = max(written * request.choices, stream.count() if stream else 0)
         sent = self._prompt.estimate(high=False)
         return usage._replace(input_tokens=sent, output_tokens=output_tokens)
 
-    def settle_unfinished(
-        self, span: Span, error: BaseException | None, stream: Stream | None
-    ) -> None:
+    def _settle_unfinished(self, run: Run, span: Span, error: BaseException | None) -> None:
         """Charge what the provider may bill for a call that gave no whole reply."""
+        if self._stream is not None:
+            self.note("output", Message("assistant", "".join(self._stream.pieces)))
         # OpenAI's SDK raises on a billed reply that it cannot parse, and attaches it.
         usage = read_usage(pick(error, "completion"))
-        if usage is None and stream is None:
+        if usage is None and self._stream is None:
             if error is not None and not may_be_billed(error):
                 return
             usage = Usage(output_tokens=self._allowance if error else 0)
-        self.settle(span, None, usage, stream)
-
-
-def reserve(run: Run, request: ModelRequest, prompt: Prompt, labels: Mapping[str, str]) -> Meter:
-    """Raise unless the call's input and its output allowance are now held."""
-    policies, most = run.policies, request.max_tokens
-    policy = policies[0] if len(policies) == 1 else _pricer(policies, request.model)
-    price = policy.prices.lookup(request.model, request.provider, request.base_url)
-    if request.kind == "embedding":
-        allowance = 0
-    elif most is not None and (most <= SMALL_MAX_TOKENS or run.strict):
-        allowance = most
-    else:
-        for strict in run.strict:
-            if price.ceiling(0, 1):
-                run.judge(strict, _NO_MAX_TOKENS)
-        allowance = max(LEAST_ALLOWANCE, run.longest_output)
-    allowance *= request.choices
-    meter = Meter(run, request, prompt, price, allowance)
-    most_nanos = meter._ceiling(prompt.bound, allowance)
-    meter.hold = run.reserve(most_nanos, labels, meter._counted_ceiling, meter._slack)
-    return meter
+        self._settle(run, span, None, usage)
 
 
 def _pricer(policies: Sequence[Policy], model: str) -> Policy:

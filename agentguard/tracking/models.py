@@ -6,11 +6,10 @@ from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message, ToolCall
 from agentguard.engine.spans import Outcome, Span, Usage
 from agentguard.engine.trips import CircuitBreakerException
-from agentguard.tracking.calls import Call
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.frames import LATER, Frame
+from agentguard.tracking.frames import Frame
 from agentguard.tracking.lanes import Lane, Proposal, Seat
-from agentguard.tracking.meter import Meter, reserve
+from agentguard.tracking.meter import MeteredCall
 from agentguard.tracking.prompts import Prompt, read_prompt
 from agentguard.tracking.requests import ModelRequest, billed_text, tail_of
 from agentguard.tracking.run import Run
@@ -18,15 +17,10 @@ from agentguard.tracking.sizes import NOBODY
 from agentguard.tracking.streams import BATCH, Stream
 
 
-class ModelCall(Call, kw_only=True):
+class ModelCall(MeteredCall, kw_only=True):
     """Building one raises unless the request may be sent."""
 
-    request: ModelRequest
-    _prompt: Prompt = LATER
     _lane: Lane | None = None
-    _meter: Meter | None = None
-    """Set while its money is due."""
-    _stream: Stream | None = None
     _channel: object = None
     _unchecked: int = 0
     _wrapper: "ModelCall | None" = None
@@ -55,7 +49,7 @@ class ModelCall(Call, kw_only=True):
             while wrapper is not None:
                 wrapper._billed, wrapper = span, wrapper._wrapper
             if request.kind == "model":
-                run.tell("text", span, "input", prompt.change)
+                run.text_sink.text(run.record, span, "input", prompt.change)
         except BaseException as error:
             self._fail_to_start(error)
 
@@ -110,14 +104,6 @@ class ModelCall(Call, kw_only=True):
         if self.span is not None:
             self.span.kind = "custom"
 
-    def _reserve(self, run: Run) -> None:
-        self._meter = reserve(run, self.request, self._prompt, self.labels)
-
-    def _release(self) -> None:
-        if self._meter is not None:
-            self._meter.hold.settle(0)
-            self._meter = None
-
     @property
     def is_waiting(self) -> bool:
         """No part of the reply has come, so its caller's code cannot be running."""
@@ -150,8 +136,8 @@ class ModelCall(Call, kw_only=True):
         run.check_latch()
         run.check_time()
         stream.check(run)
-        if self._meter is not None:
-            self._meter.cover(stream)
+        if self._hold is not None:
+            self._cover(run, self._hold, stream)
 
     def finish(
         self,
@@ -169,20 +155,18 @@ class ModelCall(Call, kw_only=True):
         the caller's own count. With `judge=False`, the caller passes the calls to `propose` once
         the framework has parsed them.
         """
-        run, span, meter = self.run, self.span, self._meter
+        run, span = self.run, self.span
         if run is None or span is None or not self.is_open:
             return
         span.estimated = counted and not free
         try:
-            if meter is not None:
-                meter.settle(span, reply, usage, self._stream, model, free)
-                self._meter = None
+            self._settle(run, span, reply, usage, model, free)
             if reply is not None:
                 self.tree.replies += 1
                 offer = self._prompt.offer
                 for call in reply.calls:
                     call.known = call.name in offer.names or offer.may_hide(call.name)
-                run.tell("text", span, "output", reply)
+                run.text_sink.text(run.record, span, "output", reply)
                 if self.request.structured:
                     self.propose((), billed_text(reply))
                 elif judge:
@@ -211,19 +195,11 @@ class ModelCall(Call, kw_only=True):
         if self._lane is not None:
             self._lane.busy = False
         try:
-            if self._meter is not None:
-                self._settle_unfinished(self._meter, error)
-        finally:
-            Frame._end(self, error, outcome)
-
-    def _settle_unfinished(self, meter: Meter, error: BaseException | None) -> None:
-        try:
-            if self.span is not None:
-                if self._stream is not None:
-                    self.note("output", Message("assistant", "".join(self._stream.pieces)))
-                meter.settle_unfinished(self.span, error, self._stream)
+            if self._hold is not None and self.run is not None and self.span is not None:
+                self._settle_unfinished(self.run, self.span, error)
         finally:
             self._release()
+            Frame._end(self, error, outcome)
 
 
 def _clue(request: ModelRequest) -> Clue:

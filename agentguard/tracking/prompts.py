@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from agentguard.cost import tokens
 from agentguard.engine.messages import Message, PromptChange
-from agentguard.engine.spans import Usage
 from agentguard.tracking.requests import ModelRequest
 from agentguard.tracking.sizes import PER_PROMPT, TOOL_PREAMBLE, Asker, Item, Offer, Total, measure
 
@@ -33,9 +32,10 @@ class Prompt(Struct, eq=False):
     """The same, if we counted them."""
     span_id: int | None = None
     """Set once it is sent."""
-    usage: Usage | None = None
-    reported: bool = False
-    """`usage` is the provider's."""
+    billed: int = 0
+    """Its tokens, once the provider has reported them."""
+    guessed: int = 0
+    """The same, if we counted them."""
 
     def estimate(self, *, high: bool) -> int:
         """Input tokens by count: the best guess, or one that errs `high`."""
@@ -143,10 +143,8 @@ def read_prompt(request: ModelRequest, base: Prompt | None, asked: Asker) -> Pro
 
     bound = total.size + total.extra
     billed = guessed = 0
-    if extends and offer is base.offer and model == base.model and base.usage is not None:
-        # Reasoning can come back in the next prompt, encrypted, where we cannot count it.
-        known = base.usage.input_tokens + base.usage.reasoning_tokens
-        billed, guessed = (known, 0) if base.reported else (0, known)
+    if extends and offer is base.offer and model == base.model:
+        billed, guessed = base.billed, base.guessed
     if billed:
         bound += billed - base.total.size - base.total.extra
     elif schemas:

@@ -4,11 +4,13 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import NoReturn
 
-from agentguard.cost.reservations import Hold, Refusal, Wallet
+from agentguard.cost.reservations import LEAST_ALLOWANCE, Hold, Refusal, Wallet
 from agentguard.engine.explain import explain
 from agentguard.engine.limits import check_seconds, check_steps
+from agentguard.engine.sinks import Sink
 from agentguard.engine.spans import Kind, Outcome, RunRecord, Span
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit, Trip, Verdict
 from agentguard.runtime import faults
@@ -21,6 +23,9 @@ MAX_REFUSALS = 1_000
 MAX_LABELS = 64
 
 _BASE32 = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+_DEAF = Sink()
+
+_text_seconds = attrgetter("text_seconds")
 
 
 def _ulid(now_ns: int) -> str:
@@ -37,12 +42,14 @@ class Run:
         self.lock = threading.RLock()
         self.policies: tuple[Policy, ...] = ()
         self.latch: Trip | None = None
-        self.longest_output = 0
+        self.allowance = LEAST_ALLOWANCE
+        """Output tokens held for a call with no small `max_tokens`: at least the longest reply."""
         self.unfinished_tasks: set[str] = set()
         """A graph's tasks that failed or were interrupted: they run again under the same name."""
         self.path = Path()
         self._audience = Audience(self.record)
         self.tell = self._audience.tell
+        self.text_sink = _DEAF
         self.lanes = Lanes(self.record.turns)
         self.fees: dict[str, int] = {}
         self.strict: tuple[Policy, ...] = ()
@@ -50,7 +57,7 @@ class Run:
         self._free_steps = math.inf
         """No policy can object to a step up to this one."""
         self._observed: list[Verdict] = []
-        self._wallet = Wallet(self.record.labels, self._observed.append)
+        self.wallet = Wallet(self.record.labels, self._observed.append)
         self._verdict: Verdict | None = None
         self._refusals = 0
         self._entries = 0
@@ -67,8 +74,10 @@ class Run:
                     self.strict += (policy,)
                 for tool, fee in policy.fees.items():
                     self.fees[tool] = max(fee, self.fees.get(tool, 0))
-                self._wallet.join(policy.caps)
+                self.wallet.join(policy.caps)
                 self._audience.seat(self.policies)
+                # Text goes where the most careful Guard allows.
+                self.text_sink = min(self.policies, key=_text_seconds).text_sink or _DEAF
 
     def label(self, labels: Mapping[str, str]) -> None:
         """Add the labels that the run does not have yet."""
@@ -180,7 +189,7 @@ class Run:
         slack: Callable[[], int] | None = None,
     ) -> Hold:
         try:
-            return self._wallet.reserve(nanos, tighter, labels, slack)
+            return self.wallet.reserve(nanos, tighter, labels, slack)
         except Refusal as refusal:
             self.refuse(refusal)
         finally:

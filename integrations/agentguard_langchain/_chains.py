@@ -38,21 +38,16 @@ def open_chain(
     metadata: Mapping[str, Any],
 ) -> "Chain":
     kind: Kind | None = "agent" if name == "AgentExecutor" else None
-    superstep = task = start = None
-    for tag in tags:
-        if tag.startswith("graph:step:"):
-            superstep = tag
-    if superstep is not None and type(parent) is Chain:
-        task = metadata.get("langgraph_checkpoint_ns")
-        branch, start = parent.start_task(superstep, task, metadata.get("langgraph_path") or ())
-    else:
-        # The steps of a streamed sequence are all open at once, but are not parallel.
-        overlaps = parent is not None and parent.open_children > 0
-        branch = is_branch(tags) or (overlaps and not any("seq:step:" in tag for tag in tags))
-        start = parent.path.finished if parent and branch else None
-    chain = Chain(parent, policy, name, kind, entry, branch, task=task)
-    if start is not None and chain.parent is not None:
-        chain.fan_out(start)
+    if type(parent) is Chain:
+        for tag in tags:
+            if tag.startswith("graph:step:"):
+                return parent.open_task(policy, name, kind, entry, tag, metadata)
+    # The steps of a streamed sequence are all open at once, but are not parallel.
+    overlaps = parent is not None and parent.open_children > 0
+    branch = is_branch(tags) or (overlaps and not any("seq:step:" in tag for tag in tags))
+    chain = Chain(parent, policy, name, kind, entry, branch)
+    if branch and chain.parent is not None:
+        chain.fan_out(chain.path.finished)
     return chain
 
 
@@ -60,50 +55,61 @@ class Chain(Frame, kw_only=True):
     task: str | None = None
     """For a graph's node: a name that stays the same when it is run again."""
     _superstep: str | None = None
-    _thread: tuple[str, str] | None = None
+    checkpoints: tuple[str, str] | None = None
+    """For a root that keeps them: its name and its thread's id."""
     _interrupted: bool = False
 
-    def start_task(
-        self, superstep: str, task: str | None, path: Sequence[object]
-    ) -> tuple[bool, int | None]:
-        """This chain is a graph. Say whether its new task is a branch, and where it fans out."""
+    def open_task(
+        self,
+        policy: Policy | None,
+        name: str,
+        kind: Kind | None,
+        entry: bool,
+        superstep: str,
+        metadata: Mapping[str, Any],
+    ) -> "Chain":
+        """This chain is a graph, and one of its nodes begins."""
         if self.run is None:
             self.kind = "agent"
         beside_another, self._superstep = superstep == self._superstep, superstep
-        run = self.tree.run
+        task, run = metadata.get("langgraph_checkpoint_ns"), self.tree.run
         if run is not None:
             if run.latch is not None:
                 run.check_latch(may_exit=True)
             if task in run.unfinished_tasks:
-                return True, None
+                return Chain(self, policy, name, kind, entry, True, task=task)
+        chain = Chain(self, policy, name, kind, entry, beside_another, task=task)
         # Functional tasks share a superstep too, but unlike those of `Send` may follow each other.
-        sent = len(path) > 1 and isinstance(path[1], int)
-        return beside_another, self.start_of(superstep) if sent else None
+        path: Sequence[object] = metadata.get("langgraph_path") or ()
+        if len(path) > 1 and type(path[1]) is int and chain.parent is not None:
+            chain.fan_out(self.start_of(superstep))
+        return chain
 
     def join_thread(self, thread_id: object, inputs: object) -> None:
         """This root keeps checkpoints. If `inputs` resume it, its paused run goes on."""
-        self._thread = self.name, str(thread_id)
-        run = continuations.take_paused(self._thread, self.started_ns)
+        self.checkpoints = self.name, str(thread_id)
+        run = continuations.take_paused(self.checkpoints, self.started_ns)
         if run is not None and (inputs is None or getattr(inputs, "resume", None) is not None):
             run.discount_pause()
             self.tree.run, self.kind = run, "agent"
             self.bind()
 
-    def finish(self, error: BaseException | None, state: object = None) -> None:
-        if not self.is_open:
-            return
-        outcome, run = None, self.tree.run
-        if error is not None:
-            outcome = control_flow(error)
-            if run is not None:
-                self._note_failure(run, outcome)
-        elif self._thread is not None and run is not None and run.latch is None:
-            outcome = "interrupted" if self._interrupted or _awaits_tools(state) else None
+    def leave_thread(self, state: object) -> None:
+        """It has returned `state`, and may yet be resumed."""
+        run = self.tree.run
+        if self.checkpoints is not None and run is not None and run.latch is None:
+            self._interrupted |= _awaits_tools(state)
             if self.kind == "agent":  # A static breakpoint looks like any other end.
-                continuations.pause(run, self._thread)
-        elif self._interrupted:
-            outcome = "interrupted"
+                continuations.pause(run, self.checkpoints)
+
+    def fail(self, error: BaseException) -> None:
+        outcome = control_flow(error)
+        if self.tree.run is not None:
+            self._note_failure(self.tree.run, outcome)
         self.close(error, outcome)
+
+    def _outcome(self, error: BaseException | None) -> Outcome:
+        return "interrupted" if self._interrupted and error is None else super()._outcome(error)
 
     def _note_failure(self, run: Run, outcome: Outcome | None) -> None:
         if outcome == "ok":

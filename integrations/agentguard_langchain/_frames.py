@@ -18,15 +18,18 @@ from agentguard_langchain._batches import parent_in_batch
 silence = Silence('agent.invoke(question, {"callbacks": [AgentGuardHandler()]})')
 
 # By the id's integer, since a UUID hashes and compares in Python.
-_by_id: dict[object, tuple[Frame | None, object]] = {}
-_UNKNOWN = None, None
+_by_id: dict[object, tuple[Frame, object]] = {}
+_forget = _by_id.pop
 
 # A caller may choose its own `run_id`, and may spell it as a string.
 _spelt: dict[object, Frame] = {}
 
 
 def get(run_id: Any) -> Frame | None:
-    return _by_id.get(getattr(run_id, "int", run_id), _UNKNOWN)[0]
+    try:
+        return _by_id[run_id.int][0]
+    except (AttributeError, KeyError):
+        return _spelt.get(run_id)
 
 
 def place(
@@ -36,14 +39,14 @@ def place(
 
     With no `policy`, a frame follows its parent's or, outside any run, the global Guard's.
     """
-    if (seen := get(run_id)) and seen.is_open:
+    may_be_known = _spelt or getattr(run_id, "int", None) in _by_id
+    if may_be_known and (seen := get(run_id)) and seen.is_open:
         silence.heard = True
         seen.see(policy)
         return None
-    parent = get(parent_run_id)
-    entry = parent is None
+    parent, entry = get(parent_run_id), False
     if parent is None:
-        silence.heard = True
+        silence.heard = entry = True
         parent = ambient.current()
         if parent is None:
             guard = None if policy else global_guard()
@@ -59,12 +62,11 @@ def put(run_id: object, frame: Frame) -> None:
     if isinstance(run_id, UUID):
         # A run's callback manager holds its id. Once that is collected, no event can come for the
         # run or name it as a parent, so the entry goes, and a frame left open is abandoned.
-        _by_id[run_id.int] = frame, ref(run_id, partial(_by_id.pop, run_id.int))
+        _by_id[run_id.int] = frame, ref(run_id, partial(_forget, run_id.int))
         return
     for ended in [key for key, other in list(_spelt.items()) if not other.is_open]:
         _spelt.pop(ended, None)
-        _by_id.pop(ended, None)
-    _spelt[run_id], _by_id[run_id] = frame, (frame, None)
+    _spelt[run_id] = frame
 
 
 def current() -> Frame | None:

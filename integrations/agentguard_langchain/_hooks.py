@@ -27,10 +27,9 @@ class _Hook:
     """LangChain takes it for a context variable, and asks it for a handler at every call."""
 
     def get(self) -> AgentGuardHandler | None:
-        root = (reference := last_root.get()) and reference()
-        if (root and root.is_open) or global_guard() or ambient.current():
+        if (reference := last_root.get()) and (root := reference()) and root.is_open:
             return _follower
-        return None
+        return _follower if global_guard() or ambient.current() else None
 
 
 def _is_not_our_raise(record: logging.LogRecord) -> bool:

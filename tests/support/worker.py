@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import psutil
 
-from agentguard.privacy import retention, sender
+from agentguard.privacy import retention
 from agentguard.privacy.options import ScrubOptions, find_model
+from agentguard.privacy.outbox import _outboxes
 from tests.support.needs import require
 
 
@@ -36,7 +37,7 @@ def kill_worker(home):
 
 def stop_worker(home):
     """Call this at the end of any test that had `payloads` on. Queued text is given up."""
-    if outbox := sender._outboxes.get(home):
+    if outbox := _outboxes.get(home):
         outbox._pump.flush(30)
         outbox._batches.clear()  # Or it would start another worker, to store them.
         outbox._pump.flush(30)

@@ -1,6 +1,6 @@
 import pytest
 
-from agentguard.privacy.sender import outbox_for
+from agentguard.privacy.outbox import outbox_for
 from tests.support.worker import require_model, stop_worker
 
 

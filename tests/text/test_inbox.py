@@ -23,7 +23,7 @@ def test_a_worker_that_is_behind_holds_a_bounded_amount_and_counts_the_rest(home
             done.extend(protocol.Reply(*orjson.loads(connection.recv_bytes())).done)
 
         for n in range(100):
-            text = ("R", n, "output", 0), snapshot("x" * 9_000) + b"\n"
+            text = protocol.write_text(("R", n, "output", 0), snapshot("x" * 9_000))
             ask(protocol.write_batch(n, ScrubOptions().to_json(), [text]))
         held = box.take(0)
         assert sum(batch.weigh() for batch in held) < 56_000
@@ -44,7 +44,7 @@ def test_an_awaited_batch_is_answered_when_it_is_done_or_the_wait_is_over(home, 
 
         def send(number, seconds):
             monkeypatch.setattr(protocol, "AWAIT_SECONDS", seconds)
-            text = ("R", number, "output", 0), snapshot("hello") + b"\n"
+            text = protocol.write_text(("R", number, "output", 0), snapshot("hello"))
             batch = protocol.write_batch(number, ScrubOptions().to_json(), [text])
             connection.send_bytes(batch + protocol.AWAITED)
 

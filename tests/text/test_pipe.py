@@ -14,7 +14,7 @@ import pytest
 
 from agentguard.engine.messages import Message, PromptChange, ToolCall
 from agentguard.guard import Guard
-from agentguard.privacy import sender
+from agentguard.privacy import outbox
 from agentguard.privacy.endpoint import Endpoint
 from agentguard.privacy.status import worker_status
 from agentguard.runtime import faults
@@ -93,7 +93,7 @@ def test_so_is_a_structure_that_returns_as_json(warm):
 
 def test_the_worker_erases_text_when_it_expires(warm):
     Speaker().say("warm up")
-    assert sender.outbox_for(warm).flush(120)
+    assert outbox.outbox_for(warm).flush(120)
     speaker = Speaker(payload_ttl="2s")
     speaker.say("a fleeting remark")
     assert speaker.stored() == ["a fleeting remark"]
@@ -118,22 +118,23 @@ def test_an_erasure_holds_for_queued_text_and_flush_waits_for_the_disk(warm):
 
 
 def test_a_burst_after_another_is_still_cut_into_batches(home, monkeypatch):
-    monkeypatch.setattr(sender, "_BATCH_BYTES", 5_000)
-    monkeypatch.setattr(sender, "Pump", lambda *_, **__: Mock())
-    outbox = sender.Outbox(home)
+    monkeypatch.setattr(outbox, "_BATCH_BYTES", 5_000)
+    monkeypatch.setattr(outbox, "Pump", lambda *_, **__: Mock())
+    speaker, box = Speaker(), outbox.outbox_for(home)
     for _ in range(2):
-        for span in range(100):
-            outbox.put("{}", ("run", span, "output", 0), "the parcel left. " * 60)
-        backlog = outbox.backlog()
-        assert max(len(outbox._batches[number].data) for number in backlog) < 7_000
+        for _ in range(100):
+            speaker.say("the parcel left. " * 60)
+        backlog = box.backlog()
+        assert max(len(box._batches[number].data) for number in backlog) < 7_000
         for number in backlog:
-            outbox._settle(number, {})
+            box._settle(number, {})
 
 
 @posix
 def test_a_flood_is_dropped_counted_and_marked(warm, monkeypatch, caplog):
-    monkeypatch.setattr(sender, "MAX_QUEUED_BYTES", 20_000)
-    monkeypatch.setattr(sender, "_NOTE_BYTES", 5_000)
+    monkeypatch.setattr(outbox, "MAX_QUEUED_BYTES", 20_000)
+    monkeypatch.setattr(outbox, "_NOTE_BYTES", 5_000)
+    monkeypatch.setattr(outbox, "_BATCH_BYTES", 5_000)
     speaker = Speaker()
     speaker.say("first")
     speaker.stored()
@@ -141,7 +142,7 @@ def test_a_flood_is_dropped_counted_and_marked(warm, monkeypatch, caplog):
     try:
         for _ in range(500):
             speaker.say("the parcel left. " * 100)
-        assert sender.outbox_for(warm)._size < 26_000
+        assert outbox.outbox_for(warm)._size < 26_000
     finally:
         worker.resume()
     assert not speaker.sink.flush(60)
@@ -181,7 +182,7 @@ def test_a_forked_child_sends_its_own_text_and_not_its_parents(warm):
     parent.say("queued")
     if (pid := os.fork()) == 0:
         child.say("from the child")
-        os._exit(0 if len(sender.outbox_for(warm).backlog()) == 1 and child.sink.flush(60) else 1)
+        os._exit(0 if len(outbox.outbox_for(warm).backlog()) == 1 and child.sink.flush(60) else 1)
     assert os.waitpid(pid, 0)[1] == 0
     assert (parent.stored(), child.stored()) == (["before", "queued"], ["from the child"])
 
