@@ -1,7 +1,7 @@
 """One digest for any Python value, the same in every process.
 
-A container is hashed from the forms of its children, so sorting those removes key order, and a
-part that many others share is visited once.
+What JSON can hold is hashed as JSON. Any other container is hashed from the forms of its children,
+so sorting those removes key order, and a part that many others share is visited once.
 """
 
 import math
@@ -29,25 +29,29 @@ def digest(value: object, prefix: str = "") -> bytes:
     Key order, `1` against `1.0` and float noise make no difference. Objects count by their type
     and state; only one that hides its state, such as a lock or a generator, counts by identity.
     """
-    try:  # Most arguments are a flat dict, whose JSON is canonical but for its floats.
-        exact = type(value) is dict and _EXACT.issuperset(map(type, value.values()))
-        form = orjson.dumps((prefix, value if exact else _flat(value)), None, orjson.OPT_SORT_KEYS)
+    if scalar := _SCALARS.get(type(value)):
+        return sha256(_text(prefix) + scalar(value)).digest()
+    try:
+        form = orjson.dumps((prefix, _plain(value, [_MAX_OBJECTS])), None, orjson.OPT_SORT_KEYS)
     except Exception:
-        form = _text(prefix) + (_SCALARS.get(type(value)) or _Walk().form)(value)
+        form = _text(prefix) + _Walk().form(value)
     return sha256(form).digest()
 
 
-def _flat(value: object) -> dict[object, object]:
-    """A mapping of JSON's scalars, with its floats tidied. Raises for anything else."""
-    if not isinstance(value, Mapping):
+def _plain(value: Any, room: list[int]) -> object:
+    """`value` with its floats tidied. Raises unless it is JSON of at most `room[0]` items."""
+    kind = type(value)
+    if kind is float and math.isfinite(value):
+        return _tidy(value)
+    builtin = kind is dict or kind is list
+    if not (builtin or isinstance(value, Mapping)) or len(value) > room[0]:
         raise TypeError
-    return {key: item if type(item) in _EXACT else _finite(item) for key, item in value.items()}
-
-
-def _finite(value: object) -> float:
-    if type(value) is not float or not math.isfinite(value):
-        raise TypeError
-    return _tidy(value)
+    room[0] -= len(value)
+    items = value if kind is list else value.values()
+    if builtin and _EXACT.issuperset(map(type, items)):
+        return value
+    plain = [item if type(item) in _EXACT else _plain(item, room) for item in items]
+    return plain if kind is list else dict(zip(value, plain, strict=True))
 
 
 def utf8(text: str) -> bytes:

@@ -12,7 +12,7 @@ _SHORT = 400
 _OPENING = re.compile(
     r"""\s*(?:
         Traceback\ \(most\ recent | [\w.]{0,60}(?:Error|Exception)[:(]
-      | \{ [^{\[]*? ["'](?:                                   # A key of the outermost object.
+      | \{ (?:[^{\["']*+["'])+? (?:                           # A key of the outermost object.
             errors?["']:\s*+(?!null|None|[Ff]alse|0|""|''|\[\]|\{\})
           | (?:ok|success)["']:\s*[Ff]alse | is_?[eE]rror["']:\s*[Tt]rue
           | status["']:\s*["']error["'] | status(?:_?[cC]ode)?["']:\s*[45]\d\d\b

@@ -28,7 +28,8 @@ class Reply(NamedTuple):
 
 
 def write_text(place: Place, piece: bytes) -> bytes:
-    return b"%b\t%b\n" % (orjson.dumps(place), piece)
+    """The line is a copy, so it lets go of orjson's buffer, which is many times what it holds."""
+    return b"".join((orjson.dumps(place), b"\t", piece, b"\n"))
 
 
 def write_batch(number: int, options: str, lines: Iterable[bytes]) -> bytes:

@@ -2,9 +2,9 @@
 
 import atexit
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 from uuid import UUID
 
 from agentguard.engine.trips import CircuitBreakerException
@@ -15,6 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_LABEL_LENGTH = 256
+_LABEL_TYPES = (str, int, float, UUID)
 
 
 def contain(
@@ -42,14 +43,11 @@ def contained(callback: Callable[P, T]) -> Callable[P, T | None]:
     return call
 
 
-def as_labels(values: Mapping[str, Any]) -> dict[str, str]:
-    """Keep the values that can name a customer or a task: short scalars."""
-    return {
-        str(key): text
-        for key, value in values.items()
-        if isinstance(value, str | int | float | UUID)
-        and len(text := str(value)) <= MAX_LABEL_LENGTH
-    }
+def as_label(value: object) -> str | None:
+    """Only a short scalar can name a customer or a task."""
+    if isinstance(value, _LABEL_TYPES) and len(text := str(value)) <= MAX_LABEL_LENGTH:
+        return text
+    return None
 
 
 class Silence:

@@ -10,8 +10,7 @@ from langchain_core.outputs import LLMResult
 
 from agentguard.engine.messages import Message, ToolCall
 from agentguard.engine.spans import Usage
-from agentguard.tracking.frames import NO_LABELS
-from agentguard.tracking.handlers import as_labels
+from agentguard.tracking.handlers import as_label
 from agentguard.tracking.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
 from agentguard.tracking.usage import pick, read_usage
 from agentguard.tracking.wire import ROLES, read_args, read_content
@@ -31,11 +30,12 @@ _not_labels: set[str] = set()
 def labels(metadata: Mapping[str, Any]) -> Mapping[str, str]:
     own = {}
     for key in filterfalse(_not_labels.__contains__, metadata):
-        if not str(key).startswith(_INTERNAL):
-            own[key] = metadata[key]
-        elif len(_not_labels) < _MAX_REMEMBERED:
-            _not_labels.add(key)
-    return as_labels(own) if own else NO_LABELS
+        if str(key).startswith(_INTERNAL):
+            if len(_not_labels) < _MAX_REMEMBERED:
+                _not_labels.add(key)
+        elif (text := as_label(metadata[key])) is not None:
+            own[str(key)] = text
+    return own
 
 
 def message(source: BaseMessage | str) -> Message:

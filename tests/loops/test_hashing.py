@@ -10,6 +10,7 @@ import uuid
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,21 @@ def test_key_order_makes_no_difference(value):
 @given(st.dictionaries(st.text(), st.floats() | st.text() | st.none()))
 def test_a_dict_equals_any_other_mapping_with_its_items(value):
     assert digest(collections.OrderedDict(value)) == digest(value)
+
+
+@given(st.dictionaries(st.text(), st.lists(st.floats() | st.integers())), st.booleans())
+def test_so_does_a_nested_one(value, beside_a_set):
+    others = [{1}] * beside_a_set
+    assert digest([MappingProxyType(value), *others]) == digest([value, *others])
+
+
+def test_parts_that_are_shared_many_times_over_are_not_spelt_out():
+    def doubled(value):
+        for _ in range(60):
+            value = [value, value]
+        return value
+
+    assert digest(doubled(1)) == digest(doubled(1.0)) != digest(doubled(2))
 
 
 @given(st.integers(-(2**53), 2**53))
