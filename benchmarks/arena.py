@@ -16,6 +16,7 @@ import threading
 import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,14 +70,15 @@ def _serve(pipe, workload, attach, url, home):
     os.environ.update(dict.fromkeys(["LANGSMITH_ENDPOINT", "LANGFUSE_BASE_URL"], url))
     flush = attach(workload, url)
     while shape := pipe.recv():
-        play = Play(shape)
+        plays = [Play(shape) for _ in range(shape.runs)]
         gc.collect()
         started = time.process_time()
-        workload.run(play)
+        for play in plays:
+            workload.run(play)
         flush()
-        cpu = (time.process_time() - started) / shape.steps
-        assert len(play.ticks) == shape.steps
-        gaps = [after - before for before, after in zip(play.ticks, play.ticks[1:], strict=False)]
+        cpu = (time.process_time() - started) / shape.steps / shape.runs
+        assert all(len(play.ticks) == shape.steps for play in plays)
+        gaps = [after - before for play in plays for before, after in pairwise(play.ticks)]
         pipe.send(Sample(cpu, gaps, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT))
         gc.freeze()  # Or each collection above would walk the framework's modules.
 

@@ -1,9 +1,10 @@
 """What agentguard and its peers add to each step of a scripted agent with 2 KB tool results.
 
-    python -m benchmarks.overhead [--quick] [--paced] [langchain] [llamaindex]
+    python -m benchmarks.overhead [--quick] [--paced | --busy] [langchain] [llamaindex] [openai]
 
-With `--paced` the model takes a second to answer. The peers are in the `peers` dependency group.
-Every endpoint is on loopback.
+With `--paced` the model takes a second to answer. With `--busy` ten runs share a flush. `openai`,
+which runs only when named, is LangChain with OpenAI's client. The peers are in the `peers`
+dependency group. Every endpoint is on loopback.
 """
 
 import statistics
@@ -11,15 +12,20 @@ import sys
 
 from benchmarks import tracers
 from benchmarks.arena import Contender, added, in_own_process, shuffled, warmed
-from benchmarks.workloads import LangChain, LlamaIndex, Shape
+from benchmarks.workloads import LangChain, LangChainOnOpenAI, LlamaIndex, Shape
 
-FRAMEWORKS = {
-    "langchain": (LangChain, [tracers.langsmith, tracers.langfuse, tracers.openinference]),
+LANGCHAIN_PEERS = [tracers.langsmith, tracers.langfuse, tracers.openinference]
+WORKLOADS = {
+    "langchain": (LangChain, LANGCHAIN_PEERS),
     "llamaindex": (LlamaIndex, [tracers.openinference]),
+    "openai": (LangChainOnOpenAI, LANGCHAIN_PEERS),
 }
 # Our rounds, and a peer's. Its cost stands far enough out of the noise to need few.
 ROUNDS = {Shape(steps=20): (60, 10), Shape(steps=200): (16, 3)}
-PACED_ROUNDS = {Shape(steps=20, pause=1): (3, 3)}
+OTHER_ROUNDS = {
+    "--paced": {Shape(steps=20, pause=1): (3, 3)},
+    "--busy": {Shape(steps=20, runs=10): (30, 5)},
+}
 
 
 def p99(samples):
@@ -32,7 +38,7 @@ def worker_cpu(contender):
 
 
 def measure(workload, peers, shape, rounds, peer_rounds):
-    steps = shape.steps
+    steps, runs = shape.steps, shape.runs
     field = {
         attach: Contender(workload, attach)
         for attach in [tracers.nothing, tracers.agentguard, *peers]
@@ -49,15 +55,15 @@ def measure(workload, peers, shape, rounds, peer_rounds):
     cpu = {attach: added(own, bare) for attach, own in samples.items()}
     for attach, own in samples.items():
         contender, (written, worked) = field[attach], before[attach]
-        worker = contender.worker()
+        worker, worker_seconds = contender.worker(), worker_cpu(contender) - worked
         cells = [
             attach.__name__,
             steps,
             "{:.2f} ± {:.2f}".format(*(1e3 * seconds for seconds in cpu[attach])),
             f"{(p99(own) - p99(bare)) * 1e3:.1f}",
             f"{(own[-1].peak_bytes - bare[-1].peak_bytes) / 1e6:.0f}",
-            f"{(contender.written() - written) / len(own) / 1e6:.2f}",
-            f"{(worker_cpu(contender) - worked) / len(own) / steps * 1e3:.1f}" if worker else "",
+            f"{(contender.written() - written) / len(own) / runs / 1e6:.2f}",
+            f"{worker_seconds / len(own) / runs / steps * 1e3:.1f}" if worker else "",
             f"{worker.memory_info().rss / 1e6:.0f}" if worker else "",
         ]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
@@ -67,7 +73,7 @@ def measure(workload, peers, shape, rounds, peer_rounds):
 
 
 def compare(name, quick, plan):
-    workload_class, peers = FRAMEWORKS[name]
+    workload_class, peers = WORKLOADS[name]
     workload = warmed(workload_class)
     print(f"\n{workload_class.__name__}\n")
     print(
@@ -84,12 +90,12 @@ def compare(name, quick, plan):
         fastest = min(peers, key=lambda peer: cpu[peer][0])
         ratio = cpu[fastest][0] / max(ours, error)
         print(
-            f"{steps} steps: 1/{ratio:.0f} of {fastest.__name__}'s CPU. "
+            f"{steps} steps: 1/{ratio:.1f} of {fastest.__name__}'s CPU. "
             f"The agent alone takes {bare * 1e3:.1f} ms a step."
         )
 
 
 if __name__ == "__main__":
-    for framework in [each for each in FRAMEWORKS if each in sys.argv] or FRAMEWORKS:
-        plan = PACED_ROUNDS if "--paced" in sys.argv else ROUNDS
-        in_own_process(compare, framework, "--quick" in sys.argv, plan)
+    plan = next((plan for flag, plan in OTHER_ROUNDS.items() if flag in sys.argv), ROUNDS)
+    for name in [each for each in WORKLOADS if each in sys.argv] or ["langchain", "llamaindex"]:
+        in_own_process(compare, name, "--quick" in sys.argv, plan)

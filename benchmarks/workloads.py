@@ -70,6 +70,8 @@ class Shape:
     asynchronous: bool = False
     pause: float = 0
     """Seconds that the model takes to answer."""
+    runs: int = 1
+    """Runs between one flush and the next."""
 
 
 class Play:
@@ -167,6 +169,61 @@ class LangChain:
             asyncio.run(agent.ainvoke(*arguments))
         else:
             agent.invoke(*arguments)
+
+
+class LangChainOnOpenAI(LangChain):
+    """OpenAI's client over a scripted transport, nested arguments, JSON results and labels."""
+
+    def __init__(self):
+        import httpx2
+        from langchain.agents import create_agent
+        from langchain_openai import ChatOpenAI
+
+        self.callbacks, self.play = [], None
+
+        def search(page: int, query: str, filters: dict):
+            """Search the orders."""
+            return {"page": page, "text": self.play.result(page)}
+
+        transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=self._completion()))
+        model = ChatOpenAI(
+            model="gpt-4o-mini",
+            max_tokens=1000,
+            api_key="none",
+            base_url="http://127.0.0.1:9",
+            http_client=httpx2.Client(transport=transport),
+        )
+        self._agent = create_agent(model, [search], system_prompt="You are a careful reader.")
+
+    def _completion(self):
+        calls, sent, got = self.play.turn()
+        more = {"query": "late orders in the north", "filters": {"tags": ["paid"], "least": 0.5}}
+        proposed = [
+            {
+                "id": id_,
+                "type": "function",
+                "function": {"name": "search", "arguments": json.dumps(args | more)},
+            }
+            for id_, args in calls
+        ]
+        message = {"role": "assistant", "content": "" if calls else "Done.", "tool_calls": proposed}
+        return {
+            "model": "gpt-4o-mini-2024-07-18",
+            "service_tier": "default",
+            "choices": [{"index": 0, "finish_reason": "stop", "message": message}],
+            "usage": {
+                "prompt_tokens": sent,
+                "completion_tokens": got,
+                "total_tokens": sent + got,
+                "prompt_tokens_details": {"cached_tokens": sent // 2},
+            },
+        }
+
+    def run(self, play):
+        self.play = play
+        labels = {"customer": "acme", "thread_id": str(id(play))}
+        config = {"callbacks": self.callbacks, "metadata": labels}
+        self._agent.invoke({"messages": [("user", "Read it all.")]}, config)
 
 
 class LlamaIndex:
