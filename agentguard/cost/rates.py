@@ -41,10 +41,6 @@ class _Rates(Struct, gc=False):
         self.most_output = max(self.output, self.reasoning, self.output_audio)
 
 
-def _dearest(rates: _Rates) -> tuple[int, int, int]:
-    return max(rates.most_input, rates.most_input_1h), rates.most_output, rates.request
-
-
 def _rates_above(above: int, listed: Mapping[str, Any]) -> _Rates:
     def rate(name: str, otherwise: int, scale: int = _PER_MILLION) -> int:
         dollars = listed.get(name)
@@ -80,6 +76,8 @@ def _ladder(listed: Mapping[str, Any]) -> list[_Rates]:
 class Price:
     """What a model costs at present. A call's fraction of a nano-dollar is rounded up."""
 
+    __slots__ = ("_ladders", "_standard", "_warning", "assumed", "context_window", "last_tier")
+
     def __init__(
         self,
         by_service_tier: Mapping[str | None, Mapping[str, Any]],
@@ -89,10 +87,6 @@ class Price:
     ) -> None:
         self._ladders = {tier: _ladder(listed) for tier, listed in by_service_tier.items()}
         self._standard = self._ladders[None]
-        every = [rates for ladder in self._ladders.values() for rates in ladder]
-        columns = zip(*map(_dearest, every), strict=True)
-        self.dearest = tuple(-(-max(column) // _PARTS) for column in columns)
-        """Whole nano-dollars for a token in, a token out and a request, at most, in any tier."""
         self._warning = warning
         self.assumed = warning is not None
         self.context_window = context_window

@@ -7,10 +7,11 @@ import secrets
 import sys
 from contextlib import suppress
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client, Connection, Listener
+from multiprocessing.connection import Listener, answer_challenge, deliver_challenge
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
+from agentguard.privacy.link import Link, open_link
 from agentguard.runtime.home import private_file
 
 LOCK_NAME = "worker.lock"
@@ -34,8 +35,11 @@ class Endpoint(NamedTuple):
         except (OSError, ValueError):
             return None
 
-    def connect(self) -> Connection:
-        return Client(self.address, authkey=self.key.encode())
+    def connect(self) -> Link:
+        link: Any = open_link(self.address)
+        answer_challenge(link, self.key.encode())
+        deliver_challenge(link, self.key.encode())
+        return cast(Link, link)
 
 
 def listen(home: Path) -> tuple[Listener, Endpoint]:
@@ -63,7 +67,7 @@ def worker_pid(home: Path) -> int | None:
     if endpoint is None:
         return None
     try:
-        Client(endpoint.address).close()
+        open_link(endpoint.address).close()
     except OSError:
         return None
     return endpoint.pid

@@ -5,10 +5,10 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from agentguard.privacy.endpoint import BROKEN, LOCK_NAME, Endpoint
+from agentguard.privacy.link import Link
 from agentguard.runtime.home import private_file
 
 _START_SECONDS = 15.0
@@ -36,7 +36,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _last_worker: dict[Path, int] = {}
 
 
-def reach_worker(home: Path) -> Connection:
+def reach_worker(home: Path) -> Link:
     """Connect to the worker of `home`, and start one if none answers."""
     started, launches = time.monotonic(), 0
     while (waited := time.monotonic() - started) < _START_SECONDS:

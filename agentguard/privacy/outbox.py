@@ -4,9 +4,8 @@ import itertools
 import math
 import threading
 import time
-from collections import deque
+from collections import defaultdict
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 import orjson
@@ -14,7 +13,9 @@ import orjson
 from agentguard.privacy import protocol
 from agentguard.privacy.endpoint import BROKEN, LOCK_NAME
 from agentguard.privacy.launch import reach_worker
+from agentguard.privacy.link import Link
 from agentguard.privacy.retention import keep_erasing
+from agentguard.privacy.snapshot import snapshot
 from agentguard.runtime import faults
 from agentguard.runtime.pump import Pump
 from agentguard.store.transcript import REASONS, Reason
@@ -31,6 +32,7 @@ _REST_SECONDS = 10.0
 class _Batch:
     number: int
     data: bytes
+    size: int
     handovers: int = 0
     with_worker: bool = False
 
@@ -40,27 +42,22 @@ class _Batch:
 
 
 class Outbox:
-    """Holds each batch until the worker has stored it, so a worker that dies loses nothing.
-
-    A sender takes no lock: it appends a line to its tray, adds the length to `loose`, and calls
-    `attend` if that is now past `alarm`.
-    """
+    """Holds each batch until the worker has stored it, so a worker that dies loses nothing."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
         self.shortest_ttl = math.inf
         self._numbers = itertools.count()
-        self._connection: Connection | None = None
-        self._trays: dict[str, deque[bytes]] = {}
+        self._connection: Link | None = None
         self._start_afresh()
         self._pump = Pump("agentguard-text", self._drain, delay=1.0, reset=self._start_afresh)
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
         self._batches: dict[int, _Batch] = {}
-        for tray in self._trays.values():
-            tray.clear()
-        self.loose = self.alarm = self._size = 0
+        self._loose: defaultdict[str, list[bytes]] = defaultdict(list)
+        """The lines that are in no batch yet, by scrub options."""
+        self._size = 0
         self._full_at = 0  # The worker starts while the agent works, and not as it exits.
         self._awaited = False
         self._losses = self._losses_reported = 0
@@ -68,22 +65,26 @@ class Outbox:
         self._rest_until = 0.0
         self._disconnect()
 
-    def tray(self, options: str) -> deque[bytes]:
-        """For the lines that are to be scrubbed under `options`, and are in no batch yet."""
-        return self._trays.setdefault(options, deque())
-
-    def attend(self) -> None:
+    def put(self, options: str, place: protocol.Place, value: object) -> None:
+        room = MAX_QUEUED_BYTES - self._size
+        if room < -_NOTE_BYTES:
+            self._lose("overload", 1)
+            return
+        try:
+            line = protocol.write_text(place, snapshot(value)) if room > 0 else b""
+            if len(line) >= room:
+                line = self._withhold(place, "overload")
+        except Exception:  # Such as a dict that another thread is changing.
+            line = self._withhold(place, "failed")
         with self._lock:
-            if full := self.loose > self._full_at:
-                self._seal()
-            else:
-                self.alarm = self._full_at
+            self._loose[options].append(line)
+            self._size += len(line)
         self._pump.wake()
-        if full:
+        if self._size > self._full_at:
+            self._seal()
             self._pump.hurry()
 
-    def withhold(self, place: protocol.Place, reason: Reason) -> bytes:
-        """Count a text as lost, and give the line that says so."""
+    def _withhold(self, place: protocol.Place, reason: Reason) -> bytes:
         self._lose(reason, 1)
         return protocol.write_text(place, protocol.instead(reason))
 
@@ -118,28 +119,12 @@ class Outbox:
     def _seal(self) -> None:
         """Put the loose texts in batches."""
         with self._lock:
-            self.loose = self.alarm = 0  # First, so that a line that comes later is attended to.
-            self._full_at = _BATCH_BYTES
-            for options, tray in list(self._trays.items()):
-                tray.append(b"")  # Lines may keep coming, so take those up to this mark.
-                lines = list(iter(tray.popleft, b""))
-                if self._size + sum(map(len, lines)) > MAX_QUEUED_BYTES:
-                    lines = self._ration(lines)
-                if lines:
-                    number = next(self._numbers)
-                    batch = _Batch(number, protocol.write_batch(number, options, lines))
-                    self._batches[number] = batch
-                    self._size += len(batch.data)
-
-    def _ration(self, lines: list[bytes]) -> list[bytes]:
-        kept, room = [], MAX_QUEUED_BYTES - self._size
-        for line in lines:
-            if len(line) > room and protocol.count_texts(line):
-                line = self.withhold(protocol.read_text(line)[0], "overload")
-            if room > -_NOTE_BYTES:
-                kept.append(line)
-                room -= len(line)
-        return kept
+            while self._loose:
+                options, lines = self._loose.popitem()
+                number = next(self._numbers)
+                data = protocol.write_batch(number, options, lines)
+                self._batches[number] = _Batch(number, data, sum(map(len, lines)))
+            self._full_at = self._size + _BATCH_BYTES
 
     def _drain(self) -> None:
         keep_erasing(self._home, self.shortest_ttl)
@@ -214,7 +199,9 @@ class Outbox:
             for reason, count in withheld.items():
                 self._lose(reason, count)
             with self._lock:
-                self._size -= len(self._batches.pop(number).data)
+                size = self._batches.pop(number).size
+                self._size -= size
+                self._full_at -= size
 
     def _lose(self, reason: Reason, count: int) -> None:
         self._losses += count

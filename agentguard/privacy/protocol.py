@@ -53,9 +53,5 @@ def count_texts(batch: bytes) -> int:
 def read_batch(request: bytes) -> tuple[int, str, Iterator[tuple[Place, bytes]]]:
     first, *lines, _ = request.split(b"\n")
     number, options = orjson.loads(first)
-    return number, options, map(read_text, lines)
-
-
-def read_text(line: bytes) -> tuple[Place, bytes]:
-    place, _, piece = line.partition(b"\t")
-    return tuple(orjson.loads(place)), piece
+    texts = (text.partition(b"\t") for text in lines)
+    return number, options, ((tuple(orjson.loads(place)), piece) for place, _, piece in texts)

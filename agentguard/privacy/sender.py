@@ -1,4 +1,4 @@
-"""Takes a span's text as it is now, and leaves it in the outbox."""
+"""The sink for text: it gives each one its scrub options and its expiry."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +9,7 @@ from agentguard.engine.sinks import Part, Sink
 from agentguard.engine.spans import RunRecord, Span
 from agentguard.privacy.options import ScrubOptions, find_model
 from agentguard.privacy.outbox import outbox_for
-from agentguard.privacy.protocol import write_text
-from agentguard.privacy.snapshot import snapshot
+from agentguard.runtime import faults
 
 if TYPE_CHECKING:
     from agentguard.settings import Settings
@@ -23,20 +22,16 @@ class Sender(Sink):
         self._outbox = outbox_for(home)
         if options.ner_model is not None:  # The worker has another working folder.
             options = replace(options, ner_model=find_model(options) or options.ner_model)
-        self._tray = self._outbox.tray(options.to_json())
+        self._options = options.to_json()
         self._ttl_ns = round(ttl * 1e9)
         self._outbox.shortest_ttl = min(self._outbox.shortest_ttl, ttl)
 
     def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
-        outbox, place = self._outbox, (run.id, span.id, part, time_ns() + self._ttl_ns)
         try:
-            line = write_text(place, snapshot(value))
-        except Exception:  # Such as a dict that another thread is changing.
-            line = outbox.withhold(place, "failed")
-        self._tray.append(line)
-        outbox.loose += len(line)
-        if outbox.loose > outbox.alarm:
-            outbox.attend()
+            place = run.id, span.id, part, time_ns() + self._ttl_ns
+            self._outbox.put(self._options, place, value)
+        except Exception as error:
+            faults.bug("the text sender", error)
 
     def flush(self, timeout: float | None) -> bool:
         return self._outbox.flush(timeout)

@@ -1,5 +1,7 @@
 """The worker's side of the pipe, with nothing taking text out of it."""
 
+from contextlib import closing
+
 import orjson
 
 from agentguard.privacy import inbox, protocol
@@ -16,7 +18,7 @@ def test_a_worker_that_is_behind_holds_a_bounded_amount_and_counts_the_rest(home
     home.mkdir()
     listener, endpoint = listen(home)
     box, done = inbox.Inbox(listener, endpoint.key), []
-    with listener, endpoint.connect() as connection:
+    with listener, closing(endpoint.connect()) as connection:
 
         def ask(request):
             connection.send_bytes(request)
@@ -40,7 +42,7 @@ def test_an_awaited_batch_is_answered_when_it_is_done_or_the_wait_is_over(home, 
     home.mkdir()
     listener, endpoint = listen(home)
     box = inbox.Inbox(listener, endpoint.key)
-    with listener, endpoint.connect() as connection:
+    with listener, closing(endpoint.connect()) as connection:
 
         def send(number, seconds):
             monkeypatch.setattr(protocol, "AWAIT_SECONDS", seconds)

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
 from unittest.mock import Mock
 
@@ -134,7 +135,6 @@ def test_a_burst_after_another_is_still_cut_into_batches(home, monkeypatch):
 def test_a_flood_is_dropped_counted_and_marked(warm, monkeypatch, caplog):
     monkeypatch.setattr(outbox, "MAX_QUEUED_BYTES", 20_000)
     monkeypatch.setattr(outbox, "_NOTE_BYTES", 5_000)
-    monkeypatch.setattr(outbox, "_BATCH_BYTES", 5_000)
     speaker = Speaker()
     speaker.say("first")
     speaker.stored()
@@ -185,6 +185,35 @@ def test_a_forked_child_sends_its_own_text_and_not_its_parents(warm):
         os._exit(0 if len(outbox.outbox_for(warm).backlog()) == 1 and child.sink.flush(60) else 1)
     assert os.waitpid(pid, 0)[1] == 0
     assert (parent.stored(), child.stored()) == (["before", "queued"], ["from the child"])
+
+
+@pytest.mark.parametrize("patched", ["before the import", "after it"])
+def test_text_is_stored_under_gevent(warm, patched):
+    pytest.importorskip("gevent")
+    patch = "from gevent import monkey; monkey.patch_all()\n"
+    code = patch + SCRIPT
+    if patched == "after it":
+        code = SCRIPT.replace("for n in", patch + "for n in")
+    code += "assert sink.flush(100)"
+    subprocess.run([sys.executable, "-c", code, patched, "150"], check=True, timeout=120)
+    assert len(Texts(warm).read(patched).spans) == 150
+
+
+def test_text_goes_on_after_a_thread_could_not_start(cold, monkeypatch):
+    speaker = Speaker()
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError))
+        speaker.say("first")
+    speaker.say("second")
+    eventually(lambda: len(speaker.read().spans) == 2)
+
+
+def test_a_fault_in_sending_text_does_not_stop_the_charge(home, monkeypatch, swallowed):
+    monkeypatch.setattr(outbox.Outbox, "put", Mock(side_effect=MemoryError))
+    with Guard(payloads=True).run() as run, run.model_call("gpt-4o", "Hello") as call:
+        call.record(text="Hello", input_tokens=100_000, output_tokens=5)
+    assert (str(run.cost), len(swallowed)) == ("0.25005", 2)
+    swallowed.clear()
 
 
 def test_only_a_holder_of_the_key_is_heard(warm):
