@@ -53,8 +53,6 @@ class Wallet:
         self._cap = self._observed_cap = _NO_CAP
         self._holds: set[Hold] = set()
         self._has_budgets = False
-        self._ample = _NO_CAP
-        """The cap, where nothing else limits the run or watches it."""
         self._charges: tuple[Mapping[str, str] | None, list[Charges]] = None, []
 
     def join(self, caps: Caps) -> None:
@@ -70,15 +68,15 @@ class Wallet:
             if caps.books:
                 self._has_budgets = True
                 self._charges = None, []
-            self._ample = -1 if self._has_budgets or self._observed_cap < _NO_CAP else self._cap
 
     def grant(self, nanos: int) -> "Hold | None":
-        """Set a loose bound aside if no limit is near. Otherwise it takes `reserve`."""
+        """Set `nanos` aside if only the run's cap applies, and is far. Otherwise, `reserve` it."""
         with _lock:
-            reserved = self.reserved + nanos
-            if reserved * _NEGLIGIBLE > self._ample - self.spent:
+            if self._has_budgets or self._observed_cap < _NO_CAP:
                 return None
-            self.reserved = reserved
+            if not self._is_negligible(nanos, ()):
+                return None
+            self.reserved += nanos
             self._holds.add(hold := Hold(self, (), (), nanos))
         return hold
 

@@ -20,8 +20,6 @@ from agentguard.engine.turns import RECENT_CALLS, Action
 _WORD = re.compile(r"\w+")
 _MAX_COMPARED = 1000  # Longer arguments are documents: alike, unless identical, means nothing.
 
-_SPELT = (str, int)
-
 _sorted_json = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
 _has_failed, _key = attrgetter("action.failed"), attrgetter("action.key")
 
@@ -106,12 +104,12 @@ def _without(args: object, path: str) -> object:
 
 def _words(args: object) -> list[str]:
     """The words of the values in order; no words where they are too long, or are not JSON."""
-    text = ""
+    texts = []
     try:
-        for _, value in sorted(args.items()) if isinstance(args, dict) else [("", args)]:
-            text = f"{text} {value if isinstance(value, _SPELT) else _sorted_json(value).decode()}"
-            if len(text) > _MAX_COMPARED:
-                return []
-    except (TypeError, ValueError):
+        for value in map(args.get, sorted(args)) if isinstance(args, dict) else [args]:
+            texts.append(value if isinstance(value, str) else _sorted_json(value).decode())
+    except TypeError:
         return []
-    return _WORD.findall(text.lower())
+    if sum(map(len, texts)) > _MAX_COMPARED:
+        return []
+    return _WORD.findall(" ".join(texts).lower())

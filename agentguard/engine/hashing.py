@@ -18,6 +18,7 @@ import orjson
 
 _NOISE = 1e-4
 _MAX_OBJECTS = 20_000  # An object can reach the whole heap, or make up new parts without end.
+_MAX_JSON_ITEMS = 20_000  # JSON spells a shared part out each time, so it can be vast.
 _LONGEST_FORM = 128  # A longer one stands as its hash.
 _MAPPING, _SET = b"{", b"<"
 _EXACT = frozenset({str, int, bool, NoneType})
@@ -32,7 +33,7 @@ def digest(value: object, prefix: str = "") -> bytes:
     if scalar := _SCALARS.get(type(value)):
         return sha256(_text(prefix) + scalar(value)).digest()
     try:
-        form = orjson.dumps((prefix, _plain(value, [_MAX_OBJECTS])), None, orjson.OPT_SORT_KEYS)
+        form = orjson.dumps((prefix, _plain(value, [_MAX_JSON_ITEMS])), None, orjson.OPT_SORT_KEYS)
     except Exception:
         form = _text(prefix) + _Walk().form(value)
     return sha256(form).digest()
@@ -70,7 +71,7 @@ def _binary(value: bytes) -> bytes:
 _integer = b"i%x;".__mod__  # Hexadecimal has no limit on digits.
 
 
-def _tidy(value: float) -> float:
+def _tidy(value: float) -> int | float:
     if math.isfinite(value) and not value.is_integer():
         # Rounding to fixed digits would merge prices, coordinates and small tolerances. Only a
         # small number that is all but round is taken for that round number.

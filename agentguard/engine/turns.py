@@ -45,7 +45,7 @@ class Turn(Struct, eq=False, gc=False):
     """The hash of a reply that has no calls."""
 
     def worked(self) -> bool:
-        """Whether it has a call that has not failed."""
+        """Whether it has a call that has not failed. An answer has none."""
         for action in self.actions:  # noqa: SIM110  # A generator would triple the cost.
             if not action.failed:
                 return True

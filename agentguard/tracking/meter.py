@@ -46,12 +46,10 @@ class MeteredCall(Call, kw_only=True):
             if run.strict and price.ceiling(0, 1):
                 run.enforce([(strict, _NO_MAX_TOKENS) for strict in run.strict])
             most = run.allowance
-        sent, allowance = self._prompt.bound, most * request.choices
-        self._price, self._allowance = price, allowance
-        per_input, per_output, per_request = price.dearest
-        loosely = run.wallet.grant(sent * per_input + allowance * per_output + per_request)
-        self._hold = loosely or run.reserve(
-            self._ceiling(sent, allowance), self.labels, self._counted_ceiling, self._slack
+        self._price, self._allowance = price, most * request.choices
+        nanos = self._ceiling(self._prompt.bound, self._allowance)
+        self._hold = run.wallet.grant(nanos) or run.reserve(
+            nanos, self.labels, self._counted_ceiling, self._slack
         )
 
     def _release(self) -> None:
@@ -141,17 +139,21 @@ class MeteredCall(Call, kw_only=True):
         sent = self._prompt.estimate(high=False)
         return usage._replace(input_tokens=sent, output_tokens=output_tokens)
 
-    def _settle_unfinished(self, run: Run, span: Span, error: BaseException | None) -> None:
+    def _settle_unfinished(self, error: BaseException | None) -> None:
         """Charge what the provider may bill for a call that gave no whole reply."""
-        if self._stream is not None:
-            self.note("output", Message("assistant", "".join(self._stream.pieces)))
-        # OpenAI's SDK raises on a billed reply that it cannot parse, and attaches it.
-        usage = read_usage(pick(error, "completion"))
-        if usage is None and self._stream is None:
-            if error is not None and not may_be_billed(error):
-                return
-            usage = Usage(output_tokens=self._allowance if error else 0)
-        self._settle(run, span, None, usage)
+        try:
+            if self._stream is not None:
+                self.note("output", Message("assistant", "".join(self._stream.pieces)))
+            # OpenAI's SDK raises on a billed reply that it cannot parse, and attaches it.
+            usage = read_usage(pick(error, "completion"))
+            if usage is None and self._stream is None:
+                if error is not None and not may_be_billed(error):
+                    return
+                usage = Usage(output_tokens=self._allowance if error else 0)
+            if self.run is not None and self.span is not None:
+                self._settle(self.run, self.span, None, usage)
+        finally:
+            self._release()
 
 
 def _pricer(policies: Sequence[Policy], model: str) -> Policy:

@@ -195,10 +195,9 @@ class ModelCall(MeteredCall, kw_only=True):
         if self._lane is not None:
             self._lane.busy = False
         try:
-            if self._hold is not None and self.run is not None and self.span is not None:
-                self._settle_unfinished(self.run, self.span, error)
+            if self._hold is not None:
+                self._settle_unfinished(error)
         finally:
-            self._release()
             Frame._end(self, error, outcome)
 
 

@@ -358,3 +358,12 @@ async def test_an_agents_tool_fees_and_tokens_share_the_cap(framework):
         else:
             await FunctionAgent(llm=LlamaIndex(guard, server).model, tools=[search]).run("Go.")
     assert (len(bodies), len(server.requests)) == (3, 4)
+
+
+def test_a_call_far_from_the_cap_holds_no_more_than_it_could_cost():
+    """Tiers that it does not use are dearer. Held at those, this reply would be cut."""
+    with Guard(max_cost=0.25).run() as run, run.model_call("gpt-5", "Write.") as call:
+        for number in range(5050):
+            call.stream(f" item {number},")
+    assert run.outcome == "ok"
+    assert 0.24 < run.cost < 0.25
