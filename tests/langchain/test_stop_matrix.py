@@ -343,7 +343,7 @@ def test_a_looping_agent_is_stopped(either, name, caplog):
             asyncio.run(running)
     assert either.counts == (3, 2)
     assert (caught.value.reason, caught.value.tool, caught.value.limit) == ("repeat", "fetch", 3)
-    assert "callback" not in caplog.text
+    assert not [record for record in caplog.records if record.name.startswith("langchain_core")]
 
 
 def test_the_responses_api_is_stopped(rig):
