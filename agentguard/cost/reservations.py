@@ -69,17 +69,6 @@ class Wallet:
                 self._has_budgets = True
                 self._charges = None, []
 
-    def grant(self, nanos: int) -> "Hold | None":
-        """Set `nanos` aside if only the run's cap applies, and is far. Otherwise, `reserve` it."""
-        with _lock:
-            if self._has_budgets or self._observed_cap < _NO_CAP:
-                return None
-            if not self._is_negligible(nanos, ()):
-                return None
-            self.reserved += nanos
-            self._holds.add(hold := Hold(self, (), (), nanos))
-        return hold
-
     def reserve(
         self,
         nanos: int,
@@ -187,9 +176,9 @@ class Hold(Struct, eq=False):
     _wallet: Wallet
     _charges: Sequence[Charges]
     _claims: Sequence[Claim]
-    nanos: int = 0
     _thread: int = field(default_factory=threading.get_ident)
     _settled: bool = False
+    nanos: int = 0
 
     def grow(self, more_nanos: int) -> None:
         """Reserve more for a stream, or raise `Refusal`. It never waits: the provider does not."""

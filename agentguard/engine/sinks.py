@@ -24,7 +24,7 @@ class Sink:
         """The span is final, and the run's totals include it."""
 
     def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
-        """Raw text of an open span. Only a policy's `text_sink` hears it, and must not raise.
+        """Raw text of an open span.
 
         A model's input is a `PromptChange` and its output a `Message`. An error is a string.
         The rest (arguments, results, queries, documents) can be any value.

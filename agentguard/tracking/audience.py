@@ -9,7 +9,7 @@ from agentguard.engine.spans import RunRecord
 from agentguard.runtime import faults
 from agentguard.tracking.policy import Policy
 
-Event = Literal["run_changed", "span_started", "span_ended", "tripped"]
+Event = Literal["run_changed", "span_started", "span_ended", "text", "tripped"]
 _EVENTS: tuple[Event, ...] = get_args(Event)
 
 
@@ -48,7 +48,13 @@ class Audience:
 
 
 def _sinks_of(policies: Sequence[Policy]) -> tuple[Sink, ...]:
-    return tuple(dict.fromkeys([sink for policy in policies for sink in policy.sinks]))
+    sinks: list[Sink | None] = []
+    careful = policies[0]  # Text goes where the most careful Guard allows.
+    for policy in policies:
+        sinks += policy.sinks
+        if policy.text_seconds < careful.text_seconds:
+            careful = policy
+    return tuple(filter(None, dict.fromkeys([*sinks, careful.text_sink])))
 
 
 @lru_cache(maxsize=64)

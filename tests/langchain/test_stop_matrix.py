@@ -344,6 +344,9 @@ def test_a_looping_agent_is_stopped(either, name, caplog):
     assert either.counts == (3, 2)
     assert (caught.value.reason, caught.value.tool, caught.value.limit) == ("repeat", "fetch", 3)
     assert not [record for record in caplog.records if record.name.startswith("langchain_core")]
+    # An earlier test's client may be collected now, and asyncio then logs its traceback.
+    logged = [line for logger, _, line in caplog.record_tuples if logger != "asyncio"]
+    assert "callback" not in "".join(logged)
 
 
 def test_the_responses_api_is_stopped(rig):

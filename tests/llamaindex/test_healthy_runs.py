@@ -177,8 +177,8 @@ async def test_a_step_that_repeats_its_call_at_each_resume(rig):
     async for event in handler.stream_events():
         if isinstance(event, InputRequiredEvent):
             handler.ctx.send_event(HumanResponseEvent(response="yes"))
-    assert (await handler, rig.run.outcome) == ("Approved.", "ok")
-    assert len(rig.ran) >= 4  # LlamaIndex may also replay it, as timing has it.
+    assert (await handler, rig.counts[0], rig.run.outcome) == ("Approved.", 0, "ok")
+    assert 4 <= len(rig.ran) <= 7  # LlamaIndex may also replay it, as timing has it.
 
 
 @pytest.mark.parametrize("kind", [FunctionAgent, ReActAgent])
