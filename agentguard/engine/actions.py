@@ -14,7 +14,7 @@ from msgspec import Struct
 from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
 from agentguard.engine.results import read_result
-from agentguard.engine.rules import LoopLimits, ToolRule
+from agentguard.engine.rules import NO_RULE, LoopLimits, ToolRule
 from agentguard.engine.turns import RECENT_CALLS, Action
 
 _WORD = re.compile(r"\w+")
@@ -57,13 +57,11 @@ class ActionReader:
 
     def answer(self, action: Action, result: object, failed: bool) -> None:
         action.result, looks_failed = read_result(result)
-        if failed or action.tool == UNKNOWN_TOOL:
-            action.failed = True
-        elif action.tool in self._rules and (is_error := self._rules[action.tool].is_error):
-            action.failed = False  # So that the action is whole even if the function raises.
-            action.failed = bool(is_error(result))
-        else:
-            action.failed = looks_failed
+        action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
+        if not action.failed:
+            # Last, so that the action is whole even if the user's function raises.
+            is_error = self._rules.get(action.tool, NO_RULE).is_error
+            action.failed = bool(is_error(result)) if is_error else looks_failed
 
     def _rehashes(self, new: _Attempt) -> bool:
         """Whether a call is a recent one again, or adds words to the last or to one that failed.

@@ -9,7 +9,6 @@ from agentguard.engine.sinks import Part, Sink
 from agentguard.engine.spans import RunRecord, Span
 from agentguard.privacy.options import ScrubOptions, find_model
 from agentguard.privacy.outbox import outbox_for
-from agentguard.runtime import faults
 
 if TYPE_CHECKING:
     from agentguard.settings import Settings
@@ -27,11 +26,8 @@ class Sender(Sink):
         self._outbox.shortest_ttl = min(self._outbox.shortest_ttl, ttl)
 
     def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
-        try:
-            place = run.id, span.id, part, time_ns() + self._ttl_ns
-            self._outbox.put(self._options, place, value)
-        except Exception as error:
-            faults.bug("the text sender", error)
+        place = run.id, span.id, part, time_ns() + self._ttl_ns
+        self._outbox.put(self._options, place, value)
 
     def flush(self, timeout: float | None) -> bool:
         return self._outbox.flush(timeout)

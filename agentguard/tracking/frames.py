@@ -173,7 +173,7 @@ class Frame(Struct, eq=False, weakref=True):
     def note(self, part: Part, value: object) -> None:
         """Record text for this frame's span, to be scrubbed and stored."""
         if self.run is not None and self.span is not None and self.is_open:
-            self.run.text_sink.text(self.run.record, self.span, part, value)
+            self.run.tell("text", self.span, part, value)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
         """End the frame, as `outcome` if `error` does not tell it. Raises only for an entry."""

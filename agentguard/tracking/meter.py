@@ -48,9 +48,7 @@ class MeteredCall(Call, kw_only=True):
             most = run.allowance
         self._price, self._allowance = price, most * request.choices
         nanos = self._ceiling(self._prompt.bound, self._allowance)
-        self._hold = run.wallet.grant(nanos) or run.reserve(
-            nanos, self.labels, self._counted_ceiling, self._slack
-        )
+        self._hold = run.reserve(nanos, self.labels, self._counted_ceiling, self._slack)
 
     def _release(self) -> None:
         if self._hold is not None:

@@ -49,7 +49,7 @@ class ModelCall(MeteredCall, kw_only=True):
             while wrapper is not None:
                 wrapper._billed, wrapper = span, wrapper._wrapper
             if request.kind == "model":
-                run.text_sink.text(run.record, span, "input", prompt.change)
+                run.tell("text", span, "input", prompt.change)
         except BaseException as error:
             self._fail_to_start(error)
 
@@ -166,7 +166,7 @@ class ModelCall(MeteredCall, kw_only=True):
                 offer = self._prompt.offer
                 for call in reply.calls:
                     call.known = call.name in offer.names or offer.may_hide(call.name)
-                run.text_sink.text(run.record, span, "output", reply)
+                run.tell("text", span, "output", reply)
                 if self.request.structured:
                     self.propose((), billed_text(reply))
                 elif judge:

@@ -4,13 +4,11 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from operator import attrgetter
 from typing import NoReturn
 
 from agentguard.cost.reservations import LEAST_ALLOWANCE, Hold, Refusal, Wallet
 from agentguard.engine.explain import explain
 from agentguard.engine.limits import check_seconds, check_steps
-from agentguard.engine.sinks import Sink
 from agentguard.engine.spans import Kind, Outcome, RunRecord, Span
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit, Trip, Verdict
 from agentguard.runtime import faults
@@ -23,9 +21,6 @@ MAX_REFUSALS = 1_000
 MAX_LABELS = 64
 
 _BASE32 = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
-_DEAF = Sink()
-
-_text_seconds = attrgetter("text_seconds")
 
 
 def _ulid(now_ns: int) -> str:
@@ -49,7 +44,6 @@ class Run:
         self.path = Path()
         self._audience = Audience(self.record)
         self.tell = self._audience.tell
-        self.text_sink = _DEAF
         self.lanes = Lanes(self.record.turns)
         self.fees: dict[str, int] = {}
         self.strict: tuple[Policy, ...] = ()
@@ -57,7 +51,7 @@ class Run:
         self._free_steps = math.inf
         """No policy can object to a step up to this one."""
         self._observed: list[Verdict] = []
-        self.wallet = Wallet(self.record.labels, self._observed.append)
+        self._wallet = Wallet(self.record.labels, self._observed.append)
         self._verdict: Verdict | None = None
         self._refusals = 0
         self._entries = 0
@@ -74,10 +68,8 @@ class Run:
                     self.strict += (policy,)
                 for tool, fee in policy.fees.items():
                     self.fees[tool] = max(fee, self.fees.get(tool, 0))
-                self.wallet.join(policy.caps)
+                self._wallet.join(policy.caps)
                 self._audience.seat(self.policies)
-                # Text goes where the most careful Guard allows.
-                self.text_sink = min(self.policies, key=_text_seconds).text_sink or _DEAF
 
     def label(self, labels: Mapping[str, str]) -> None:
         """Add the labels that the run does not have yet."""
@@ -189,7 +181,7 @@ class Run:
         slack: Callable[[], int] | None = None,
     ) -> Hold:
         try:
-            return self.wallet.reserve(nanos, tighter, labels, slack)
+            return self._wallet.reserve(nanos, tighter, labels, slack)
         except Refusal as refusal:
             self.refuse(refusal)
         finally:

@@ -74,7 +74,7 @@ class ToolRun(Call, kw_only=True):
 
     def _open_span(self, run: Run, above: Span | None) -> Span:
         span = self.span = run.open_span(above, "tool", self.name, self.started_ns, self._step)
-        run.text_sink.text(run.record, span, "input", self.call.args)
+        run.tell("text", span, "input", self.call.args)
         return span
 
     def _reserve(self, run: Run) -> None:
@@ -92,7 +92,7 @@ class ToolRun(Call, kw_only=True):
         if self.is_open and run is not None and span is not None and proposal is not None:
             with run.lock:
                 failed = run.lanes.answer(proposal, result, failed)
-            run.text_sink.text(run.record, span, "output", result)
+            run.tell("text", span, "output", result)
         self.close(None, "error" if failed else "ok")
 
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:

@@ -55,8 +55,8 @@ class Chain(Frame, kw_only=True):
     task: str | None = None
     """For a graph's node: a name that stays the same when it is run again."""
     _superstep: str | None = None
-    checkpoints: tuple[str, str] | None = None
-    """For a root that keeps them: its name and its thread's id."""
+    _thread: tuple[str, str] | None = None
+    """For a root that keeps checkpoints: its name and its thread's id."""
     _interrupted: bool = False
 
     def open_task(
@@ -87,20 +87,20 @@ class Chain(Frame, kw_only=True):
 
     def join_thread(self, thread_id: object, inputs: object) -> None:
         """This root keeps checkpoints. If `inputs` resume it, its paused run goes on."""
-        self.checkpoints = self.name, str(thread_id)
-        run = continuations.take_paused(self.checkpoints, self.started_ns)
+        self._thread = self.name, str(thread_id)
+        run = continuations.take_paused(self._thread, self.started_ns)
         if run is not None and (inputs is None or getattr(inputs, "resume", None) is not None):
             run.discount_pause()
             self.tree.run, self.kind = run, "agent"
             self.bind()
 
     def leave_thread(self, state: object) -> None:
-        """It has returned `state`, and may yet be resumed."""
+        """It has returned `state`. One that keeps checkpoints may yet be resumed."""
         run = self.tree.run
-        if self.checkpoints is not None and run is not None and run.latch is None:
+        if self._thread is not None and run is not None and run.latch is None:
             self._interrupted |= _awaits_tools(state)
             if self.kind == "agent":  # A static breakpoint looks like any other end.
-                continuations.pause(run, self.checkpoints)
+                continuations.pause(run, self._thread)
 
     def fail(self, error: BaseException) -> None:
         outcome = control_flow(error)

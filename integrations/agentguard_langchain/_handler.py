@@ -90,8 +90,7 @@ class AgentGuardHandler(BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         try:
             if type(chain := _frames.get(run_id)) is Chain and chain.is_open:
-                if chain.checkpoints is not None:
-                    chain.leave_thread(outputs)
+                chain.leave_thread(outputs)
                 chain.close()
         except Exception as error:
             _contain(error, "on_chain_end")
