@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from agentguard.engine.rules import ToolRule
     from agentguard.engine.trips import CircuitBreakerException, Trip
     from agentguard.guard import Guard
-    from agentguard.privacy.oneshot import scrub
     from agentguard.registry import install, uninstall
     from agentguard.reports import runs, stats
     from agentguard.runtime.errors import SettingsError
+    from agentguard.scrubbing import scrub
     from agentguard.watchdog import AgentWatchdog
 
 __all__ = [
@@ -40,7 +40,7 @@ _HOMES = {
     "Trip": "engine.trips",
     "install": "registry",
     "runs": "reports",
-    "scrub": "privacy.oneshot",
+    "scrub": "scrubbing",
     "stats": "reports",
     "uninstall": "registry",
 }

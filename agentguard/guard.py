@@ -13,14 +13,14 @@ import _agentguard_boot
 from agentguard.cost import vocabularies
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
-from agentguard.privacy.sender import sender_for
+from agentguard.payloads.sink import sender_for
 from agentguard.runtime import shutdown
+from agentguard.scopes import RunScope, inside
 from agentguard.settings import Options, Settings, load
 from agentguard.store.recorder import recorder_for
 from agentguard.tracking import ambient
-from agentguard.tracking.frames import Frame, reap
 from agentguard.tracking.policy import Policy
-from agentguard.tracking.scopes import RunScope, inside
+from agentguard.tracking.span import Frame, reap
 
 # Only the main thread can, and a threaded server may build every Guard in another.
 shutdown.catch_sigterm()

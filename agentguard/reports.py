@@ -43,13 +43,13 @@ class Rows(list[Row]):
         self._grouping, self._key = grouping, key
 
     def _repr_html_(self) -> str:
-        from agentguard.notebook.rows import rows_html
+        from agentguard.views.notebook.rows import rows_html
 
         return rows_html(self, self._grouping, self._key)
 
     def to_dataframe(self) -> "DataFrame":
         """Dollars become floats. It needs pandas."""
-        from agentguard.notebook.rows import row_frame
+        from agentguard.views.notebook.rows import row_frame
 
         return row_frame(self, self._grouping)
 

@@ -4,9 +4,9 @@ from agentguard.engine.messages import ToolCall
 from agentguard.runtime.errors import SettingsError
 from agentguard.settings import Settings
 from agentguard.settings.table import READERS
-from agentguard.tracking.frames import Frame
 from agentguard.tracking.policy import Policy
-from agentguard.tracking.tools import ToolRun
+from agentguard.tracking.span import Frame
+from agentguard.tracking.tool import ToolRun
 
 
 class AgentWatchdog:

@@ -113,7 +113,7 @@ class Contender:
         return self._collector.received + sum(path.stat().st_size for path in self.home.glob("*"))
 
     def worker(self):
-        from agentguard.privacy.endpoint import worker_pid
+        from agentguard.payloads.endpoint import worker_pid
 
         pid = worker_pid(self.home)
         return psutil.Process(pid) if pid else None

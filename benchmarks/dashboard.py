@@ -9,10 +9,10 @@ import time
 
 import httpx
 
+from agentguard.payloads.texts import Texts
 from agentguard.reports import GROUPINGS
 from agentguard.store.queries import Store
 from agentguard.store.recorder import Recorder
-from agentguard.store.texts import Texts
 from benchmarks.store import large_store, play
 from tests.support.dashboard import serving
 from tests.support.texts import entry

@@ -18,8 +18,8 @@ import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
+from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import ScrubOptions, find_model
-from agentguard.privacy.status import worker_status
 from benchmarks.checks import Checks, forget_settings
 from tests.support.worker import eventually, kill_worker
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from agentguard.cost.budgets import Budget
 from agentguard.cost.prices import PriceBook
 from agentguard.cost.reservations import Caps, Wallet
-from agentguard.engine.spans import Usage
+from agentguard.engine.records import Usage
 from agentguard.settings import load
 from tests.support.redis_server import INSTALLED, RedisServer
 

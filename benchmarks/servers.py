@@ -28,7 +28,7 @@ from celery import Celery
 
 from agentguard.cost.budgets import hash_label
 from agentguard.ledger.urls import locate, open_ledger
-from agentguard.privacy.status import worker_status
+from agentguard.payloads.status import worker_status
 from agentguard.store.queries import Store
 from benchmarks.checks import Checks, forget_settings
 from tests.support.redis_server import INSTALLED, RedisServer, free_port

@@ -25,8 +25,8 @@ from typing import NamedTuple
 import psutil
 
 from agentguard import CircuitBreakerException
+from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import ScrubOptions, find_model
-from agentguard.privacy.status import worker_status
 from agentguard.runtime import faults
 from agentguard.store.queries import Store
 from benchmarks.checks import Checks, forget_settings

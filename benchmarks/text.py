@@ -15,13 +15,13 @@ from typing import Any
 import psutil
 
 from agentguard.engine.messages import Message, PromptChange, ToolCall
+from agentguard.engine.records import RunRecord, Span, Usage
 from agentguard.engine.sinks import Sink
-from agentguard.engine.spans import RunRecord, Span, Usage
 from agentguard.export.otlp import otlp_sink
 from agentguard.guard import Guard
-from agentguard.privacy.outbox import outbox_for
-from agentguard.privacy.sender import sender_for
-from agentguard.privacy.status import worker_status
+from agentguard.payloads.outbox import outbox_for
+from agentguard.payloads.sink import sender_for
+from agentguard.payloads.status import worker_status
 from agentguard.settings import load
 from tests.support.errands import long_run, tool_result
 from tests.support.receiver import Receiver

@@ -3,7 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
-from agentguard.runtime import database, faults
+from agentguard.db import sqlite
+from agentguard.runtime import faults
+
+pytest_plugins = ["tests.support.store_fixtures", "tests.support.text_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,7 +22,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTGUARD_PAYLOADS", "false")
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "home"
-    database._close_all()  # Each home's files would stay open, past a user's limit on them.
+    sqlite._close_all()  # Each home's files would stay open, past a user's limit on them.
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,10 @@ from agentguard.ledger.protocol import Balance, Ledger
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load
-from agentguard.store import standings
-from agentguard.store.display import cost
 from agentguard.store.filters import parse_label
 from agentguard.store.queries import Store
+from agentguard.views import standings
+from agentguard.views.display import cost
 
 _COLUMNS = (
     Column("Budget"),

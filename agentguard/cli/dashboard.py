@@ -5,7 +5,7 @@ from contextlib import suppress
 import click
 
 from agentguard.cli.output import say
-from agentguard.privacy.retention import keep_erasing
+from agentguard.payloads.retention import keep_erasing
 from agentguard.runtime.extras import needs_extra
 from agentguard.settings import load
 

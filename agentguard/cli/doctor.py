@@ -14,14 +14,14 @@ import click
 from agentguard.cli.output import Column, json_option, print_json, print_table, say, styled
 from agentguard.cost.vocabularies import vocabulary_status
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
+from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import find_model, model_missing
-from agentguard.privacy.status import worker_status
 from agentguard.runtime.extras import MissingExtra
 from agentguard.settings import Settings, load
-from agentguard.store.display import counted, moment
 from agentguard.store.queries import Store
 from agentguard.store.rows import Loss
 from agentguard.store.schema import STORE_ERRORS
+from agentguard.views.display import counted, moment
 
 Status = Literal["ok", "warning", "failed"]
 Finding = tuple[Status, str]

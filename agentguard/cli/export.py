@@ -8,8 +8,8 @@ from rich.progress import Progress
 from agentguard.cli.options import no_runs
 from agentguard.cli.output import console, json_option, print_json, say
 from agentguard.settings import load
-from agentguard.store.display import counted
 from agentguard.store.queries import Store
+from agentguard.views.display import counted
 
 
 @click.group("export")

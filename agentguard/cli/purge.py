@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import click
 
 from agentguard.cli.output import json_option, print_json, say
+from agentguard.payloads.texts import FILE_NAME, Texts
+from agentguard.privacy.keys import existing_key
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.settings import load
-from agentguard.store.display import counted
 from agentguard.store.erasure import remove_label
 from agentguard.store.filters import RunFilter, parse_label
-from agentguard.store.keys import existing_key
 from agentguard.store.queries import RunNotFound, Store
-from agentguard.store.texts import FILE_NAME, Texts
+from agentguard.views.display import counted
 
 _RECORDING_SECONDS = 1.0
 

@@ -16,9 +16,9 @@ from agentguard.replay.stops import Limits, PastRun
 from agentguard.replay.stored import output_rate, stored_runs
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load
-from agentguard.store import display
 from agentguard.store.filters import ALL_RUNS, RunFilter, parse_labels
 from agentguard.store.queries import Store
+from agentguard.views import display
 
 _LIMITS = {
     "max_repeats": "Identical calls in a row.",

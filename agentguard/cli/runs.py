@@ -6,10 +6,10 @@ from rich.text import Text
 from agentguard.cli.options import filter_options, no_runs
 from agentguard.cli.output import Cell, Column, json_option, print_json, print_table, say, styled
 from agentguard.settings import load
-from agentguard.store import display, wording
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import ORDERS, Store
 from agentguard.store.rows import RunRow
+from agentguard.views import display, wording
 
 OUTCOME_STYLES = {
     "ok": "green",

@@ -4,8 +4,8 @@ from typing import BinaryIO
 
 import click
 
-from agentguard.privacy.oneshot import scrub
 from agentguard.runtime.errors import UserError
+from agentguard.scrubbing import scrub
 
 MAX_BYTES = 32 << 20
 

@@ -22,14 +22,14 @@ from agentguard.cli.output import (
 from agentguard.cli.runs import OUTCOME_STYLES, outcome
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import to_dollars
+from agentguard.payloads.texts import Texts
+from agentguard.payloads.transcript import RunText
 from agentguard.settings import load
-from agentguard.store import display, wording
-from agentguard.store.projection import project
 from agentguard.store.queries import Store
 from agentguard.store.rows import Branch, RunRow, Trace
 from agentguard.store.schema import STORE_ERRORS
-from agentguard.store.texts import Texts
-from agentguard.store.transcript import RunText
+from agentguard.views import display, wording
+from agentguard.views.projection import project
 
 _COLUMNS = (
     Column("#", numeric=True),

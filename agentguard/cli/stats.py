@@ -10,11 +10,11 @@ from agentguard.cli.output import Column, json_option, print_json, print_table, 
 from agentguard.reports import grouped, parse_grouping
 from agentguard.settings import load
 from agentguard.store import stats
-from agentguard.store.columns import TOOL_COSTS, TOOL_NOTE, Figure, figures, heading
-from agentguard.store.display import cost, counted, legend
 from agentguard.store.figures import TaskRow
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import Store
+from agentguard.views.columns import TOOL_COSTS, TOOL_NOTE, Figure, figures, heading
+from agentguard.views.display import cost, counted, legend
 
 
 @click.command("stats")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from agentguard.cost.budgets import Budget
 from agentguard.engine.money import to_nanos
-from agentguard.ledger.book import Book, book_for
+from agentguard.ledger.client import Book, book_for
 from agentguard.ledger.memory import MemoryLedger
 from agentguard.ledger.protocol import Account
 from agentguard.ledger.urls import locate

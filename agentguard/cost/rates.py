@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agentguard.engine.spans import Usage
+from agentguard.engine.records import Usage
 from agentguard.runtime import faults
 
 # Rates are billionths of a nano-dollar a token, as some listed prices have many digits.

@@ -13,7 +13,7 @@ from agentguard.cost.caps import Caps, Charges, charges_for
 from agentguard.cost.refusals import Refusal
 from agentguard.engine.money import to_nanos
 from agentguard.engine.trips import Verdict
-from agentguard.ledger.book import Claim
+from agentguard.ledger.client import Claim
 from agentguard.ledger.protocol import LedgerDown
 from agentguard.runtime.forks import after_fork
 

@@ -9,10 +9,10 @@ from itertools import accumulate
 from typing import Any
 
 from agentguard.engine.money import NANOS_PER_DOLLAR, to_dollars
-from agentguard.store import display
 from agentguard.store.figures import SpendRow
-from agentguard.store.projection import Projection
 from agentguard.store.rows import Branch
+from agentguard.views import display
+from agentguard.views.projection import Projection
 
 Chart = dict[str, Any]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from agentguard.store import columns, display, wording
+from agentguard.views import columns, display, wording
 
 
 class Page(NamedTuple):

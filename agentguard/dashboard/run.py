@@ -7,10 +7,10 @@ from agentguard.dashboard import charts
 from agentguard.dashboard.rendering import Page
 from agentguard.dashboard.selection import Selection
 from agentguard.dashboard.sources import Sources
-from agentguard.store import wording
-from agentguard.store.projection import project
 from agentguard.store.queries import RunNotFound
-from agentguard.store.waterfall import waterfall
+from agentguard.views import wording
+from agentguard.views.projection import project
+from agentguard.views.waterfall import waterfall
 
 _PAGE_SPANS = 200
 _PREVIEW_PASSAGES = 6

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from agentguard.ledger.protocol import Balance
 from agentguard.ledger.urls import locate, open_ledger
+from agentguard.payloads.texts import FILE_NAME, Texts
+from agentguard.payloads.transcript import RunText
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
-from agentguard.store import standings
 from agentguard.store.queries import Store
 from agentguard.store.schema import FILE, STORE_ERRORS
-from agentguard.store.texts import FILE_NAME, Texts
-from agentguard.store.transcript import RunText
+from agentguard.views import standings
 
 # Text expires, windows move and other hosts spend, with no change to any file here.
 _STALE_SECONDS = 30

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from agentguard.engine.money import format_dollars, to_dollars
-from agentguard.engine.spans import RunRecord
+from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip, Verdict
 
 Effect = Literal["Stopped", "Would have stopped", "Refused a call in"]

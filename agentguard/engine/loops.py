@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from agentguard.engine.actions import ActionReader
-from agentguard.engine.breakers.screen import Screen
-from agentguard.engine.breakers.stream import StreamWatch
+from agentguard.engine.detectors.screen import Screen
+from agentguard.engine.detectors.stream import StreamWatch
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits

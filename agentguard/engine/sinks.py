@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from agentguard.engine.spans import RunRecord, Span
+from agentguard.engine.records import RunRecord, Span
 from agentguard.engine.trips import Trip
 
 Part = Literal["input", "output", "error"]

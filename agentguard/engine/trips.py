@@ -74,3 +74,6 @@ class CircuitBreakerException(RuntimeError):
 
 class RunawayExit(BaseException):
     """Ends an `except Exception: continue` loop that keeps calling in a stopped run."""
+
+
+TRIPS = (CircuitBreakerException, RunawayExit)

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from agentguard.cost.refusals import GUARDS_OWN
+from agentguard.engine.records import RunRecord
 from agentguard.engine.sinks import Sink
-from agentguard.engine.spans import RunRecord
 from agentguard.engine.trips import Trip
 from agentguard.export.destinations import Callback, Destination, PagerDuty, Webhook
 from agentguard.export.incidents import CLAIM_SECONDS, Incidents, alert_id
 from agentguard.runtime import faults
-from agentguard.runtime.pump import Pump
+from agentguard.runtime.batch_worker import Pump
 
 if TYPE_CHECKING:
     from agentguard.settings import Settings

@@ -13,8 +13,8 @@ from opentelemetry import context
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from agentguard.runtime import faults
+from agentguard.runtime.batch_worker import Pump
 from agentguard.runtime.errors import SettingsError
-from agentguard.runtime.pump import Pump
 
 MAX_QUEUED = 50_000
 SCOPE = InstrumentationScope("agentguard", version("agentguard"))

@@ -6,9 +6,9 @@ import orjson
 
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import NANOS_PER_DOLLAR
-from agentguard.engine.spans import Kind, RunRecord, Span
+from agentguard.engine.records import Kind, RunRecord, Span
+from agentguard.payloads.transcript import RunText
 from agentguard.privacy.labels import Pseudonyms
-from agentguard.store.transcript import RunText
 
 Attributes = dict[str, Any]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from agentguard.engine.spans import RunRecord
+from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
 from agentguard.export.incidents import alert_id
 from agentguard.export.posting import post

@@ -10,14 +10,14 @@ from typing import Any
 import orjson
 
 from agentguard.engine.messages import Message, PromptChange, ToolCall, definition
+from agentguard.payloads.texts import Texts
+from agentguard.payloads.transcript import RunText
 from agentguard.privacy.options import CUT_MARK
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.settings.values import MAX_TTL_SECONDS
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import Store
-from agentguard.store.texts import Texts
-from agentguard.store.transcript import RunText
 
 _CUT = CUT_MARK.strip().encode()
 

@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from agentguard.db.sqlite import Database
 from agentguard.engine.trips import Trip
-from agentguard.runtime.database import Database
 from agentguard.store.schema import STORE_ERRORS
 
 CLAIM_SECONDS = 300.0

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agentguard.engine.records import RunRecord, Span
 from agentguard.engine.sinks import Sink
-from agentguard.engine.spans import RunRecord, Span
 from agentguard.engine.trips import Trip
 from agentguard.runtime import faults
 from agentguard.runtime.extras import needs_extra

@@ -11,7 +11,7 @@ from opentelemetry.sdk.metrics.export import MetricExportResult, PeriodicExporti
 from opentelemetry.sdk.resources import Resource
 
 from agentguard.engine.money import NANOS_PER_DOLLAR
-from agentguard.engine.spans import Span
+from agentguard.engine.records import Span
 from agentguard.engine.trips import Trip
 from agentguard.export import conventions
 from agentguard.export.collector import SCOPE, Stream

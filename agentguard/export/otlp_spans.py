@@ -17,15 +17,15 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from agentguard.engine.spans import RunRecord, Span
+from agentguard.engine.records import RunRecord, Span
 from agentguard.export import conventions
 from agentguard.export.collector import SCOPE, Stream
+from agentguard.payloads.outbox import outbox_for
+from agentguard.payloads.texts import Texts
+from agentguard.payloads.transcript import RunText
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_for
-from agentguard.privacy.outbox import outbox_for
 from agentguard.runtime import shutdown
 from agentguard.store.schema import STORE_ERRORS
-from agentguard.store.texts import Texts
-from agentguard.store.transcript import RunText
 
 TEXT_WAIT_SECONDS = 30.0
 

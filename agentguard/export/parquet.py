@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from agentguard.engine.spans import Usage
+from agentguard.engine.records import Usage
 from agentguard.export.lake import Lake
 from agentguard.runtime.extras import needs_extra
 from agentguard.store.filters import SUCCEEDED, live_sql, outcome_sql

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import quote, unquote
 
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Balance, Entry, LedgerDown, Receipt
-from agentguard.ledger.urls import without_secrets
 from agentguard.ledger.windows import SECONDS, Period
 from agentguard.runtime.errors import SettingsError
 from agentguard.runtime.extras import needs_extra
@@ -92,7 +91,9 @@ class _ConnectsInTime:
 
 
 class RedisLedger:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, shown: str) -> None:
+        """`shown` is the URL without its secrets."""
+        self._shown = shown
         self._url = url
         self._options: dict[str, Any] = {
             "socket_timeout": _TIMEOUT_SECONDS,
@@ -108,7 +109,7 @@ class RedisLedger:
             pool.make_connection()  # Finds unknown options; opens nothing.
         except (TypeError, ValueError, redis.RedisError):
             raise SettingsError(
-                f"The ledger {without_secrets(url)} has an option that redis-py does not accept."
+                f"The ledger {shown} has an option that redis-py does not accept."
             ) from None
 
     def post(
@@ -161,5 +162,4 @@ class RedisLedger:
         except (redis.RedisError, exceptions.RedisClusterException, OSError) as error:
             reasons = (why for kind, why in _REASONS.items() if isinstance(error, kind))
             why = next(reasons, type(error).__name__)
-            where = without_secrets(self._url)
-            raise LedgerDown(f"the ledger {where} cannot be used ({why})") from None
+            raise LedgerDown(f"the ledger {self._shown} cannot be used ({why})") from None

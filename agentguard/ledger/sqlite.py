@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from agentguard.db.sqlite import Database, NoTurn
 from agentguard.ledger import rules
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Balance, Entry, LedgerDown, Receipt
 from agentguard.ledger.windows import SECONDS, window_at
 from agentguard.runtime import faults
-from agentguard.runtime.database import Database, NoTurn
 from agentguard.runtime.errors import UserError
 
 T = TypeVar("T")

@@ -71,4 +71,4 @@ def open_ledger(url: str) -> Ledger:
         return SqliteLedger(Path(url.removeprefix(_SQLITE)))
     from agentguard.ledger.redis import RedisLedger
 
-    return RedisLedger(url)
+    return RedisLedger(url, without_secrets(url))

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from agentguard.engine.spans import RunRecord
+from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
+from agentguard.privacy.keys import existing_key, store_key
 from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_sensitive
-from agentguard.store.keys import existing_key, store_key
 
 _MAX_CACHED = 4096
 _MAX_CACHED_LENGTH = 256

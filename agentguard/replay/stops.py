@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
-from agentguard.engine.breakers.panel import Panel
+from agentguard.engine.detectors.panel import Panel
 from agentguard.engine.limits import check_steps
 from agentguard.engine.money import format_dollars, to_dollars, to_nanos
 from agentguard.engine.rules import LoopLimits

@@ -4,8 +4,16 @@ import logging
 import sqlite3
 import traceback
 from collections import Counter
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
+from agentguard.engine.trips import CircuitBreakerException
+from agentguard.runtime.errors import SettingsError
 from agentguard.runtime.forks import after_fork
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 log = logging.getLogger("agentguard")
 
@@ -50,3 +58,28 @@ def bug(where: str, error: BaseException) -> None:
     if len(bugs) < _MAX_REMEMBERED:
         bugs.append(report)
     warn_once(f"bug in {where}", report)
+
+
+def contain(
+    error: Exception, where: str, trips_as: type[CircuitBreakerException] = CircuitBreakerException
+) -> None:
+    """Raise a trip or a bad setting again, and log any other error instead."""
+    if isinstance(error, trips_as | SettingsError):
+        raise error
+    if isinstance(error, CircuitBreakerException):
+        raise trips_as(error.trip) from error.__cause__
+    bug(where, error)
+
+
+def contained(callback: Callable[P, T]) -> Callable[P, T | None]:
+    """`callback`, with `contain` applied to what it raises."""
+
+    @wraps(callback)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T | None:
+        try:
+            return callback(*args, **kwargs)
+        except Exception as error:
+            contain(error, callback.__name__)
+            return None
+
+    return call

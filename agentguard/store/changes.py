@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agentguard.engine.spans import Outcome, RunRecord, Span
+from agentguard.engine.records import Outcome, RunRecord, Span
 from agentguard.engine.turns import Turn
 
 

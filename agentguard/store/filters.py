@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
-from agentguard.engine.spans import Outcome
+from agentguard.engine.records import Outcome
 from agentguard.engine.trips import Reason
 from agentguard.privacy.labels import stored_forms
 from agentguard.runtime.errors import UserError

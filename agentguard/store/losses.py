@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from agentguard.db.sqlite import Database
 from agentguard.runtime import faults
-from agentguard.runtime.database import Database
 from agentguard.runtime.forks import after_fork
 
 _ADD = """INSERT INTO losses VALUES (?, ?, ?)

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from agentguard.engine.spans import Usage
+from agentguard.engine.records import Usage
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
 from agentguard.runtime.errors import UserError

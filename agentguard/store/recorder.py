@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from agentguard.engine.records import RunRecord
 from agentguard.engine.sinks import Sink
-from agentguard.engine.spans import RunRecord
+from agentguard.privacy.keys import store_key
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_under
 from agentguard.runtime import faults
+from agentguard.runtime.batch_worker import Pump
 from agentguard.runtime.errors import UserError
-from agentguard.runtime.pump import Pump
 from agentguard.store import losses
 from agentguard.store.changes import START, Bookmark, Changes, changes_since
-from agentguard.store.keys import store_key
 from agentguard.store.schema import HEARTBEAT_SECONDS, STORE_ERRORS, open_store
 from agentguard.store.writing import write_runs
 

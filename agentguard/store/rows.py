@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, ClassVar
 
 from agentguard.engine.money import to_dollars
-from agentguard.engine.spans import Kind, Outcome, Usage
+from agentguard.engine.records import Kind, Outcome, Usage
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
 

@@ -6,7 +6,7 @@ A released migration never changes. To alter the format, append one.
 import sqlite3
 from pathlib import Path
 
-from agentguard.runtime.database import Database
+from agentguard.db.sqlite import Database
 from agentguard.runtime.errors import UserError
 
 FILE = "traces.db"

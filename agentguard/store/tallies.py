@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from agentguard.engine.spans import Span
+from agentguard.engine.records import Span
 from agentguard.privacy.labels import Pseudonyms
 
 # A long run gets a new row after this many spans, so that adding to one never gets slower.

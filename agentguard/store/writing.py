@@ -9,7 +9,7 @@ from operator import attrgetter
 import orjson
 from msgspec.structs import replace
 
-from agentguard.engine.spans import NO_USAGE, RunRecord, Span
+from agentguard.engine.records import NO_USAGE, RunRecord, Span
 from agentguard.engine.trips import Trip
 from agentguard.privacy.labels import Pseudonyms
 from agentguard.store import tallies

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from agentguard.tracking.frames import Frame
+from agentguard.tracking.span import Frame
 
 scope: ContextVar[Frame | None] = ContextVar("agentguard_scope", default=None)
 

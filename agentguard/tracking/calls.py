@@ -1,12 +1,12 @@
 """What model calls and tool calls share: they are admitted, and money is held, before they run."""
 
-from agentguard.engine.spans import Kind
-from agentguard.engine.trips import CircuitBreakerException
+from agentguard.engine.records import Kind
+from agentguard.engine.trips import TRIPS, CircuitBreakerException
 from agentguard.runtime import faults
-from agentguard.tracking.frames import TRIPS, Frame
-from agentguard.tracking.lanes import Seat
+from agentguard.tracking.agents import Seat
+from agentguard.tracking.invocation import Nest
 from agentguard.tracking.run import Run
-from agentguard.tracking.tree import Nest
+from agentguard.tracking.span import Frame
 
 
 class Call(Frame, kw_only=True):

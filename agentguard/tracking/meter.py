@@ -6,17 +6,17 @@ from agentguard.cost import tokens
 from agentguard.cost.prices import Price
 from agentguard.cost.reservations import SMALL_MAX_TOKENS, Hold, Refusal
 from agentguard.engine.messages import Message
-from agentguard.engine.spans import NO_USAGE, Span, Usage
+from agentguard.engine.records import NO_USAGE, Span, Usage
 from agentguard.engine.trips import Verdict
-from agentguard.tracking.billing import may_be_billed
+from agentguard.providers.billing import may_be_billed
+from agentguard.providers.requests import ModelRequest, billed_text
+from agentguard.providers.usage import pick, read_usage
 from agentguard.tracking.calls import Call
-from agentguard.tracking.frames import LATER
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt
-from agentguard.tracking.requests import ModelRequest, billed_text
 from agentguard.tracking.run import Run
+from agentguard.tracking.span import LATER
 from agentguard.tracking.streams import BATCH, Stream
-from agentguard.tracking.usage import pick, read_usage
 
 _NO_MAX_TOKENS = Verdict(
     "max_cost",

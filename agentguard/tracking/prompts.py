@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from agentguard.cost import tokens
 from agentguard.engine.messages import Message, PromptChange
-from agentguard.tracking.requests import ModelRequest
+from agentguard.providers.requests import ModelRequest
 from agentguard.tracking.sizes import PER_PROMPT, TOOL_PREAMBLE, Asker, Item, Offer, Total, measure
 
 _NOTHING = Total()

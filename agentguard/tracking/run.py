@@ -9,12 +9,12 @@ from typing import NoReturn
 from agentguard.cost.reservations import LEAST_ALLOWANCE, Hold, Refusal, Wallet
 from agentguard.engine.explain import explain
 from agentguard.engine.limits import check_seconds, check_steps
-from agentguard.engine.spans import Kind, Outcome, RunRecord, Span
+from agentguard.engine.records import Kind, Outcome, RunRecord, Span
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit, Trip, Verdict
 from agentguard.runtime import faults
-from agentguard.tracking.audience import Audience
-from agentguard.tracking.lanes import Lane, Lanes, Ruling
+from agentguard.tracking.agents import Lane, Lanes, Ruling
 from agentguard.tracking.policy import Policy
+from agentguard.tracking.sinks import Audience
 from agentguard.tracking.steps import Path
 
 MAX_REFUSALS = 1_000

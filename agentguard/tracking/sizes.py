@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from agentguard.cost import tokens
 from agentguard.engine.messages import Message, tool_name
-from agentguard.tracking.requests import as_text, asks_cache, billed_text
+from agentguard.providers.requests import as_text, asks_cache, billed_text
 
 # What providers wrap around the text, in tokens.
 _PER_MESSAGE = 4

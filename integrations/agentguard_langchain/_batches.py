@@ -3,7 +3,7 @@
 import inspect
 import threading
 
-from agentguard.tracking.frames import Frame
+from agentguard.tracking.span import Frame
 
 _ITEM = ("Runnable.batch.<locals>.invoke", "Runnable.batch_as_completed.<locals>.invoke")
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentguard.engine.spans import Kind, Outcome
+from agentguard.engine.records import Kind, Outcome
+from agentguard.providers.usage import pick
 from agentguard.tracking.continuation import continuations
-from agentguard.tracking.frames import Frame
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
-from agentguard.tracking.usage import pick
+from agentguard.tracking.span import Frame
 
 
 def is_branch(tags: Sequence[str]) -> bool:

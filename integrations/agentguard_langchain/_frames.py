@@ -8,11 +8,11 @@ from weakref import ref
 
 from langchain_core.runnables.config import var_child_runnable_config
 
+from agentguard.adapter import Silence
 from agentguard.registry import global_guard
 from agentguard.tracking import ambient
-from agentguard.tracking.frames import Frame
-from agentguard.tracking.handlers import Silence
 from agentguard.tracking.policy import Policy
+from agentguard.tracking.span import Frame
 from agentguard_langchain._batches import parent_in_batch
 
 silence = Silence('agent.invoke(question, {"callbacks": [AgentGuardHandler()]})')

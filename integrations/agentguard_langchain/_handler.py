@@ -13,14 +13,14 @@ from langchain_core.outputs import LLMResult
 
 from agentguard.engine import trips
 from agentguard.guard import Guard
+from agentguard.providers.usage import pick
 from agentguard.registry import guard_for
+from agentguard.runtime.faults import contain
 from agentguard.settings import Options
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.frames import NO_LABELS, Frame
-from agentguard.tracking.handlers import contain
-from agentguard.tracking.models import ModelCall
-from agentguard.tracking.tools import ToolRun
-from agentguard.tracking.usage import pick
+from agentguard.tracking.model import ModelCall
+from agentguard.tracking.span import NO_LABELS, Frame
+from agentguard.tracking.tool import ToolRun
 from agentguard_langchain import _frames, _translate
 from agentguard_langchain._chains import Chain, control_flow, is_branch, open_chain
 

@@ -8,12 +8,12 @@ from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
+from agentguard.adapter import as_label
 from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.spans import Usage
-from agentguard.tracking.handlers import as_label
-from agentguard.tracking.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
-from agentguard.tracking.usage import pick, read_usage
-from agentguard.tracking.wire import ROLES, read_args, read_content
+from agentguard.engine.records import Usage
+from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
+from agentguard.providers.usage import pick, read_usage
+from agentguard.providers.wire import ROLES, read_args, read_content
 
 _INTERNAL = ("ls_", "lc_", "langgraph_", "langsmith_", "checkpoint_", "_")
 _MAX_TOKENS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")

@@ -7,13 +7,13 @@ from inspect import BoundArguments
 from typing import Any
 
 from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.spans import Outcome
+from agentguard.engine.records import Outcome
 from agentguard.engine.trips import CircuitBreakerException
-from agentguard.tracking.frames import Frame
-from agentguard.tracking.models import ModelCall
-from agentguard.tracking.requests import ModelRequest
+from agentguard.providers.requests import ModelRequest
+from agentguard.tracking.model import ModelCall
 from agentguard.tracking.run import Run
-from agentguard.tracking.tools import ToolRun
+from agentguard.tracking.span import Frame
+from agentguard.tracking.tool import ToolRun
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._internals import AGENT_TOOL, AGENT_TURN
 from agentguard_llamaindex._nodes import Node, Place

@@ -4,11 +4,11 @@ from inspect import BoundArguments
 from typing import Any
 
 from agentguard.cost import tokens
-from agentguard.engine.spans import Outcome, Usage
-from agentguard.tracking.billing import may_be_billed
-from agentguard.tracking.handlers import contained
-from agentguard.tracking.models import ModelCall
-from agentguard.tracking.requests import ModelRequest
+from agentguard.engine.records import Outcome, Usage
+from agentguard.providers.billing import may_be_billed
+from agentguard.providers.requests import ModelRequest
+from agentguard.runtime.faults import contained
+from agentguard.tracking.model import ModelCall
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Node, Place, here, locate
 

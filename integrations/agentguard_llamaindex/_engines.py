@@ -4,9 +4,9 @@ from collections.abc import AsyncGenerator, Generator
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.engine.spans import Kind, Outcome
+from agentguard.engine.records import Kind, Outcome
+from agentguard.runtime.faults import contained
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.handlers import contained
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
 

@@ -4,10 +4,10 @@ from typing import Any, Unpack
 
 from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 
+from agentguard.adapter import Silence
 from agentguard.guard import Guard
 from agentguard.registry import guard_for
 from agentguard.settings import Options
-from agentguard.tracking.handlers import Silence
 from agentguard.tracking.policy import Policy
 from agentguard_llamaindex import _internals
 

@@ -5,11 +5,11 @@ from inspect import BoundArguments
 from typing import Any
 
 from agentguard.engine.messages import Message
-from agentguard.engine.spans import Outcome
+from agentguard.engine.records import Outcome
 from agentguard.engine.trips import CircuitBreakerException
-from agentguard.tracking.handlers import contained
-from agentguard.tracking.models import ModelCall
-from agentguard.tracking.requests import ModelRequest, as_text
+from agentguard.providers.requests import ModelRequest, as_text
+from agentguard.runtime.faults import contained
+from agentguard.tracking.model import ModelCall
 from agentguard_llamaindex import _internals, _tools, _translate
 from agentguard_llamaindex._agents import Turn
 from agentguard_llamaindex._nodes import Node, Place, Ticket, here, locate, streams

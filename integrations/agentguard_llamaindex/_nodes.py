@@ -10,11 +10,11 @@ from itertools import count
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from agentguard.engine.spans import Kind, Outcome
+from agentguard.engine.records import Kind, Outcome
 from agentguard.registry import global_guard
 from agentguard.tracking import ambient
-from agentguard.tracking.frames import Frame
 from agentguard.tracking.policy import Policy
+from agentguard.tracking.span import Frame
 from agentguard_llamaindex import _internals
 from agentguard_llamaindex._handler import policies_of
 

@@ -15,8 +15,8 @@ from llama_index.core.instrumentation.events.llm import (
 
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.runtime.errors import SettingsError
+from agentguard.runtime.faults import contained
 from agentguard.tracking import ambient
-from agentguard.tracking.handlers import contained
 from agentguard_llamaindex import (
     _agents,
     _embeddings,

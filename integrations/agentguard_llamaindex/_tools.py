@@ -6,9 +6,9 @@ from inspect import BoundArguments
 from typing import Any
 
 from agentguard.engine.messages import ToolCall
-from agentguard.engine.spans import Outcome
+from agentguard.engine.records import Outcome
 from agentguard.engine.trips import CircuitBreakerException
-from agentguard.tracking.tools import ToolRun
+from agentguard.tracking.tool import ToolRun
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Node, here, locate
 

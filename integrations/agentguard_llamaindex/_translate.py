@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Attachment, Message, Role, ToolCall
-from agentguard.engine.spans import Usage
-from agentguard.tracking.requests import ModelRequest
-from agentguard.tracking.usage import pick, read_usage
-from agentguard.tracking.wire import ROLES, read_args, read_call
+from agentguard.engine.records import Usage
+from agentguard.providers.requests import ModelRequest
+from agentguard.providers.usage import pick, read_usage
+from agentguard.providers.wire import ROLES, read_args, read_call
 from agentguard_llamaindex import _internals
 
 _ROLES: dict[object, Role] = {**ROLES, "model": "assistant", "chatbot": "assistant"}

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.engine.spans import Outcome
+from agentguard.engine.records import Outcome
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit
 from agentguard.runtime.errors import SettingsError
-from agentguard.tracking.frames import Frame
 from agentguard.tracking.policy import Policy
+from agentguard.tracking.span import Frame
 from agentguard_llamaindex import _internals
 from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
 

@@ -15,7 +15,7 @@ from agentguard.cost import catalog
 from agentguard.cost.prices import PriceBook, parse_prices
 from agentguard.cost.rates import Price
 from agentguard.engine.money import to_dollars
-from agentguard.engine.spans import Usage
+from agentguard.engine.records import Usage
 
 A_DAY = datetime(2026, 6, 1, 12, tzinfo=UTC).timestamp()
 CALL = Usage(1000, 100)

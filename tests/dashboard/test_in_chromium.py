@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import agentguard
 from agentguard import Budget, Guard
 from agentguard.engine.messages import Message, PromptChange, ToolCall
-from agentguard.store.texts import Texts
+from agentguard.payloads.texts import Texts
 from tests.support.records import DAY, Script
 from tests.support.texts import entry
 

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from agentguard.cli.main import main
-from agentguard.store.texts import Texts
+from agentguard.payloads.texts import Texts
 from tests.support.dashboard import serving
 from tests.support.records import Script
 from tests.support.texts import entry

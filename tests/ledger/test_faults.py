@@ -14,8 +14,8 @@ from contextlib import closing, suppress
 import pytest
 
 from agentguard.cost.reservations import Refusal
+from agentguard.db.sqlite import Database
 from agentguard.ledger import sqlite
-from agentguard.runtime.database import Database
 from agentguard.runtime.errors import SettingsError
 from tests.support.money import CENT, books, caps, eventually, posix, redis_server, wallet
 from tests.support.redis_server import free_port

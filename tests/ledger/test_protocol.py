@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentguard.ledger import redis as redis_ledger
-from agentguard.ledger.book import Book
+from agentguard.ledger.client import Book
 from agentguard.ledger.memory import MemoryLedger
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Entry
 from agentguard.ledger.sqlite import SqliteLedger
@@ -53,7 +53,7 @@ def world(request, tmp_path, monkeypatch):
             source = source.replace("redis.call('TIME')[1]", "redis.call('GET', 'test-time')")
             script = redis_ledger._Script(source, client.script_load(source))
             monkeypatch.setattr(redis_ledger, name, script)
-        ledger = redis_ledger.RedisLedger(running.url)
+        ledger = redis_ledger.RedisLedger(running.url, running.url)
     set_time(at(2027, 3, 14, 12))
     book = Book(ledger, lambda: clock.now)
 

@@ -5,9 +5,9 @@ import pytest
 
 from agentguard.store import stats
 from agentguard.store.filters import RunFilter
-from agentguard.store.projection import project
 from agentguard.store.queries import Store
 from agentguard.store.schema import open_store
+from agentguard.views.projection import project
 from tests.support.formats import restore, schema
 from tests.support.records import Script
 

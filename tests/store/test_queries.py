@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from agentguard.engine.spans import Usage
+from agentguard.engine.records import Usage
 from agentguard.engine.turns import Action, Turn
 from agentguard.runtime.errors import UserError
 from agentguard.store.filters import RunFilter

@@ -5,7 +5,7 @@ from langchain_openai import ChatOpenAI
 
 import agentguard
 from agentguard.reports import trace
-from agentguard.store.projection import project
+from agentguard.views.projection import project
 from agentguard_langchain import AgentGuardHandler
 from tests.support.server import Call, ModelServer, Reply
 

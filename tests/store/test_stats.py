@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from agentguard.store import stats
 from agentguard.store.filters import RunFilter
-from agentguard.store.projection import project
 from agentguard.store.queries import Store
+from agentguard.views.projection import project
 from tests.support.records import DAY, INPUT_RATE, OUTPUT_RATE, Script
 
 MIDNIGHT = 20_000 * DAY  # 2024-10-04

@@ -5,7 +5,7 @@ import time
 from decimal import Decimal
 
 from agentguard.engine.money import to_dollars
-from agentguard.engine.spans import RunRecord, Span, Usage
+from agentguard.engine.records import RunRecord, Span, Usage
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Action, Turn
 

@@ -5,17 +5,17 @@ import time
 import orjson
 
 from agentguard.engine.sinks import Sink
-from agentguard.privacy.sender import sender_for
-from agentguard.privacy.snapshot import snapshot
+from agentguard.payloads.pieces import map_leaves
+from agentguard.payloads.sink import sender_for
+from agentguard.payloads.snapshot import snapshot
+from agentguard.payloads.texts import Entry, Texts
 from agentguard.settings import load
-from agentguard.store.pieces import map_leaves
-from agentguard.store.texts import Entry, Texts
 from tests.support.records import Script
 
 SCRIPT = """
 import sys
-from agentguard.engine.spans import RunRecord, Span
-from agentguard.privacy.sender import sender_for
+from agentguard.engine.records import RunRecord, Span
+from agentguard.payloads.sink import sender_for
 from agentguard.settings import load
 
 sink, run = sender_for(load()), RunRecord(sys.argv[1], "job", {}, 0)

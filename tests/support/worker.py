@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import psutil
 
-from agentguard.privacy import retention
+from agentguard.payloads import retention
+from agentguard.payloads.outbox import _outboxes
 from agentguard.privacy.options import ScrubOptions, find_model
-from agentguard.privacy.outbox import _outboxes
 from tests.support.needs import require
 
 
@@ -21,7 +21,7 @@ def workers(home):
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             words = process.cmdline()
-            if str(home) in words and any("agentguard.privacy.worker" in word for word in words):
+            if str(home) in words and any("agentguard.payloads.worker" in word for word in words):
                 found.append(process)
     return found
 

@@ -1,4 +1,5 @@
-from agentguard import Guard
+from agentguard.settings import Settings
+from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
 from agentguard.tracking.shelf import Shelf
 
@@ -17,21 +18,21 @@ def kept(runs, count, now_ns=0):
 
 def test_the_oldest_runs_go_when_there_are_too_many(monkeypatch):
     monkeypatch.setattr("agentguard.tracking.shelf._MAX_RUNS", 3)
-    runs, policy = Shelf(HOUR), Guard().policy
+    runs, policy = Shelf(HOUR), Policy(Settings())
     for key in range(5):
         runs.put(ended_run(policy), [key], "kept", 0)
     assert kept(runs, 5) == [2, 3, 4]
 
 
 def test_the_oldest_runs_go_when_they_take_too_much_memory():
-    runs, policy = Shelf(HOUR), Guard().policy
+    runs, policy = Shelf(HOUR), Policy(Settings())
     for key in range(5):
         runs.put(ended_run(policy, spans=5_000), [key], "kept", 0)
     assert kept(runs, 5) == [3, 4]
 
 
 def test_a_run_goes_when_it_is_too_old():
-    runs, policy = Shelf(HOUR), Guard().policy
+    runs, policy = Shelf(HOUR), Policy(Settings())
     runs.put(ended_run(policy), [0], "kept", 0)
     assert kept(runs, 1, HOUR - 1) == [0]
     assert kept(runs, 1, HOUR) == []

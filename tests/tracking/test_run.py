@@ -7,7 +7,7 @@ import pytest
 from agentguard import CircuitBreakerException, Guard
 from agentguard.cost import reservations
 from agentguard.tracking.run import MAX_LABELS
-from agentguard.tracking.tools import MAX_RETRIES
+from agentguard.tracking.tool import MAX_RETRIES
 
 
 def test_labels_stop_at_the_limit_and_the_first_ones_stay():

@@ -1,0 +1,1 @@
+"""The databases beneath the store and the ledger."""

@@ -1,0 +1,41 @@
+"""The sink for text: it gives each one its scrub options and its expiry."""
+
+from dataclasses import replace
+from pathlib import Path
+from time import time_ns
+from typing import TYPE_CHECKING
+
+from agentguard.engine.records import RunRecord, Span
+from agentguard.engine.sinks import Part, Sink
+from agentguard.payloads.outbox import outbox_for
+from agentguard.privacy.options import ScrubOptions, find_model
+
+if TYPE_CHECKING:
+    from agentguard.settings import Settings
+
+
+class Sender(Sink):
+    """A way into the outbox. Guards that share a home may scrub and expire differently."""
+
+    def __init__(self, home: Path, options: ScrubOptions, ttl: float) -> None:
+        self._outbox = outbox_for(home)
+        if options.ner_model is not None:  # The worker has another working folder.
+            options = replace(options, ner_model=find_model(options) or options.ner_model)
+        self._options = options.to_json()
+        self._ttl_ns = round(ttl * 1e9)
+        self._outbox.shortest_ttl = min(self._outbox.shortest_ttl, ttl)
+
+    def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
+        place = run.id, span.id, part, time_ns() + self._ttl_ns
+        self._outbox.put(self._options, place, value)
+
+    def flush(self, timeout: float | None) -> bool:
+        return self._outbox.flush(timeout)
+
+
+_senders: dict[tuple[Path, ScrubOptions, float], Sender] = {}
+
+
+def sender_for(settings: "Settings") -> Sink:
+    key = (settings.home, settings.scrub_options, settings.payload_ttl)
+    return _senders.get(key) or _senders.setdefault(key, Sender(*key))

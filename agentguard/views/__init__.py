@@ -1,0 +1,1 @@
+"""Runs and figures as people read them, shared by the terminal, the dashboard and notebooks."""
