@@ -13,7 +13,7 @@ import _agentguard_boot
 from agentguard.cost import vocabularies
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
-from agentguard.payloads.sink import sender_for
+from agentguard.payloads.sink import payload_sink_for
 from agentguard.runtime import shutdown
 from agentguard.scopes import RunScope, inside
 from agentguard.settings import Options, Settings, load
@@ -43,7 +43,7 @@ class Guard:
     def _wire(self, settings: Settings) -> None:
         self.settings = settings
         self._identity = os.urandom(16)
-        text_sink = sender_for(settings) if settings.payloads else None
+        text_sink = payload_sink_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
         vocabularies.look_in(settings.home)
         shutdown.before_exit(reap, first=True)
@@ -85,7 +85,7 @@ class Guard:
             sink.hurry()
         flushed = [
             sink.flush(None if deadline is None else max(0.0, deadline - time.monotonic()))
-            for sink in (self.policy.caps, self.policy.text_sink, *self.policy.sinks)
+            for sink in (self.policy.spend_limits, self.policy.text_sink, *self.policy.sinks)
             if sink is not None
         ]
         return all(flushed)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentguard.engine.messages import Message, ToolCall
 from agentguard.engine.money import Dollars, parse_dollars, to_dollars, to_nanos
-from agentguard.engine.records import Kind, Outcome, RunRecord, Span, Usage
+from agentguard.engine.records import Kind, Outcome, RunRecord, SpanRecord, Usage
 from agentguard.engine.trips import Trip
 from agentguard.providers.requests import ModelRequest
 from agentguard.providers.usage import pick, read_usage
@@ -124,7 +124,7 @@ class RunScope:
         return self.record.steps
 
     @property
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[SpanRecord]:
         return list(self.record.spans)
 
     @property
@@ -194,7 +194,7 @@ class RunScope:
         _close(call)
 
     @contextmanager
-    def span(self, name: str, *, kind: Kind = "custom") -> Iterator[Span]:
+    def span(self, name: str, *, kind: Kind = "custom") -> Iterator[SpanRecord]:
         """Time any other work, such as a database query. `kind="agent"` is a nested agent."""
         if kind not in ("custom", "agent", "retrieval"):
             raise ValueError(f"kind is custom, agent or retrieval, not {kind!r}.")

@@ -15,17 +15,18 @@ from pathlib import Path
 
 from agentguard.cost.budgets import Budget
 from agentguard.cost.prices import PriceBook
-from agentguard.cost.reservations import Caps, Wallet
+from agentguard.cost.reservations import RunBudget
 from agentguard.engine.records import Usage
 from agentguard.settings import load
+from agentguard.tracking.policy import spend_limits
 from tests.support.redis_server import INSTALLED, RedisServer
 
 PROCESSES = 4
 
 
 def wallet(**settings):
-    made = Wallet({"customer": "acme"}, print)
-    made.join(Caps(load(**settings)))
+    made = RunBudget({"customer": "acme"}, print)
+    made.join(spend_limits(load(**settings)))
     made.reserve(1000).settle(500)
     return made
 

@@ -15,12 +15,12 @@ from typing import Any
 import psutil
 
 from agentguard.engine.messages import Message, PromptChange, ToolCall
-from agentguard.engine.records import RunRecord, Span, Usage
+from agentguard.engine.records import RunRecord, SpanRecord, Usage
 from agentguard.engine.sinks import Sink
 from agentguard.export.otlp import otlp_sink
 from agentguard.guard import Guard
 from agentguard.payloads.outbox import outbox_for
-from agentguard.payloads.sink import sender_for
+from agentguard.payloads.sink import payload_sink_for
 from agentguard.payloads.status import worker_status
 from agentguard.settings import load
 from tests.support.errands import long_run, tool_result
@@ -44,14 +44,14 @@ except RuntimeError:
 def cpu_per_step(sink: Sink, settle: Any, steps: int, size: int = 2048, pause: float = 0) -> float:
     """Microseconds of all threads, until `settle` has seen the steps off."""
     run, now = RunRecord(os.urandom(13).hex(), "bench", {}, 0), time.time_ns()
-    run.spans.append(Span(0, None, "agent", "bench", "bench", now))
+    run.spans.append(SpanRecord(0, None, "agent", "bench", "bench", now))
     work = []
     for n in range(steps):
-        model = Span(
+        model = SpanRecord(
             2 * n + 1, 0, "model", "gpt-4o", "bench", now, now + 9, "ok", None, n, "openai"
         )
         model.usage, model.nanos = Usage(900, 30), 2_550_000
-        tool = Span(2 * n + 2, 0, "tool", "find", "bench", now, now + 9, "ok")
+        tool = SpanRecord(2 * n + 2, 0, "tool", "find", "bench", now, now + 9, "ok")
         reply = Message("assistant", "", [ToolCall(f"call_{n}", "find", {"order": n})])
         added = [reply, Message("tool", text := tool_result(n, size), call_id=f"call_{n}")]
         run.spans += model, tool
@@ -71,11 +71,11 @@ def cpu_per_step(sink: Sink, settle: Any, steps: int, size: int = 2048, pause: f
 
 
 def sender_cpu(home: Path) -> None:
-    sink, outbox = sender_for(load(home=home)), outbox_for(home)
+    sink, outbox = payload_sink_for(load(home=home)), outbox_for(home)
     for steps, size in [(1, 2048), (20, 2048), (200, 2048), (1000, 2048), (10, 200_000)]:
         rounds = []
         for _ in range(3):
-            rounds.append(cpu_per_step(sink, lambda: outbox._pump.flush(None), steps, size))
+            rounds.append(cpu_per_step(sink, lambda: outbox._worker.flush(None), steps, size))
             assert sink.flush(600)
         print(f"sender, {steps:>4} steps of {size:>7,} bytes: {median(rounds):6.0f} us a step")
     paced, idle = (cpu_per_step(each, lambda: None, 10, pause=1) for each in (sink, Sink()))

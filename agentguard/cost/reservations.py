@@ -1,4 +1,4 @@
-"""Reserve before a call, settle after it: the reason that caps hold."""
+"""Reserve before a call, settle after it: the reason that caps reservation."""
 
 import threading
 import time
@@ -9,15 +9,13 @@ from msgspec import Struct, field
 
 from agentguard.cost import refusals
 from agentguard.cost.blocking import on_event_loop
-from agentguard.cost.caps import Caps, Charges, charges_for
+from agentguard.cost.caps import Charges, SpendLimits, charges_for
 from agentguard.cost.refusals import Refusal
 from agentguard.engine.money import to_nanos
 from agentguard.engine.trips import Verdict
 from agentguard.ledger.client import Claim
 from agentguard.ledger.protocol import LedgerDown
 from agentguard.runtime.forks import after_fork
-
-__all__ = ["LEAST_ALLOWANCE", "SMALL_MAX_TOKENS", "Caps", "Hold", "Refusal", "Wallet"]
 
 WAIT_SECONDS = 30.0
 """How long a call off the event loop waits for other calls' reservations."""
@@ -29,7 +27,7 @@ LEAST_ALLOWANCE = 1_024
 _NEGLIGIBLE = 10  # Loose bounds may take up a tenth of what is left.
 _NO_CAP = 1 << 200
 
-# One lock for all wallets: it is held for a few additions, and a fork has just one to replace.
+# One lock for all runs: it is held for a few additions, and a fork has just one to replace.
 _lock = threading.RLock()
 
 
@@ -41,7 +39,7 @@ def _new_lock() -> None:
 after_fork(_new_lock)
 
 
-class Wallet:
+class RunBudget:
     """The money of one run. `observed` hears the first thing that `observe` mode would refuse."""
 
     def __init__(self, labels: Mapping[str, str], observed: Callable[[Verdict], None]) -> None:
@@ -49,23 +47,23 @@ class Wallet:
         self.reserved = 0
         self._labels = labels
         self._observed: Callable[[Verdict], None] | None = observed
-        self._guards: list[Caps] = []
+        self._guards: list[SpendLimits] = []
         self._cap = self._observed_cap = _NO_CAP
-        self._holds: set[Hold] = set()
+        self._reservations: set[Reservation] = set()
         self._has_budgets = False
         self._charges: tuple[Mapping[str, str] | None, list[Charges]] = None, []
 
-    def join(self, caps: Caps) -> None:
+    def join(self, limits: SpendLimits) -> None:
         """Apply a Guard's limits to the calls that are still to come."""
         with _lock:
-            if caps in self._guards:
+            if limits in self._guards:
                 return
-            self._guards.append(caps)
-            if caps.max_nanos is not None and caps.enforced:
-                self._cap = min(self._cap, caps.max_nanos)
-            elif caps.max_nanos is not None:
-                self._observed_cap = min(self._observed_cap, caps.max_nanos)
-            if caps.books:
+            self._guards.append(limits)
+            if limits.max_nanos is not None and limits.enforced:
+                self._cap = min(self._cap, limits.max_nanos)
+            elif limits.max_nanos is not None:
+                self._observed_cap = min(self._observed_cap, limits.max_nanos)
+            if limits.by_client:
                 self._has_budgets = True
                 self._charges = None, []
 
@@ -75,7 +73,7 @@ class Wallet:
         tighter: Callable[[], int] | None = None,
         labels: Mapping[str, str] | None = None,
         slack: Callable[[], int] | None = None,
-    ) -> "Hold":
+    ) -> "Reservation":
         """Set `nanos` aside in the run's cap and in every budget, or in none: raises `Refusal`.
 
         `tighter` gives a closer bound that costs more to work out. It is called at most once.
@@ -89,13 +87,13 @@ class Wallet:
             nanos, tighter = min(nanos, tighter()), None
         deadline, pause = None, 0.002
         while True:
-            claims = [each.book.take(each.limits) for each in charges] if charges else ()
-            hold = Hold(self, charges, claims)
+            claims = [each.client.take(each.limits) for each in charges] if charges else ()
+            reservation = Reservation(self, charges, claims)
             try:
-                hold._raise_to(nanos, streaming=False)
+                reservation._raise_to(nanos, streaming=False)
                 break
             except Refusal as refusal:
-                hold.settle(0)
+                reservation.settle(0)
                 if tighter is not None and refusal.verdict.reason != "ledger_down":
                     nanos, tighter = min(nanos, tighter()), None
                     continue
@@ -103,13 +101,13 @@ class Wallet:
                 if not self._can_wait_out(refusal) or time.monotonic() > deadline:
                     raise
             except BaseException:
-                hold.settle(0)
+                reservation.settle(0)
                 raise
             time.sleep(pause)
             pause = min(pause * 1.5, 0.1)
         if charges or self._observed_cap != _NO_CAP:
-            self._observe(hold, tighter, streaming=False)
-        return hold
+            self._observe(reservation, tighter, streaming=False)
+        return reservation
 
     def _charges_under(self, own: Mapping[str, str]) -> list[Charges]:
         labels = {**self._labels, **own}
@@ -125,7 +123,7 @@ class Wallet:
             return False
         for each in charges:
             for account, (limit, _) in each.limits.items():
-                tally = each.book.tally(account)
+                tally = each.client.tally(account)
                 if (tally.calls_in_flight + 1) * nanos * _NEGLIGIBLE > limit - tally.used:
                     return False
         return True
@@ -136,44 +134,52 @@ class Wallet:
         # What this thread holds cannot be released while it sleeps.
         thread = threading.get_ident()
         with _lock:
-            own = sum(hold.nanos for hold in self._holds if hold._thread == thread)
+            own = sum(
+                reservation.nanos
+                for reservation in self._reservations
+                if reservation._thread == thread
+            )
         return own <= refusal.room
 
-    def _observe(self, hold: "Hold", tighter: Callable[[], int] | None, streaming: bool) -> None:
-        if self._observed is None or not hold.nanos:
+    def _observe(
+        self, reservation: "Reservation", tighter: Callable[[], int] | None, streaming: bool
+    ) -> None:
+        if self._observed is None or not reservation.nanos:
             return
-        refusal = self._would_refuse(hold, hold.nanos, streaming)
+        refusal = self._would_refuse(reservation, reservation.nanos, streaming)
         if refusal is not None and tighter is not None:
-            refusal = self._would_refuse(hold, min(hold.nanos, tighter()), streaming)
+            refusal = self._would_refuse(reservation, min(reservation.nanos, tighter()), streaming)
         if refusal is not None and (observed := self._observed) is not None:
             self._observed = None
             observed(refusal.verdict)
 
-    def _would_refuse(self, hold: "Hold", nanos: int, streaming: bool) -> Refusal | None:
+    def _would_refuse(
+        self, reservation: "Reservation", nanos: int, streaming: bool
+    ) -> Refusal | None:
         if self.spent + nanos > self._observed_cap:
             return refusals.over_run_cap(self._observed_cap, self.spent, 0, nanos, streaming)
-        for charges in hold._charges:
-            book = charges.book
-            if book.outage is not None:
+        for charges in reservation._charges:
+            client = charges.client
+            if client.outage is not None:
                 if charges.report_if_down:
-                    return refusals.ledger_down(book.outage)
+                    return refusals.ledger_down(client.outage)
                 continue
             for account, budget in charges.observed.items():
-                if book.tally(account).used > to_nanos(budget.amount):
+                if client.tally(account).used > to_nanos(budget.amount):
                     with suppress(LedgerDown):
-                        for balance in book.ledger.balances(account):
+                        for balance in client.ledger.balances(account):
                             found = refusals.over_budget(
-                                budget, balance, hold.nanos, nanos, streaming
+                                budget, balance, reservation.nanos, nanos, streaming
                             )
                             if found.latches:
                                 return found
         return None
 
 
-class Hold(Struct, eq=False):
+class Reservation(Struct, eq=False):
     """The money set aside for one call."""
 
-    _wallet: Wallet
+    _budget: RunBudget
     _charges: Sequence[Charges]
     _claims: Sequence[Claim]
     _thread: int = field(default_factory=threading.get_ident)
@@ -184,18 +190,18 @@ class Hold(Struct, eq=False):
         """Reserve more for a stream, or raise `Refusal`. It never waits: the provider does not."""
         if more_nanos > 0:
             self._raise_to(self.nanos + more_nanos, streaming=True)
-            self._wallet._observe(self, None, streaming=True)
+            self._budget._observe(self, None, streaming=True)
 
     def _raise_to(self, nanos: int, *, streaming: bool) -> None:
-        wallet, before = self._wallet, self.nanos
+        budget, before = self._budget, self.nanos
         with _lock:
             if self._settled or nanos <= before:  # A free call passes even a cap that is spent.
                 return
-            others = wallet.reserved - before
-            if wallet.spent + others + nanos > wallet._cap:
-                raise refusals.over_run_cap(wallet._cap, wallet.spent, others, nanos, streaming)
-            wallet.reserved = others + nanos
-            wallet._holds.add(self)
+            others = budget.reserved - before
+            if budget.spent + others + nanos > budget._cap:
+                raise refusals.over_run_cap(budget._cap, budget.spent, others, nanos, streaming)
+            budget.reserved = others + nanos
+            budget._reservations.add(self)
             self.nanos = nanos
         if self._claims:
             try:
@@ -203,7 +209,7 @@ class Hold(Struct, eq=False):
             except Refusal:
                 with _lock:
                     if not self._settled:
-                        wallet.reserved -= nanos - before
+                        budget.reserved -= nanos - before
                         self.nanos = before
                 raise
 
@@ -221,13 +227,13 @@ class Hold(Struct, eq=False):
 
     def settle(self, nanos: int) -> None:
         """Charge what the call cost, even if that is more than it held. Only the first counts."""
-        wallet = self._wallet
+        budget = self._budget
         with _lock:
             if self._settled:
                 return
             self._settled = True
-            wallet.reserved -= self.nanos
-            wallet.spent += nanos
-            wallet._holds.discard(self)
+            budget.reserved -= self.nanos
+            budget.spent += nanos
+            budget._reservations.discard(self)
         for claim in self._claims:
             claim.close(nanos)

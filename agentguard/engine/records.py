@@ -32,7 +32,7 @@ class Usage(NamedTuple):
 NO_USAGE = Usage()
 
 
-class Span(Struct, eq=False, gc=False):
+class SpanRecord(Struct, eq=False, gc=False):
     """One piece of work. Its tokens and cost are its own, without its children's."""
 
     id: int
@@ -96,9 +96,9 @@ class RunRecord:
     revenue_nanos: int | None = None
     success: bool | None = None
     """The user's own judgement, from `run.mark`."""
-    spans: list[Span] = field(default_factory=list, repr=False)
+    spans: list[SpanRecord] = field(default_factory=list, repr=False)
     """This list and the next two only grow, so a reader can keep its place in them."""
-    ended_spans: list[Span] = field(default_factory=list, repr=False)
+    ended_spans: list[SpanRecord] = field(default_factory=list, repr=False)
     """A span is final once it is here, but for `proposed`, which a parser may fill in later."""
     turns: list[Turn] = field(default_factory=list, repr=False)
     """A turn comes again with each result that it gets."""

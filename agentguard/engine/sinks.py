@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from agentguard.engine.records import RunRecord, Span
+from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.engine.trips import Trip
 
 Part = Literal["input", "output", "error"]
@@ -17,13 +17,13 @@ class Sink:
         Once it has ended, this also follows anything that is added to it.
         """
 
-    def span_started(self, run: RunRecord, span: Span) -> None:
+    def span_started(self, run: RunRecord, span: SpanRecord) -> None:
         """The span is open. Every span that starts ends once."""
 
-    def span_ended(self, run: RunRecord, span: Span) -> None:
+    def span_ended(self, run: RunRecord, span: SpanRecord) -> None:
         """The span is final, and the run's totals include it."""
 
-    def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
+    def text(self, run: RunRecord, span: SpanRecord, part: Part, value: object) -> None:
         """Raw text of an open span.
 
         A model's input is a `PromptChange` and its output a `Message`. An error is a string.

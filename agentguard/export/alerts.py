@@ -17,7 +17,7 @@ from agentguard.engine.trips import Trip
 from agentguard.export.destinations import Callback, Destination, PagerDuty, Webhook
 from agentguard.export.incidents import CLAIM_SECONDS, Incidents, alert_id
 from agentguard.runtime import faults
-from agentguard.runtime.batch_worker import Pump
+from agentguard.runtime.batch_worker import BatchWorker
 
 if TYPE_CHECKING:
     from agentguard.settings import Settings
@@ -34,7 +34,9 @@ class _Channel:
         self._home = home
         self._incidents = Incidents(home)
         self._reset()
-        self._pump = Pump("agentguard-alerts", self._drain, delay=0, reset=self._reset)
+        self._batch_worker = BatchWorker(
+            "agentguard-alerts", self._drain, delay=0, reset=self._reset
+        )
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -55,13 +57,13 @@ class _Channel:
                 self._quiet_until.clear()
             self._quiet_until.update(dict.fromkeys(causes, now + CLAIM_SECONDS))
             self._queue.append((run, trip))
-        self._pump.wake()
+        self._batch_worker.wake()
 
     def flush(self, timeout: float | None) -> bool:
         if threading.current_thread() is self._thread:  # An `on_trip` cannot wait for itself.
             return True
         reported = self._losses_reported
-        if not self._pump.flush(timeout):
+        if not self._batch_worker.flush(timeout):
             return False
         self._losses_reported = self._losses
         return self._losses == reported

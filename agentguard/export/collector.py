@@ -13,7 +13,7 @@ from opentelemetry import context
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from agentguard.runtime import faults
-from agentguard.runtime.batch_worker import Pump
+from agentguard.runtime.batch_worker import BatchWorker
 from agentguard.runtime.errors import SettingsError
 
 MAX_QUEUED = 50_000
@@ -72,7 +72,7 @@ class Stream(Generic[_Item]):
         self._reset()
         self._connect()
         self._connected = True
-        self._pump = Pump(_THREAD, self._drain, delay=delay, reset=self._reset)
+        self._batch_worker = BatchWorker(_THREAD, self._drain, delay=delay, reset=self._reset)
 
     def put(self, item: _Item) -> None:
         waiting = len(self._queue)
@@ -80,12 +80,12 @@ class Stream(Generic[_Item]):
             self._lose(1)
             return
         self._queue.append(item)
-        self._pump.wake()
+        self._batch_worker.wake()
         if waiting == MAX_QUEUED // 10:
-            self._pump.hurry()
+            self._batch_worker.hurry()
 
     def hurry(self) -> threading.Event:
-        return self._pump.hurry()
+        return self._batch_worker.hurry()
 
     def lost_none(self) -> bool:
         """Since this was last asked."""

@@ -6,7 +6,7 @@ import orjson
 
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import NANOS_PER_DOLLAR
-from agentguard.engine.records import Kind, RunRecord, Span
+from agentguard.engine.records import Kind, RunRecord, SpanRecord
 from agentguard.payloads.transcript import RunText
 from agentguard.privacy.labels import Pseudonyms
 
@@ -38,12 +38,12 @@ _TEXT_KEYS: dict[Kind, tuple[str, str]] = {
 _OTHER_TEXT_KEYS = ("agentguard.input", "agentguard.output")
 
 
-def span_name(span: Span, names: Pseudonyms) -> str:
+def span_name(span: SpanRecord, names: Pseudonyms) -> str:
     name = names.name(span.name)
     return f"{_OPERATIONS[span.kind][0]} {name}" if span.kind in _OPERATIONS else name
 
 
-def operation(span: Span, names: Pseudonyms) -> Attributes:
+def operation(span: SpanRecord, names: Pseudonyms) -> Attributes:
     """What was done. These have few values, so metrics carry them too."""
     attributes: Attributes = {}
     if span.kind in _OPERATIONS:
@@ -63,7 +63,7 @@ def of_run(run: RunRecord, names: Pseudonyms) -> Attributes:
     return {"agentguard.run.id": run.id, **labels}
 
 
-def of_span(span: Span, names: Pseudonyms) -> Attributes:
+def of_span(span: SpanRecord, names: Pseudonyms) -> Attributes:
     attributes = operation(span, names)
     attributes["gen_ai.agent.name"] = names.name(span.agent)
     if span.step is not None:
@@ -77,7 +77,7 @@ def of_span(span: Span, names: Pseudonyms) -> Attributes:
     return attributes
 
 
-def _usage(span: Span) -> Attributes:
+def _usage(span: SpanRecord) -> Attributes:
     usage = span.usage
     optional = {
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
@@ -95,7 +95,7 @@ def _usage(span: Span) -> Attributes:
     }
 
 
-def of_text(span: Span, text: RunText) -> Attributes:
+def of_text(span: SpanRecord, text: RunText) -> Attributes:
     """A prompt is sent as what it added: whole, a run's prompts grow with its length squared."""
     attributes: Attributes = {}
     given, produced = text.value(span.id, "input"), text.value(span.id, "output")

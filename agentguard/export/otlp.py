@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentguard.engine.records import RunRecord, Span
+from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.engine.sinks import Sink
 from agentguard.engine.trips import Trip
 from agentguard.runtime import faults
@@ -29,11 +29,11 @@ class Otlp(Sink):
             self._spans = Spans(home, resource, with_text=with_text) if wanted("traces") else None
             self._metrics = Metrics(home, resource) if wanted("metrics") else None
 
-    def span_started(self, run: RunRecord, span: Span) -> None:
+    def span_started(self, run: RunRecord, span: SpanRecord) -> None:
         if span.parent_id is None and self._spans:
             self._spans.note_parent(run, span)
 
-    def span_ended(self, run: RunRecord, span: Span) -> None:
+    def span_ended(self, run: RunRecord, span: SpanRecord) -> None:
         if self._spans:
             self._spans.put((run, span))
         if self._metrics:

@@ -11,7 +11,7 @@ from opentelemetry.sdk.metrics.export import MetricExportResult, PeriodicExporti
 from opentelemetry.sdk.resources import Resource
 
 from agentguard.engine.money import NANOS_PER_DOLLAR
-from agentguard.engine.records import Span
+from agentguard.engine.records import SpanRecord
 from agentguard.engine.trips import Trip
 from agentguard.export import conventions
 from agentguard.export.collector import SCOPE, Stream
@@ -23,7 +23,7 @@ _TOKEN_BUCKETS = [4**power for power in range(14)]
 _SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
 
 
-class Metrics(Stream[Span | Trip]):
+class Metrics(Stream[SpanRecord | Trip]):
     def __init__(self, home: Path, resource: Resource) -> None:
         self._resource = resource
         interval = os.environ.get("OTEL_METRIC_EXPORT_INTERVAL", "").strip() or "60000"
@@ -64,17 +64,17 @@ class Metrics(Stream[Span | Trip]):
         self._cost = meter.create_counter("agentguard.cost", "{USD}", "Dollars spent.")
         self._trips = meter.create_counter("agentguard.trips", "{trip}", "Runs that tripped.")
 
-    def _send(self, items: list[Span | Trip]) -> None:
+    def _send(self, items: list[SpanRecord | Trip]) -> None:
         names = pseudonyms_for(self._home)
         for item in items:
-            if isinstance(item, Span):
+            if isinstance(item, SpanRecord):
                 self._record(item, names)
             else:
                 about = {"reason": item.reason, "enforced": item.enforced}
                 self._trips.add(1, {f"agentguard.trip.{k}": v for k, v in about.items()})
         self._reader.collect()
 
-    def _record(self, span: Span, names: Pseudonyms) -> None:
+    def _record(self, span: SpanRecord, names: Pseudonyms) -> None:
         attributes = conventions.operation(span, names)
         if span.kind != "custom":
             self._duration.record(span.latency or 0.0, attributes)

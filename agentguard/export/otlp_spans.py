@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from agentguard.engine.records import RunRecord, Span
+from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.export import conventions
 from agentguard.export.collector import SCOPE, Stream
 from agentguard.payloads.outbox import outbox_for
@@ -39,7 +39,7 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 _exiting = threading.Event()
 
 
-class Spans(Stream[tuple[RunRecord, Span]]):
+class Spans(Stream[tuple[RunRecord, SpanRecord]]):
     def __init__(self, home: Path, resource: Resource, *, with_text: bool) -> None:
         self._resource = resource
         self._texts = Texts(home) if with_text else None
@@ -49,7 +49,7 @@ class Spans(Stream[tuple[RunRecord, Span]]):
         super().__init__("traces", home, delay=2.0)
         shutdown.before_exit(_exiting.set, first=True)
 
-    def note_parent(self, run: RunRecord, root: Span) -> None:
+    def note_parent(self, run: RunRecord, root: SpanRecord) -> None:
         """On the agent's path, where the application's current span is known."""
         parent = trace.get_current_span().get_span_context()
         if parent.is_valid:
@@ -60,7 +60,7 @@ class Spans(Stream[tuple[RunRecord, Span]]):
     def _connect(self) -> None:
         self._exporter = self._exporter_class()
 
-    def _send(self, items: list[tuple[RunRecord, Span]]) -> None:
+    def _send(self, items: list[tuple[RunRecord, SpanRecord]]) -> None:
         if self._texts is not None:
             self._wait_for_text()
         by_run = defaultdict(list)
@@ -92,7 +92,7 @@ class Spans(Stream[tuple[RunRecord, Span]]):
                 return
 
     def _convert(
-        self, run: RunRecord, spans: list[Span], names: Pseudonyms
+        self, run: RunRecord, spans: list[SpanRecord], names: Pseudonyms
     ) -> Iterator[tuple[ReadableSpan, int]]:
         """Each span that is sampled, with the size of its text."""
         common = conventions.of_run(run, names)
@@ -133,13 +133,13 @@ class Spans(Stream[tuple[RunRecord, Span]]):
             )
             yield made, sum(len(str(value)) for value in (error, *words.values()))
 
-    def _read(self, run: RunRecord, spans: list[Span]) -> RunText:
+    def _read(self, run: RunRecord, spans: list[SpanRecord]) -> RunText:
         if self._texts is not None:
             with suppress(*STORE_ERRORS):
                 return self._texts.read(run.id, [span.id for span in spans])
         return _NO_TEXT
 
-    def _trace(self, run: RunRecord, root: Span) -> tuple[SpanContext | None, int | None]:
+    def _trace(self, run: RunRecord, root: SpanRecord) -> tuple[SpanContext | None, int | None]:
         """The application's span above `root`, and the id of the trace if that is sampled."""
         outer = self._parents.get((run.id, root.id))
         above = Context()
@@ -168,7 +168,7 @@ def _hashed(text: str, size: int) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=size).digest())
 
 
-def _trip_events(run: RunRecord, root: Span, names: Pseudonyms) -> list[Event]:
+def _trip_events(run: RunRecord, root: SpanRecord, names: Pseudonyms) -> list[Event]:
     trip = run.trip
     if trip is None or (trip.enforced and root.outcome == "ok"):
         return []

@@ -11,7 +11,7 @@ from agentguard.ledger.protocol import Account, Balance, Entry, Ledger, LedgerDo
 from agentguard.ledger.urls import open_ledger
 from agentguard.ledger.windows import window_at
 from agentguard.runtime import faults
-from agentguard.runtime.batch_worker import Pump
+from agentguard.runtime.batch_worker import BatchWorker
 
 PROBE_SECONDS = 0.25
 _MAX_ACCOUNTS = 10_000
@@ -47,13 +47,13 @@ class Tally:
         return len(self.shares) - len(self.idle)
 
 
-class Book:
+class LedgerClient:
     """While the ledger is down, nothing waits for it: a background probe catches up."""
 
     def __init__(self, ledger: Ledger, clock: Callable[[], float] = time.time) -> None:
         self.ledger = ledger
         self._clock = clock
-        self._probe = Pump(
+        self._probe = BatchWorker(
             "agentguard-ledger", self._catch_up, delay=PROBE_SECONDS, reset=self._start_afresh
         )
         self._start_afresh()
@@ -145,22 +145,22 @@ class Book:
 class Claim:
     """One call's reservation in one ledger. In a forked child it does nothing."""
 
-    __slots__ = ("_book", "_limits", "_opened", "_pid", "_shares")
+    __slots__ = ("_client", "_limits", "_opened", "_pid", "_shares")
 
-    def __init__(self, book: Book, shares: list[_Share], limits: Limits) -> None:
-        self._book = book
+    def __init__(self, client: LedgerClient, shares: list[_Share], limits: Limits) -> None:
+        self._client = client
         self._shares = shares
         self._limits = limits
-        self._pid = book._pid
+        self._pid = client._pid
         self._opened = False
 
     def hold(self, nanos: int, *, check: bool = True) -> Balance | None:
         """Hold `nanos` in all, or return the balance that has no room. Raises `LedgerDown`."""
-        book, shares, opening = self._book, self._shares, not self._opened
-        if self._pid != book._pid:
+        client, shares, opening = self._client, self._shares, not self._opened
+        if self._pid != client._pid:
             return None
-        if (outage := book.outage) is not None:
-            book._probe.wake()
+        if (outage := client.outage) is not None:
+            client._probe.wake()
             raise LedgerDown(outage)
         entries = []
         for share in shares:
@@ -168,13 +168,13 @@ class Claim:
             limit, enforced = self._limits[account]
             entries.append(Entry(account, name, version + 1, window, spent, nanos, limit, enforced))
         try:
-            standings, short, forgot = book.ledger.post(entries, check=check, opening=opening)
+            standings, short, forgot = client.ledger.post(entries, check=check, opening=opening)
         except BaseException as error:
             # It may have been written, or may yet be, so a later version must take it back.
             for share, entry in zip(shares, entries, strict=True):
                 share.entry = entry._replace(version=entry.version + 1, held=share.entry.held)
-            book._note(error)
-            book._write_later([share.entry for share in shares], opening=opening)
+            client._note(error)
+            client._write_later([share.entry for share in shares], opening=opening)
             raise
         if short is None:
             self._opened = True
@@ -183,51 +183,51 @@ class Claim:
                 share.entry = entry._replace(window=window, spent=0) if moved else entry
                 share.tally.used = used
         if forgot:
-            book._rewrite_all()
+            client._rewrite_all()
         return short
 
     def close(self, nanos: int) -> None:
         """Charge `nanos` in place of what was held. If the ledger is down, that is done later."""
-        if self._pid != self._book._pid:
+        if self._pid != self._client._pid:
             return
         if nanos and not self._opened:
             try:
                 self.hold(nanos, check=False)
             except LedgerDown:
-                self._book._owe(self._limits, nanos)
+                self._client._owe(self._limits, nanos)
         if self._opened:
             self._charge(nanos)
         for share in self._shares:
             share.tally.idle.append(share)
 
     def _charge(self, nanos: int) -> None:
-        book, entries = self._book, []
+        client, entries = self._client, []
         for share in self._shares:
             account, name, version, window, spent, _, limit, enforced = share.entry
             share.entry = Entry(
                 account, name, version + 1, window, spent + nanos, 0, limit, enforced
             )
             entries.append(share.entry)
-        if book.outage is not None:
-            book._write_later(entries)
+        if client.outage is not None:
+            client._write_later(entries)
             return
         try:
-            standings, _, forgot = book.ledger.post(entries)
+            standings, _, forgot = client.ledger.post(entries)
         except BaseException as error:
-            book._note(error)
-            book._write_later(entries)
+            client._note(error)
+            client._write_later(entries)
             if isinstance(error, LedgerDown):
                 return
             raise
         for share, (_, used) in zip(self._shares, standings, strict=True):
             share.tally.used = used
         if forgot:
-            book._rewrite_all()
+            client._rewrite_all()
 
 
-_books: dict[str, Book] = {}
+_clients: dict[str, LedgerClient] = {}
 
 
-def book_for(url: str) -> Book:
-    """The process's one book for a located URL."""
-    return _books.get(url) or _books.setdefault(url, Book(open_ledger(url)))
+def client_for(url: str) -> LedgerClient:
+    """The process's one client for a located URL."""
+    return _clients.get(url) or _clients.setdefault(url, LedgerClient(open_ledger(url)))

@@ -18,7 +18,7 @@ from agentguard.payloads.retention import keep_erasing
 from agentguard.payloads.snapshot import snapshot
 from agentguard.payloads.transcript import REASONS, Reason
 from agentguard.runtime import faults
-from agentguard.runtime.batch_worker import Pump
+from agentguard.runtime.batch_worker import BatchWorker
 
 MAX_QUEUED_BYTES = 16 << 20
 _NOTE_BYTES = 1 << 20  # Past the limit, room to say which texts were dropped.
@@ -50,7 +50,9 @@ class Outbox:
         self._numbers = itertools.count()
         self._connection: Link | None = None
         self._start_afresh()
-        self._pump = Pump("agentguard-text", self._drain, delay=1.0, reset=self._start_afresh)
+        self._batch_worker = BatchWorker(
+            "agentguard-text", self._drain, delay=1.0, reset=self._start_afresh
+        )
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()  # A signal handler or a finalizer may interrupt the holder.
@@ -79,10 +81,10 @@ class Outbox:
         with self._lock:
             self._loose[options].append(line)
             self._size += len(line)
-        self._pump.wake()
+        self._batch_worker.wake()
         if self._size > self._full_at:
             self._seal()
-            self._pump.hurry()
+            self._batch_worker.hurry()
 
     def _withhold(self, place: protocol.Place, reason: Reason) -> bytes:
         self._lose(reason, 1)
@@ -110,8 +112,8 @@ class Outbox:
             if left is not None and left <= 0:
                 return False
             self._awaited = True
-            self._pump.wake()
-            if self._pump.flush(left) and not self._batches.keys().isdisjoint(backlog):
+            self._batch_worker.wake()
+            if self._batch_worker.flush(left) and not self._batches.keys().isdisjoint(backlog):
                 time.sleep(pause if left is None else min(pause, left))
                 pause = min(pause * 2, 0.25)  # Each look costs the agent's process two wake-ups.
         return True
@@ -146,7 +148,7 @@ class Outbox:
                 self._take_back(batches)
             else:
                 if self._batches:  # To hear that they are stored, or that the worker is gone.
-                    self._pump.wake()
+                    self._batch_worker.wake()
                 return
         for batch in batches:
             self._settle(batch.number, {"worker_died": batch.texts})

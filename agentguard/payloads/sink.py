@@ -3,18 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 from time import time_ns
-from typing import TYPE_CHECKING
 
-from agentguard.engine.records import RunRecord, Span
+from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.engine.sinks import Part, Sink
 from agentguard.payloads.outbox import outbox_for
 from agentguard.privacy.options import ScrubOptions, find_model
-
-if TYPE_CHECKING:
-    from agentguard.settings import Settings
+from agentguard.settings import Settings
 
 
-class Sender(Sink):
+class PayloadSink(Sink):
     """A way into the outbox. Guards that share a home may scrub and expire differently."""
 
     def __init__(self, home: Path, options: ScrubOptions, ttl: float) -> None:
@@ -25,7 +22,7 @@ class Sender(Sink):
         self._ttl_ns = round(ttl * 1e9)
         self._outbox.shortest_ttl = min(self._outbox.shortest_ttl, ttl)
 
-    def text(self, run: RunRecord, span: Span, part: Part, value: object) -> None:
+    def text(self, run: RunRecord, span: SpanRecord, part: Part, value: object) -> None:
         place = run.id, span.id, part, time_ns() + self._ttl_ns
         self._outbox.put(self._options, place, value)
 
@@ -33,9 +30,9 @@ class Sender(Sink):
         return self._outbox.flush(timeout)
 
 
-_senders: dict[tuple[Path, ScrubOptions, float], Sender] = {}
+_sinks: dict[tuple[Path, ScrubOptions, float], PayloadSink] = {}
 
 
-def sender_for(settings: "Settings") -> Sink:
+def payload_sink_for(settings: Settings) -> Sink:
     key = (settings.home, settings.scrub_options, settings.payload_ttl)
-    return _senders.get(key) or _senders.setdefault(key, Sender(*key))
+    return _sinks.get(key) or _sinks.setdefault(key, PayloadSink(*key))

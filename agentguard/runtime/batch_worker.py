@@ -11,7 +11,7 @@ from agentguard.runtime.forks import after_fork
 _IDLE_SECONDS = 30.0
 
 
-class Pump:
+class BatchWorker:
     """Calls `drain` on a daemon thread, within `delay` seconds of a `wake`, and at exit.
 
     The owner keeps its own queue. In a forked child, `reset` must empty it: the parent sends
@@ -26,7 +26,7 @@ class Pump:
         self._delay = delay
         self._reset = reset
         self._start_afresh()
-        _pumps.add(self)
+        _workers.add(self)
         shutdown.before_exit(_hurry_all)
 
     def _start_afresh(self) -> None:
@@ -102,17 +102,17 @@ class Pump:
         return False
 
 
-_pumps: WeakSet[Pump] = WeakSet()
+_workers: WeakSet[BatchWorker] = WeakSet()
 
 
 def _hurry_all() -> list[threading.Event]:
-    return [pump.hurry() for pump in list(_pumps)]
+    return [worker.hurry() for worker in list(_workers)]
 
 
 def _reset_all() -> None:
-    for pump in list(_pumps):
-        pump._start_afresh()
-        pump._reset()
+    for worker in list(_workers):
+        worker._start_afresh()
+        worker._reset()
 
 
 after_fork(_reset_all)

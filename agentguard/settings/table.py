@@ -108,6 +108,11 @@ class Settings:
         return LoopLimits(**{each.name: getattr(self, each.name) for each in fields(LoopLimits)})
 
     @property
+    def all_budgets(self) -> tuple[Budget, ...]:
+        daily = () if self.daily_budget is None else (Budget(self.daily_budget, per="day"),)
+        return tuple(dict.fromkeys((*self.budgets, *daily)))
+
+    @property
     def scrub_options(self) -> ScrubOptions:
         return ScrubOptions(
             ner_model=self.ner_model,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from agentguard.engine.records import Outcome, RunRecord, Span
+from agentguard.engine.records import Outcome, RunRecord, SpanRecord
 from agentguard.engine.turns import Turn
 
 
@@ -19,9 +19,9 @@ START = Bookmark(0, 0, 0, 0)
 
 
 class Changes(NamedTuple):
-    opened: set[Span]
+    opened: set[SpanRecord]
     """The new spans that have not ended."""
-    ended: list[Span]
+    ended: list[SpanRecord]
     turns: set[Turn]
     ended_ns: int | None
     """This and the next two are the run's as of these spans. By now it may be further on."""

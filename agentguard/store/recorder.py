@@ -12,7 +12,7 @@ from agentguard.engine.sinks import Sink
 from agentguard.privacy.keys import store_key
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_under
 from agentguard.runtime import faults
-from agentguard.runtime.batch_worker import Pump
+from agentguard.runtime.batch_worker import BatchWorker
 from agentguard.runtime.errors import UserError
 from agentguard.store import losses
 from agentguard.store.changes import START, Bookmark, Changes, changes_since
@@ -50,7 +50,7 @@ class Recorder(Sink):
         self._database = open_store(home)
         self._bookmarks: WeakKeyDictionary[RunRecord, Bookmark] = WeakKeyDictionary()
         self._reset()
-        self._pump = Pump(
+        self._batch_worker = BatchWorker(
             "agentguard-recorder", self._drain, delay=DELAY_SECONDS, reset=self._reset
         )
 
@@ -79,13 +79,13 @@ class Recorder(Sink):
             else:
                 self._queue[run] = spans
                 self._held += spans
-        self._pump.wake()
+        self._batch_worker.wake()
 
     def hurry(self) -> None:
-        self._pump.hurry()
+        self._batch_worker.hurry()
 
     def flush(self, timeout: float | None) -> bool:
-        pump = self._pump
+        pump = self._batch_worker
         drained = pump.hurry().wait(timeout) if losses.any_unstored() else pump.flush(timeout)
         return drained and self._failing_since is None
 
@@ -99,7 +99,7 @@ class Recorder(Sink):
             self._note_failure(error, queued)
         finally:
             if self._queue or self._open:
-                self._pump.wake()
+                self._batch_worker.wake()
 
     def _write_all(self, queued: dict[RunRecord, int]) -> None:
         """Store `queued` and the open runs. What stays in `queued` was not stored."""

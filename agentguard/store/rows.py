@@ -83,7 +83,7 @@ class RunRow(_Work):
 
 @dataclass(frozen=True, slots=True)
 class SpanRow(_Work):
-    """The fields are those of `engine.spans.Span`. Tokens and cost leave out its children's."""
+    """The fields are those of `SpanRecord`. Tokens and cost leave out its children's."""
 
     FIELDS = """id parent_id kind name agent started_at latency outcome error_type step provider
         cost estimated assumed chosen_by proposed"""

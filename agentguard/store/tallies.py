@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from agentguard.engine.records import Span
+from agentguard.engine.records import SpanRecord
 from agentguard.privacy.labels import Pseudonyms
 
 # A long run gets a new row after this many spans, so that adding to one never gets slower.
@@ -56,11 +56,11 @@ class _Tally:
 class Tallies:
     """What some of one run's spans add."""
 
-    def __init__(self, spans: Sequence[Span]) -> None:
+    def __init__(self, spans: Sequence[SpanRecord]) -> None:
         self._spans = spans
         self._tallies: defaultdict[tuple[str, str, int], _Tally] = defaultdict(_Tally)
 
-    def add(self, span: Span) -> None:
+    def add(self, span: SpanRecord) -> None:
         part = span.id // _SPANS_PER_PART
         own = self._tallies[_DIMENSIONS[span.kind], span.name, part]
         own.latencies.append(f",{(span.ended_ns or span.started_ns) - span.started_ns}")
@@ -76,7 +76,7 @@ class Tallies:
         if span.proposed or span.carried:
             self._add_turn(span, part)
 
-    def _payers(self, span: Span) -> set[tuple[str, str]]:
+    def _payers(self, span: SpanRecord) -> set[tuple[str, str]]:
         """The span itself, its agent, and each tool or named span that it ran inside."""
         payers = {(_DIMENSIONS[span.kind], span.name), ("agent", span.agent)}
         while span.parent_id is not None and span.parent_id < min(span.id, len(self._spans)):
@@ -85,7 +85,7 @@ class Tallies:
                 payers.add((dimension, span.name))
         return payers
 
-    def _add_turn(self, span: Span, part: int) -> None:
+    def _add_turn(self, span: SpanRecord, part: int) -> None:
         """Charge a model call to the tools whose results it carried and the calls it proposed."""
         rest = span.nanos
         for tool, nanos in (span.carried or {}).items():

@@ -9,7 +9,7 @@ from operator import attrgetter
 import orjson
 from msgspec.structs import replace
 
-from agentguard.engine.records import NO_USAGE, RunRecord, Span
+from agentguard.engine.records import NO_USAGE, RunRecord, SpanRecord
 from agentguard.engine.trips import Trip
 from agentguard.privacy.labels import Pseudonyms
 from agentguard.store import tallies
@@ -152,7 +152,7 @@ def _trip_json(run: RunRecord, trip: Trip, names: Pseudonyms) -> str:
     )
 
 
-def _as_stored(spans: list[Span], names: Pseudonyms) -> list[Span]:
+def _as_stored(spans: list[SpanRecord], names: Pseudonyms) -> list[SpanRecord]:
     """`spans` or, if any holds a name that looks personal, copies with pseudonyms."""
     used = {name for *own, tools in set(map(_names, spans)) for name in (*own, *tools)}
     used.update(*filter(None, map(attrgetter("carried"), spans)))
@@ -174,7 +174,7 @@ def _as_stored(spans: list[Span], names: Pseudonyms) -> list[Span]:
     ]
 
 
-def _metering(span: Span) -> Row:
+def _metering(span: SpanRecord) -> Row:
     return (
         span.input_nanos,
         +span.estimated,

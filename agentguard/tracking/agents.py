@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from agentguard.engine.loops import LoopWatch
 from agentguard.engine.messages import ToolCall
-from agentguard.engine.records import Span
+from agentguard.engine.records import SpanRecord
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import Turn
 from agentguard.runtime import faults
@@ -25,7 +25,7 @@ class Proposal(Struct, eq=False):
     index: int
     lane: "Lane"
     seat: "Seat"
-    span: Span
+    span: SpanRecord
     """The model call that proposed it or, if none did, its own span."""
     prompt: Prompt | None
     attempts: int = 0
@@ -122,7 +122,7 @@ class Lanes:
         seat: Seat,
         calls: Sequence[ToolCall],
         reply: str,
-        span: Span,
+        span: SpanRecord,
         policies: Sequence[Policy],
     ) -> list[Ruling]:
         """Start the lane's next turn."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from agentguard.engine.records import Span
+from agentguard.engine.records import SpanRecord
 from agentguard.runtime.forks import after_fork
 from agentguard.tracking.agents import Seat
 from agentguard.tracking.continuation import Clue, callers, continuations
@@ -37,7 +37,7 @@ class Nest(Struct, eq=False):
     """Where the frames directly inside one belong."""
 
     run: Run
-    span: Span | None
+    span: SpanRecord | None
     """The parent of their spans."""
     seat: Seat
     """Where they take their turns, unless they have a seat of their own."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from agentguard.cost import tokens
 from agentguard.cost.prices import Price
-from agentguard.cost.reservations import SMALL_MAX_TOKENS, Hold, Refusal
+from agentguard.cost.reservations import SMALL_MAX_TOKENS, Refusal, Reservation
 from agentguard.engine.messages import Message
-from agentguard.engine.records import NO_USAGE, Span, Usage
+from agentguard.engine.records import NO_USAGE, SpanRecord, Usage
 from agentguard.engine.trips import Verdict
 from agentguard.providers.billing import may_be_billed
 from agentguard.providers.requests import ModelRequest, billed_text
@@ -30,7 +30,7 @@ class MeteredCall(Call, kw_only=True):
     _prompt: Prompt = LATER
     _price: Price = LATER
     _allowance: int = 0
-    _hold: Hold | None = None
+    _hold: Reservation | None = None
     """Set while its money is due."""
     _stream: Stream | None = None
 
@@ -71,7 +71,7 @@ class MeteredCall(Call, kw_only=True):
         prompt = self._prompt
         return self._ceiling(prompt.bound, 0) - self._ceiling(prompt.billed_before, 0)
 
-    def _cover(self, run: Run, hold: Hold, stream: Stream) -> None:
+    def _cover(self, run: Run, hold: Reservation, stream: Stream) -> None:
         """Hold more if the stream has outgrown its allowance, or raise to cut it."""
         request, allowance = self.request, self._allowance
         most = (request.max_tokens or 0) * request.choices
@@ -92,7 +92,7 @@ class MeteredCall(Call, kw_only=True):
     def _settle(
         self,
         run: Run,
-        span: Span,
+        span: SpanRecord,
         reply: Message | None,
         usage: Usage | None,
         model: str | None = None,
@@ -120,7 +120,7 @@ class MeteredCall(Call, kw_only=True):
         run.charge(span, hold)
         self._hold = None
 
-    def _reprice(self, run: Run, span: Span, model: str) -> Price:
+    def _reprice(self, run: Run, span: SpanRecord, model: str) -> Price:
         """A deployment's or a router's name has no price, but the model that answered may."""
         request = self.request
         price = run.policies[0].prices.lookup(model, request.provider, request.base_url)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.records import Outcome, Span, Usage
+from agentguard.engine.records import Outcome, SpanRecord, Usage
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.providers.requests import ModelRequest, billed_text, tail_of
 from agentguard.tracking.agents import Lane, Proposal, Seat
@@ -24,7 +24,7 @@ class ModelCall(MeteredCall, kw_only=True):
     _channel: object = None
     _unchecked: int = 0
     _wrapper: "ModelCall | None" = None
-    _billed: Span | None = None
+    _billed: SpanRecord | None = None
     """For a wrapper, the span of the call that it made."""
 
     def __post_init__(self) -> None:

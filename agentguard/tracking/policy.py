@@ -4,9 +4,10 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from agentguard.cost.caps import SpendLimits, refuse_a_file_for_each_replica
 from agentguard.cost.prices import PriceBook
-from agentguard.cost.reservations import Caps
 from agentguard.engine.sinks import Sink
+from agentguard.ledger.urls import locate
 from agentguard.settings import Settings
 
 
@@ -26,8 +27,20 @@ class Policy:
         """Up to this step, the caps on a run's length need no check."""
         self.fees = {name: rule.fee_nanos for name, rule in settings.tools.items() if rule.fee}
         self.prices = PriceBook(settings.prices)
-        self.caps = Caps(settings)
+        self.spend_limits = spend_limits(settings)
         self.sinks = sinks
         self.text_sink = text_sink
         self.text_seconds = settings.payload_ttl if text_sink else 0
         self.clock = clock
+
+
+def spend_limits(settings: Settings) -> SpendLimits:
+    if settings.ledger is None:
+        refuse_a_file_for_each_replica(settings.all_budgets)
+    return SpendLimits(
+        settings.max_cost,
+        settings.all_budgets,
+        locate(settings.ledger, settings.home),
+        enforced=settings.mode == "enforce",
+        needs_ledger=settings.ledger_down == "refuse",
+    )

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
-from agentguard.cost.reservations import LEAST_ALLOWANCE, Hold, Refusal, Wallet
+from agentguard.cost.reservations import LEAST_ALLOWANCE, Refusal, Reservation, RunBudget
 from agentguard.engine.explain import explain
 from agentguard.engine.limits import check_seconds, check_steps
-from agentguard.engine.records import Kind, Outcome, RunRecord, Span
+from agentguard.engine.records import Kind, Outcome, RunRecord, SpanRecord
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit, Trip, Verdict
 from agentguard.runtime import faults
 from agentguard.tracking.agents import Lane, Lanes, Ruling
@@ -51,7 +51,7 @@ class Run:
         self._free_steps = math.inf
         """No policy can object to a step up to this one."""
         self._observed: list[Verdict] = []
-        self._wallet = Wallet(self.record.labels, self._observed.append)
+        self._budget = RunBudget(self.record.labels, self._observed.append)
         self._verdict: Verdict | None = None
         self._refusals = 0
         self._entries = 0
@@ -68,7 +68,7 @@ class Run:
                     self.strict += (policy,)
                 for tool, fee in policy.fees.items():
                     self.fees[tool] = max(fee, self.fees.get(tool, 0))
-                self._wallet.join(policy.caps)
+                self._budget.join(policy.spend_limits)
                 self._audience.seat(self.policies)
 
     def label(self, labels: Mapping[str, str]) -> None:
@@ -107,13 +107,18 @@ class Run:
             self.tell("run_changed")
 
     def open_span(
-        self, parent: Span | None, kind: Kind, name: str, started_ns: int, step: int | None = None
-    ) -> Span:
+        self,
+        parent: SpanRecord | None,
+        kind: Kind,
+        name: str,
+        started_ns: int,
+        step: int | None = None,
+    ) -> SpanRecord:
         record = self.record
         parent_id, agent = (None, record.name) if parent is None else (parent.id, parent.agent)
         if kind == "agent":
             agent = name
-        span = Span(len(record.spans), parent_id, kind, name, agent, started_ns, step=step)
+        span = SpanRecord(len(record.spans), parent_id, kind, name, agent, started_ns, step=step)
         record.spans.append(span)
         if step is not None and step > record.steps:
             record.steps = step
@@ -123,7 +128,9 @@ class Run:
             self.tell("run_changed")
         return span
 
-    def close_span(self, span: Span, path: Path, outcome: Outcome, error_type: str | None) -> None:
+    def close_span(
+        self, span: SpanRecord, path: Path, outcome: Outcome, error_type: str | None
+    ) -> None:
         record = self.record
         with self.lock:
             if span.step is not None:
@@ -137,7 +144,7 @@ class Run:
                 record.ended_ns = span.ended_ns
                 self.tell("run_changed")
 
-    def charge(self, span: Span, hold: Hold) -> None:
+    def charge(self, span: SpanRecord, hold: Reservation) -> None:
         """Put the span's cost on the books. Call it without the lock: a ledger may be slow."""
         with self.lock:
             record = self.record
@@ -179,9 +186,9 @@ class Run:
         labels: Mapping[str, str],
         tighter: Callable[[], int] | None = None,
         slack: Callable[[], int] | None = None,
-    ) -> Hold:
+    ) -> Reservation:
         try:
-            return self._wallet.reserve(nanos, tighter, labels, slack)
+            return self._budget.reserve(nanos, tighter, labels, slack)
         except Refusal as refusal:
             self.refuse(refusal)
         finally:

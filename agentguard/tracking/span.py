@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct, field
 
-from agentguard.engine.records import Kind, Outcome, Span
+from agentguard.engine.records import Kind, Outcome, SpanRecord
 from agentguard.engine.sinks import Part
 from agentguard.engine.trips import TRIPS, CircuitBreakerException
 from agentguard.runtime.faults import contained
@@ -61,7 +61,7 @@ class Frame(Struct, eq=False, weakref=True):
     tree: Tree = LATER
     path: Path = LATER
     run: Run | None = None
-    span: Span | None = None
+    span: SpanRecord | None = None
     seat: Seat = LATER
     """Where it takes its turn, once it has a run."""
     nest: Nest | None = None

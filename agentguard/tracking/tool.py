@@ -1,9 +1,9 @@
 """A tool call: one that a model proposed, or else a step and an action of its own."""
 
-from agentguard.cost.reservations import Hold
+from agentguard.cost.reservations import Reservation
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import ToolCall
-from agentguard.engine.records import Outcome, Span
+from agentguard.engine.records import Outcome, SpanRecord
 from agentguard.tracking.agents import Lane, Proposal, Seat
 from agentguard.tracking.calls import Call
 from agentguard.tracking.continuation import Clue
@@ -20,7 +20,7 @@ class ToolRun(Call, kw_only=True):
     call: ToolCall
     """One with no id is matched by name to the latest turn of its agent."""
     _proposal: Proposal | None = None
-    _fee: Hold | None = None
+    _fee: Reservation | None = None
 
     def __post_init__(self) -> None:
         call = self.call
@@ -62,7 +62,7 @@ class ToolRun(Call, kw_only=True):
             frame = frame.parent if frame.parent and frame.parent.kind is None else None
         return None
 
-    def _propose(self, run: Run, above: Span | None) -> Proposal:
+    def _propose(self, run: Run, above: SpanRecord | None) -> Proposal:
         """No model asked for it, so it is a step and a turn."""
         self._step = self._next_step()
         run.admit(self._step, self.may_exit)
@@ -72,7 +72,7 @@ class ToolRun(Call, kw_only=True):
         run.enforce(run.lanes.propose(lane, seat, [self.call], "", span, run.policies))
         return lane.proposals[0]
 
-    def _open_span(self, run: Run, above: Span | None) -> Span:
+    def _open_span(self, run: Run, above: SpanRecord | None) -> SpanRecord:
         span = self.span = run.open_span(above, "tool", self.name, self.started_ns, self._step)
         run.tell("text", span, "input", self.call.args)
         return span

@@ -7,7 +7,6 @@ from datetime import datetime
 from decimal import Decimal
 
 from agentguard.cost.budgets import hash_label
-from agentguard.cost.caps import budgets_of
 from agentguard.engine.money import to_dollars, to_nanos
 from agentguard.ledger.protocol import Account, Balance, Ledger
 from agentguard.ledger.windows import start_of, window_at
@@ -39,7 +38,7 @@ class Standing:
 def balances(ledger: Ledger, settings: Settings) -> list[Balance]:
     """Those in the ledger, with the amounts that are set now, and those that are still unused."""
     amounts: dict[Account, int] = {}
-    for budget in sorted(budgets_of(settings), key=lambda budget: -budget.amount):
+    for budget in sorted(settings.all_budgets, key=lambda budget: -budget.amount):
         if budget.per is not None:
             amounts[budget.account({})] = to_nanos(budget.amount)
     used = [

@@ -208,7 +208,7 @@ def test_a_read_only_file_refuses_and_recovers(home):
     guard = caps(daily_budget=1)
     run = wallet(guard)
     run.reserve(CENT).settle(CENT)
-    (book,) = guard.books
+    (book,) = guard.by_client
     book.ledger._database.close()
     set_write_version(3)
     assert "readonly database" in refusal_of(run).verdict.what

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentguard.ledger import redis as redis_ledger
-from agentguard.ledger.client import Book
+from agentguard.ledger.client import LedgerClient
 from agentguard.ledger.memory import MemoryLedger
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Entry
 from agentguard.ledger.sqlite import SqliteLedger
@@ -55,7 +55,7 @@ def world(request, tmp_path, monkeypatch):
             monkeypatch.setattr(redis_ledger, name, script)
         ledger = redis_ledger.RedisLedger(running.url, running.url)
     set_time(at(2027, 3, 14, 12))
-    book = Book(ledger, lambda: clock.now)
+    book = LedgerClient(ledger, lambda: clock.now)
 
     def hold(nanos, limits=None):
         claim = book.take({key: (n, True) for key, n in (limits or {DAILY: 100}).items()})

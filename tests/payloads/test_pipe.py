@@ -120,7 +120,7 @@ def test_an_erasure_holds_for_queued_text_and_flush_waits_for_the_disk(warm):
 
 def test_a_burst_after_another_is_still_cut_into_batches(home, monkeypatch):
     monkeypatch.setattr(outbox, "_BATCH_BYTES", 5_000)
-    monkeypatch.setattr(outbox, "Pump", lambda *_, **__: Mock())
+    monkeypatch.setattr(outbox, "BatchWorker", lambda *_, **__: Mock())
     speaker, box = Speaker(), outbox.outbox_for(home)
     for _ in range(2):
         for _ in range(100):

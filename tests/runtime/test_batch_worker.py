@@ -5,12 +5,12 @@ import threading
 import pytest
 
 from agentguard.runtime import batch_worker
-from agentguard.runtime.batch_worker import Pump
+from agentguard.runtime.batch_worker import BatchWorker
 
 
 def test_a_flush_waits_for_a_drain_that_is_under_way():
     begun, may_end = threading.Event(), threading.Event()
-    slow = Pump("slow", lambda: (begun.set(), may_end.wait(60)), delay=0, reset=list)
+    slow = BatchWorker("slow", lambda: (begun.set(), may_end.wait(60)), delay=0, reset=list)
     slow.wake()
     assert begun.wait(60)
     assert not slow.flush(0.05)
@@ -26,7 +26,7 @@ def test_work_is_drained_with_no_flush_and_after_the_thread_has_left(monkeypatch
         threads.append(threading.current_thread())
         drained.release()
 
-    lazy = Pump("lazy", drain, delay=0.01, reset=list)
+    lazy = BatchWorker("lazy", drain, delay=0.01, reset=list)
     for _ in range(2):
         lazy.wake()
         assert drained.acquire(timeout=60)

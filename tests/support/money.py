@@ -1,13 +1,14 @@
-"""Wallets and ledgers as a Guard would set them up."""
+"""Run budgets and ledgers as a Guard would set them up."""
 
 import os
 import time
 
 import pytest
 
-from agentguard.cost.reservations import Caps, Wallet
+from agentguard.cost.reservations import RunBudget
 from agentguard.ledger.urls import locate, open_ledger
 from agentguard.settings import load
+from agentguard.tracking.policy import spend_limits
 from tests.support.needs import require
 from tests.support.redis_server import INSTALLED, RedisServer
 
@@ -17,11 +18,11 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
 def caps(**settings):
-    return Caps(load(**settings))
+    return spend_limits(load(**settings))
 
 
 def wallet(*guards, labels=None, observed=None):
-    made = Wallet(
+    made = RunBudget(
         {} if labels is None else labels, (observed if observed is not None else []).append
     )
     for each in guards:

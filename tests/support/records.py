@@ -5,7 +5,7 @@ import time
 from decimal import Decimal
 
 from agentguard.engine.money import to_dollars
-from agentguard.engine.records import RunRecord, Span, Usage
+from agentguard.engine.records import RunRecord, SpanRecord, Usage
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Action, Turn
 
@@ -29,7 +29,7 @@ class Script:
     def open(self, kind, name, parent=None, **fields):
         agent = name if kind == "agent" else parent.agent if parent else self.run.name
         parent_id = parent.id if parent else None
-        span = Span(len(self.run.spans), parent_id, kind, name, agent, self.now, **fields)
+        span = SpanRecord(len(self.run.spans), parent_id, kind, name, agent, self.now, **fields)
         self.run.spans.append(span)
         self.sink.span_started(self.run, span)
         return span

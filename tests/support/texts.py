@@ -6,7 +6,7 @@ import orjson
 
 from agentguard.engine.sinks import Sink
 from agentguard.payloads.pieces import map_leaves
-from agentguard.payloads.sink import sender_for
+from agentguard.payloads.sink import payload_sink_for
 from agentguard.payloads.snapshot import snapshot
 from agentguard.payloads.texts import Entry, Texts
 from agentguard.settings import load
@@ -14,21 +14,21 @@ from tests.support.records import Script
 
 SCRIPT = """
 import sys
-from agentguard.engine.records import RunRecord, Span
-from agentguard.payloads.sink import sender_for
+from agentguard.engine.records import RunRecord, SpanRecord
+from agentguard.payloads.sink import payload_sink_for
 from agentguard.settings import load
 
-sink, run = sender_for(load()), RunRecord(sys.argv[1], "job", {}, 0)
+sink, run = payload_sink_for(load()), RunRecord(sys.argv[1], "job", {}, 0)
 for n in range(int(sys.argv[2])):
     text = f"Order {n} is for maria@example.com. " + "The parcel left the depot.\\n" * 75
-    sink.text(run, Span(n, None, "tool", "find", "job", 0), "output", text)
+    sink.text(run, SpanRecord(n, None, "tool", "find", "job", 0), "output", text)
 """
 
 
 class Speaker:
     def __init__(self, **settings):
         self.settings = load(**settings)
-        self.sink = sender_for(self.settings)
+        self.sink = payload_sink_for(self.settings)
         self.script = Script(Sink())
         self.id = self.script.run.id
 

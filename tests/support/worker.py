@@ -38,9 +38,9 @@ def kill_worker(home):
 def stop_worker(home):
     """Call this at the end of any test that had `payloads` on. Queued text is given up."""
     if outbox := _outboxes.get(home):
-        outbox._pump.flush(30)
+        outbox._batch_worker.flush(30)
         outbox._batches.clear()  # Or it would start another worker, to store them.
-        outbox._pump.flush(30)
+        outbox._batch_worker.flush(30)
         outbox._start_afresh()
     retention._timers.pop(home, None)
     kill_worker(home)

@@ -31,9 +31,9 @@ def test_retrying_a_failed_tool_without_end_counts_as_a_loop():
 
 def test_a_call_that_waited_for_money_is_refused_if_its_run_tripped_meanwhile(monkeypatch):
     waiting, sent = threading.Event(), []
-    can_wait_out = reservations.Wallet._can_wait_out
+    can_wait_out = reservations.RunBudget._can_wait_out
     monkeypatch.setattr(
-        reservations.Wallet, "_can_wait_out", lambda *args: waiting.set() or can_wait_out(*args)
+        reservations.RunBudget, "_can_wait_out", lambda *args: waiting.set() or can_wait_out(*args)
     )
 
     def sibling():
