@@ -11,7 +11,7 @@ from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load
 from agentguard.store.filters import parse_label
 from agentguard.store.queries import Store
-from agentguard.views import standings
+from agentguard.views.balances import BalanceRow, balance_rows, current_balances
 from agentguard.views.display import cost
 
 _COLUMNS = (
@@ -39,7 +39,7 @@ def command(context: click.Context, label: str | None, as_json: bool) -> None:
         return
     settings = load()
     url, ledger = _open(settings)
-    rows = _rows(_with_label(standings.balances(ledger, settings), label), settings, label)
+    rows = _rows(_with_label(current_balances(ledger, settings), label), settings, label)
     if as_json:
         output.print_json(rows)
     elif rows:
@@ -62,7 +62,7 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
     """
     settings = load()
     url, ledger = _open(settings)
-    balances = standings.balances(ledger, settings)
+    balances = current_balances(ledger, settings)
     names = sorted({balance.account.name for balance in balances})
     if name is None and len(names) == 1:
         name = names[0]
@@ -100,14 +100,12 @@ def _with_label(balances: list[Balance], label: str | None) -> list[Balance]:
     return [each for each in balances if each.account.by == key and each.account.label in hashes]
 
 
-def _rows(
-    balances: list[Balance], settings: Settings, label: str | None
-) -> list[standings.Standing]:
+def _rows(balances: list[Balance], settings: Settings, label: str | None) -> list[BalanceRow]:
     known = [] if label is None else [parse_label(label)[1]]
-    rows = standings.standings(balances, Store(settings.home), known)
+    rows = balance_rows(balances, Store(settings.home), known)
     return sorted(rows, key=lambda row: (row.name, row.per, -row.spent, row.whose))
 
 
-def _cells(row: standings.Standing) -> list[str]:
+def _cells(row: BalanceRow) -> list[str]:
     money = map(cost, (row.amount, row.spent, row.reserved, row.left))
     return [row.name, row.per, row.whose, *money, f"{row.reopens:%Y-%m-%d %H:%M}"]

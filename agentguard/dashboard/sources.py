@@ -13,7 +13,7 @@ from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
 from agentguard.store.queries import Store
 from agentguard.store.schema import FILE, STORE_ERRORS
-from agentguard.views import standings
+from agentguard.views.balances import BalanceRow, balance_rows, current_balances
 
 # Text expires, windows move and other hosts spend, with no change to any file here.
 _STALE_SECONDS = 30
@@ -21,7 +21,7 @@ _STALE_SECONDS = 30
 
 @dataclass(frozen=True)
 class Budgets:
-    rows: list[standings.Standing] = field(default_factory=list)
+    rows: list[BalanceRow] = field(default_factory=list)
     problem: str | None = None
 
 
@@ -55,10 +55,10 @@ class Sources:
     def budgets(self) -> Budgets:
         """The fullest first."""
         try:
-            found = sorted(standings.balances(self._ledger, self._settings), key=_room)
+            found = sorted(current_balances(self._ledger, self._settings), key=_room)
         except UserError as error:
             return Budgets(problem=str(error))
-        return Budgets(standings.standings(found, self.store))
+        return Budgets(balance_rows(found, self.store))
 
 
 def _room(balance: Balance) -> tuple[float, object]:

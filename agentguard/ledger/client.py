@@ -168,7 +168,7 @@ class Claim:
             limit, enforced = self._limits[account]
             entries.append(Entry(account, name, version + 1, window, spent, nanos, limit, enforced))
         try:
-            standings, short, forgot = client.ledger.post(entries, check=check, opening=opening)
+            balances, short, forgot = client.ledger.post(entries, check=check, opening=opening)
         except BaseException as error:
             # It may have been written, or may yet be, so a later version must take it back.
             for share, entry in zip(shares, entries, strict=True):
@@ -178,7 +178,7 @@ class Claim:
             raise
         if short is None:
             self._opened = True
-            for share, entry, (window, used) in zip(shares, entries, standings, strict=True):
+            for share, entry, (window, used) in zip(shares, entries, balances, strict=True):
                 moved = window != entry.window
                 share.entry = entry._replace(window=window, spent=0) if moved else entry
                 share.tally.used = used
@@ -212,14 +212,14 @@ class Claim:
             client._write_later(entries)
             return
         try:
-            standings, _, forgot = client.ledger.post(entries)
+            balances, _, forgot = client.ledger.post(entries)
         except BaseException as error:
             client._note(error)
             client._write_later(entries)
             if isinstance(error, LedgerDown):
                 return
             raise
-        for share, (_, used) in zip(self._shares, standings, strict=True):
+        for share, (_, used) in zip(self._shares, balances, strict=True):
             share.tally.used = used
         if forgot:
             client._rewrite_all()

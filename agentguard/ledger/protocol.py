@@ -55,7 +55,7 @@ class Balance(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    standings: Sequence[tuple[int, int]] = ()
+    balances: Sequence[tuple[int, int]] = ()
     """For each entry: its window, and what its account has used in it, reservations included."""
     short: Balance | None = None
     """The account that had no room, without these entries. Nothing was written."""

@@ -27,7 +27,7 @@ def balance(
 
 
 def post(rows: Rows, entries: Sequence[Entry], check: bool, opening: bool, now: float) -> Receipt:
-    standings, writes, short, forgot = [], [], None, False
+    balances, writes, short, forgot = [], [], None, False
     for entry in entries:
         account, share, version, window, spent, held, limit, enforced = entry
         present = window_at(account.per, now)
@@ -42,7 +42,7 @@ def post(rows: Rows, entries: Sequence[Entry], check: bool, opening: bool, now: 
             if short is None or found.spent + more > limit:
                 short = found
         used = max(0, used + more)
-        standings.append((window, used))
+        balances.append((window, used))
         if version >= known_version and window >= present - 1:
             forgot = forgot or (spent > 0 and known_version < version - 1)
             writes.append((entry, window, spent + held, used, now))
@@ -50,4 +50,4 @@ def post(rows: Rows, entries: Sequence[Entry], check: bool, opening: bool, now: 
         return Receipt((), short, forgot)
     for write in writes:
         rows.put(*write)
-    return Receipt(standings, None, forgot)
+    return Receipt(balances, None, forgot)

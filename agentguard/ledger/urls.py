@@ -66,7 +66,7 @@ def open_ledger(url: str) -> Ledger:
     if url == "memory":
         return MemoryLedger()
     if url.startswith(_SQLITE):
-        from agentguard.ledger.sqlite import SqliteLedger
+        from agentguard.ledger.sql import SqliteLedger
 
         return SqliteLedger(Path(url.removeprefix(_SQLITE)))
     from agentguard.ledger.redis import RedisLedger

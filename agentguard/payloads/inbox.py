@@ -44,11 +44,11 @@ class Batch:
 
     def withhold(self, reason: Reason) -> None:
         note = protocol.instead(reason)
-        self.withheld[reason] += sum(not protocol.reason_of(piece) for _, piece in self.texts)
+        self.withheld[reason] += sum(not protocol.reason_of(payload) for _, payload in self.texts)
         self.texts = [(place, note) for place, _ in self.texts]
 
     def weigh(self) -> int:
-        return sum(len(piece) + _BYTES_PER_TEXT for _, piece in self.texts)
+        return sum(len(payload) + _BYTES_PER_TEXT for _, payload in self.texts)
 
 
 class Inbox:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from agentguard.payloads.pieces import Piece, check_names, map_leaves, share_results
+from agentguard.payloads.payload import Payload, check_names, map_leaves, share_results
 from agentguard.payloads.texts import Texts
 from agentguard.privacy.options import ScrubOptions
 from agentguard.privacy.schemas import scrub_schema
@@ -67,7 +67,7 @@ class RunScrubber:
             self._failures[options] = (time.monotonic() + _RETRY_LOAD_SECONDS, error)
             raise
 
-    def scrub(self, options: ScrubOptions, run_id: str, piece: bytes) -> Piece:
+    def scrub(self, options: ScrubOptions, run_id: str, payload: bytes) -> Payload:
         run = self._runs.pop(run_id, None) or _Run(self._placeholders(run_id))
         self._runs[run_id] = run
 
@@ -86,7 +86,7 @@ class RunScrubber:
             return run.scrubbed[key]
 
         try:
-            checked = check_names(orjson.loads(piece), run.tools)
+            checked = check_names(orjson.loads(payload), run.tools)
             shared = share_results(checked, lambda value: key_of(value) in run.scrubbed)
             return map_leaves(shared, leaf, partial(leaf, schema=True))
         finally:

@@ -1,7 +1,7 @@
 """What a sender and the worker say to each other. It is all JSON: nothing is unpickled.
 
 A request is a batch, or empty to ask for news. A batch is a line `[number, scrub options]`, then a
-line for each text: `[run, span, part, expires_ns]`, a tab, and a piece or the reason it has none.
+line for each text: `[run, span, part, expires_ns]`, a tab, and a payload or the reason it has none.
 Each request gets one `Reply`: at once or, if it ends in `AWAITED`, when its batch is done or
 `AWAIT_SECONDS` have passed.
 """
@@ -27,9 +27,9 @@ class Reply(NamedTuple):
     """What has gone wrong since the last reply, in words that quote no text."""
 
 
-def write_text(place: Place, piece: bytes) -> bytes:
+def write_text(place: Place, payload: bytes) -> bytes:
     """The line is a copy, so it lets go of orjson's buffer, which is many times what it holds."""
-    return b"".join((orjson.dumps(place), b"\t", piece, b"\n"))
+    return b"".join((orjson.dumps(place), b"\t", payload, b"\n"))
 
 
 def write_batch(number: int, options: str, lines: Iterable[bytes]) -> bytes:
@@ -37,12 +37,12 @@ def write_batch(number: int, options: str, lines: Iterable[bytes]) -> bytes:
 
 
 def instead(reason: Reason) -> bytes:
-    """What stands in the place of a piece that was withheld."""
+    """What stands in the place of a payload that was withheld."""
     return orjson.dumps(reason)
 
 
-def reason_of(piece: bytes) -> Reason | None:
-    return orjson.loads(piece) if piece.startswith(b'"') else None
+def reason_of(payload: bytes) -> Reason | None:
+    return orjson.loads(payload) if payload.startswith(b'"') else None
 
 
 def count_texts(batch: bytes) -> int:
@@ -54,4 +54,4 @@ def read_batch(request: bytes) -> tuple[int, str, Iterator[tuple[Place, bytes]]]
     first, *lines, _ = request.split(b"\n")
     number, options = orjson.loads(first)
     texts = (text.partition(b"\t") for text in lines)
-    return number, options, ((tuple(orjson.loads(place)), piece) for place, _, piece in texts)
+    return number, options, ((tuple(orjson.loads(place)), payload) for place, _, payload in texts)

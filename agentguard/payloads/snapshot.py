@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from agentguard.payloads.pieces import map_leaves, to_piece
+from agentguard.payloads.payload import map_leaves, to_payload
 from agentguard.privacy.options import CUT_MARK, MAX_FIELD_CHARS, READ_CHARS
 
 _MAX_DEPTH = 100
@@ -16,15 +16,15 @@ _CHARS_PER_ITEM = 8
 
 
 def snapshot(value: object) -> bytes:
-    """The piece for `value`, on one line."""
-    piece = to_piece(value)
+    """The payload for `value`, on one line."""
+    payload = to_payload(value)
     try:
-        json = orjson.dumps(piece, _simpler)
+        json = orjson.dumps(payload, _simpler)
         if len(json) <= READ_CHARS:
             return json
     except TypeError:  # A lone surrogate, a huge int, a key that is no string, or a cycle.
         pass
-    return orjson.dumps(map_leaves(piece, lambda leaf: _Copier().copy(leaf)))
+    return orjson.dumps(map_leaves(payload, lambda leaf: _Copier().copy(leaf)))
 
 
 def _simpler(value: Any) -> object:

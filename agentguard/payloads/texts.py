@@ -15,7 +15,7 @@ from agentguard.db.sqlite import Database
 from agentguard.engine.sinks import Part
 from agentguard.payloads import slots
 from agentguard.payloads.endpoint import worker_pid
-from agentguard.payloads.pieces import Piece, from_piece, map_leaves
+from agentguard.payloads.payload import Payload, from_payload, map_leaves
 from agentguard.payloads.transcript import Reason, RunText, State, Text
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.home import private_file
@@ -55,13 +55,13 @@ _MIGRATIONS = [
 
 
 class Entry(NamedTuple):
-    """One part of a span, to be written. With neither a piece nor a reason, it is pending."""
+    """One part of a span, to be written. With neither a payload nor a reason, it is pending."""
 
     run_id: str
     span_id: int
     part: Part
     expires_ns: int
-    piece: Piece | None = None
+    payload: Payload | None = None
     """Each leaf is scrubbed, and encoded as JSON."""
     reason: Reason | None = None
 
@@ -90,9 +90,9 @@ class Texts:
             rows = db.execute(query, (run[0], now)).fetchall()
             abandoned = any(row[4] == "pending" for row in rows) and not worker_pid(self._home)
             spans: dict[int, dict[Part, Text]] = {}
-            for span_id, part, _, piece, lack in rows:
+            for span_id, part, _, payload, lack in rows:
                 lack = "worker_died" if abandoned and lack == "pending" else lack
-                spans.setdefault(span_id, {})[part] = _text(db, piece, lack)
+                spans.setdefault(span_id, {})[part] = _text(db, payload, lack)
         expires_ns = min((row[2] for row in rows), default=None)
         return RunText(_state(spans, run[1]), spans, expires_ns, bool(run[1] and spans))
 
@@ -214,13 +214,13 @@ def _insert(db: sqlite3.Connection, run: int, entry: Entry) -> None:
         db.execute("REPLACE INTO contents VALUES (?, ?, ?, ?)", row)
         return int(slot)
 
-    piece = None if entry.piece is None else orjson.dumps(map_leaves(entry.piece, store))
-    lack = None if piece else entry.reason or "pending"
+    payload = None if entry.payload is None else orjson.dumps(map_leaves(entry.payload, store))
+    lack = None if payload else entry.reason or "pending"
     db.execute(
         """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run, span, part) DO UPDATE
         SET expires_ns = excluded.expires_ns, piece = excluded.piece, lack = excluded.lack
         WHERE piece IS NULL OR excluded.piece IS NOT NULL""",
-        (run, entry.span_id, entry.part, entry.expires_ns, piece, lack),
+        (run, entry.span_id, entry.part, entry.expires_ns, payload, lack),
     )
     db.execute(
         "UPDATE runs SET due_ns = :due WHERE id = :run AND (due_ns IS NULL OR due_ns > :due)",
@@ -248,12 +248,12 @@ def _erase(db: sqlite3.Connection, runs: Iterable[int], until_ns: int) -> int:
     return erased
 
 
-def _text(db: sqlite3.Connection, piece: bytes | None, lack: Any) -> Text:
+def _text(db: sqlite3.Connection, payload: bytes | None, lack: Any) -> Text:
     def content(slot: int) -> object:
         return orjson.loads(slots.read(db, slot))
 
-    if piece is not None:
-        return Text("stored", from_piece(map_leaves(orjson.loads(piece), content)))
+    if payload is not None:
+        return Text("stored", from_payload(map_leaves(orjson.loads(payload), content)))
     return Text("pending") if lack == "pending" else Text("withheld", reason=lack)
 
 

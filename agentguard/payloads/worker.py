@@ -75,15 +75,15 @@ class Worker:
             self._check_home()
             with suppress(*STORE_ERRORS):
                 self._texts.write(
-                    Entry(*place, reason=protocol.reason_of(piece)) for place, piece in texts
+                    Entry(*place, reason=protocol.reason_of(payload)) for place, payload in texts
                 )
 
     def _scrub(self, batch: Batch) -> None:
         entries: list[Entry] = []
         written_at = time.monotonic()
-        for place, piece in batch.texts:
-            if protocol.reason_of(piece) is None:
-                entries.append(self._entry(batch, place, piece))
+        for place, payload in batch.texts:
+            if protocol.reason_of(payload) is None:
+                entries.append(self._entry(batch, place, payload))
             if time.monotonic() - written_at > _TICK_SECONDS:
                 self._write(batch, entries)
                 self._tidy()
@@ -91,12 +91,12 @@ class Worker:
                 entries, written_at = [], time.monotonic()
         self._write(batch, entries)
 
-    def _entry(self, batch: Batch, place: protocol.Place, piece: bytes) -> Entry:
+    def _entry(self, batch: Batch, place: protocol.Place, payload: bytes) -> Entry:
         reason: Reason = "no_model"
         try:
             self._scrubber.load(batch.options)
             reason = "failed"
-            return Entry(*place, self._scrubber.scrub(batch.options, place[0], piece))
+            return Entry(*place, self._scrubber.scrub(batch.options, place[0], payload))
         except Exception as error:
             # Only a failure to load is sure to quote no text.
             told = reason == "no_model" and isinstance(error, UserError)
@@ -114,7 +114,7 @@ class Worker:
         except STORE_ERRORS as error:
             why = str(error) if isinstance(error, UserError) else f"{faults.describe(error)}."
             batch.client.problems["not_written"] = f"it could not be written to {self._home}: {why}"
-            batch.withheld["not_written"] += sum(entry.piece is not None for entry in entries)
+            batch.withheld["not_written"] += sum(entry.payload is not None for entry in entries)
             self._stranded = "not_written"
 
     def _check_home(self) -> None:

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 import agentguard
 from agentguard.cli.main import main
 from agentguard.cli.output import safe
-from agentguard.payloads.pieces import map_leaves, to_piece
+from agentguard.payloads.payload import map_leaves, to_payload
 from agentguard.payloads.texts import Entry, Texts
 from agentguard.runtime import faults
 from tests.support.records import DAY, Script
@@ -91,8 +91,8 @@ def test_show_gives_the_tree_when_the_text_cannot_be_read(home, looped):
 
 def test_stored_text_stays_text(home, looped):
     text = "[bold]a[/] :smile: \x1b[2J\x1b]0;title\x07\x9b1m\u202e\r\n#9 tool forged " + "x " * 400
-    piece = map_leaves(to_piece(text), orjson.dumps)
-    Texts(home).write([Entry(looped.id, 2, "output", time.time_ns() + DAY, piece)])
+    payload = map_leaves(to_payload(text), orjson.dumps)
+    Texts(home).write([Entry(looped.id, 2, "output", time.time_ns() + DAY, payload)])
 
     for width in (None, 120):
         shown = cli("show", width=width)

@@ -15,7 +15,7 @@ import pytest
 
 from agentguard.cost.reservations import Refusal
 from agentguard.db.sqlite import Database
-from agentguard.ledger import sqlite
+from agentguard.ledger import sql
 from agentguard.runtime.errors import SettingsError
 from tests.support.money import CENT, books, caps, eventually, posix, redis_server, wallet
 from tests.support.redis_server import free_port
@@ -178,11 +178,11 @@ def test_a_locked_file_refuses_and_recovers(home):
 
 
 def test_a_writer_that_stalls_in_its_turn_is_waited_for(home, monkeypatch):
-    monkeypatch.setattr(sqlite, "_LOCKED_SECONDS", 0.05)
+    monkeypatch.setattr(sql, "_LOCKED_SECONDS", 0.05)
     run = wallet(caps(daily_budget=1))
     run.reserve(CENT).settle(CENT)
     with ThreadPoolExecutor() as pool:
-        with Database(home / "ledger.db", sqlite._MIGRATIONS).write():
+        with Database(home / "ledger.db", sql._MIGRATIONS).write():
             waiting = pool.submit(accepts, run)
             time.sleep(0.3)
         assert waiting.result()

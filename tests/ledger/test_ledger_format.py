@@ -4,7 +4,7 @@ import pytest
 
 from agentguard import Budget
 from agentguard.ledger.protocol import LEASE_SECONDS
-from agentguard.ledger.sqlite import SqliteLedger
+from agentguard.ledger.sql import SqliteLedger
 from tests.support.formats import restore, schema
 
 WRITTEN_AT = 1_728_000_000

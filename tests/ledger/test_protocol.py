@@ -11,7 +11,7 @@ from agentguard.ledger import redis as redis_ledger
 from agentguard.ledger.client import LedgerClient
 from agentguard.ledger.memory import MemoryLedger
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Entry
-from agentguard.ledger.sqlite import SqliteLedger
+from agentguard.ledger.sql import SqliteLedger
 from agentguard.ledger.windows import start_of, window_at
 from tests.support.money import redis_server
 
@@ -164,7 +164,7 @@ def test_every_month_begins_at_midnight_on_its_first_day(world):
         for moment, expected in ((start - 1, window - 1), (start, window)):
             world.set_time(moment)
             entry = Entry(monthly, "s", 1, 0, 0, 1, 100, True)
-            assert world.ledger.post([entry], opening=True).standings[0][0] == expected
+            assert world.ledger.post([entry], opening=True).balances[0][0] == expected
 
 
 def test_a_reset_forgives_what_was_spent_but_not_calls_in_flight(world):

@@ -5,7 +5,7 @@ import time
 import orjson
 
 from agentguard.engine.sinks import Sink
-from agentguard.payloads.pieces import map_leaves
+from agentguard.payloads.payload import map_leaves
 from agentguard.payloads.sink import payload_sink_for
 from agentguard.payloads.snapshot import snapshot
 from agentguard.payloads.texts import Entry, Texts
@@ -46,5 +46,5 @@ class Speaker:
 
 
 def entry(run_id, span_id, part, value, ttl=3600):
-    piece = map_leaves(orjson.loads(snapshot(value)), orjson.dumps)
-    return Entry(run_id, span_id, part, time.time_ns() + round(ttl * 1e9), piece)
+    payload = map_leaves(orjson.loads(snapshot(value)), orjson.dumps)
+    return Entry(run_id, span_id, part, time.time_ns() + round(ttl * 1e9), payload)

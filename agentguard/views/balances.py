@@ -16,7 +16,7 @@ from agentguard.store.queries import Store
 
 
 @dataclass(frozen=True)
-class Standing:
+class BalanceRow:
     name: str
     per: str
     by: str | None
@@ -35,7 +35,7 @@ class Standing:
         return f"{self.by}={self.label}" if self.label else f"(no {self.by})"
 
 
-def balances(ledger: Ledger, settings: Settings) -> list[Balance]:
+def current_balances(ledger: Ledger, settings: Settings) -> list[Balance]:
     """Those in the ledger, with the amounts that are set now, and those that are still unused."""
     amounts: dict[Account, int] = {}
     for budget in sorted(settings.all_budgets, key=lambda budget: -budget.amount):
@@ -54,14 +54,16 @@ def balances(ledger: Ledger, settings: Settings) -> list[Balance]:
     return used + unused
 
 
-def standings(chosen: list[Balance], store: Store, known: Iterable[str] = ()) -> list[Standing]:
+def balance_rows(
+    chosen: list[Balance], store: Store, known: Iterable[str] = ()
+) -> list[BalanceRow]:
     """In the order given. `known` are label values that the caller can name."""
     keys = {each.account.by for each in chosen}
     values = {hash_label(value): value for value in (*_label_values(store, keys), *known)}
     rows = []
     for (name, per, by, hashed), window, spent, reserved, limit in chosen:
         assert per is not None
-        row = Standing(
+        row = BalanceRow(
             name,
             per,
             by or None,

@@ -1,6 +1,6 @@
 """The form in which one part of a span's text travels to the worker and is stored.
 
-A piece is JSON. Its frame (roles, flags, the names of known tools) is metadata, and each of its
+A payload is JSON. Its frame (roles, flags, the names of known tools) is metadata, and each of its
 leaves is text: raw on the way to the worker, then scrubbed, and in the store a slot's number.
 
     ["value", LEAF]
@@ -26,10 +26,10 @@ from agentguard.engine.messages import (
 )
 from agentguard.privacy.options import READ_CHARS
 
-Piece = Sequence[Any]
+Payload = Sequence[Any]
 
 
-def to_piece(value: object) -> Piece:
+def to_payload(value: object) -> Payload:
     if type(value) is PromptChange:
         tools = None if value.tools is None else [(tool_name(t), t) for t in value.tools]
         added = [*map(_flatten, value.added)]
@@ -39,19 +39,21 @@ def to_piece(value: object) -> Piece:
     return "value", value[:READ_CHARS] if type(value) is str else value
 
 
-def from_piece(piece: Piece) -> object:
-    match piece:
+def from_payload(payload: Payload) -> object:
+    match payload:
         case "prompt", base_id, kept, added, tools, moved:
             schemas = None if tools is None else [_named(schema, name) for name, schema in tools]
             return PromptChange(base_id, kept, [_message(m) for m in added], schemas, tuple(moved))
         case "message", message:
             return _message(message)
-    return piece[1]
+    return payload[1]
 
 
 def map_leaves(
-    piece: Piece, change: Callable[[Any], Any], change_schema: Callable[[Any], Any] | None = None
-) -> Piece:
+    payload: Payload,
+    change: Callable[[Any], Any],
+    change_schema: Callable[[Any], Any] | None = None,
+) -> Payload:
     """The same frame, with `change` applied to each leaf that is not empty."""
 
     def leaf(value: object, change: Callable[[Any], Any] = change) -> object:
@@ -65,21 +67,21 @@ def map_leaves(
         ]
         return role, leaf(text), calls, leaf(call_id), failed, kinds
 
-    match piece:
+    match payload:
         case "prompt", base_id, kept, added, tools, moved:
             schemas = tools and [(name, leaf(it, change_schema or change)) for name, it in tools]
             return "prompt", base_id, kept, [message(m) for m in added], schemas, moved
         case "message", fields:
             return "message", message(fields)
-    return "value", leaf(piece[1])
+    return "value", leaf(payload[1])
 
 
-def check_names(piece: Piece, tools: set[str]) -> Piece:
+def check_names(payload: Payload, tools: set[str]) -> Payload:
     """Mark the invented names in a prompt's history, where no framework says which they are.
 
     A name is known once a schema or a checked reply has shown it. `tools` gathers those of a run.
     """
-    match piece:
+    match payload:
         case "message", [_, _, calls, *_]:
             tools.update(name for _, name, _, known in calls if known)
         case "prompt", _, _, added, schemas, _:
@@ -87,17 +89,17 @@ def check_names(piece: Piece, tools: set[str]) -> Piece:
             for _, _, calls, *_ in added:
                 for call in calls:
                     call[3] = call[3] and call[1] in tools
-    return piece
+    return payload
 
 
-def share_results(piece: Piece, is_known: Callable[[object], bool]) -> Piece:
+def share_results(payload: Payload, is_known: Callable[[object], bool]) -> Payload:
     """Where a prompt holds a known result as JSON, put that value in place of the string."""
-    for message in piece[3] if piece[0] == "prompt" else ():
+    for message in payload[3] if payload[0] == "prompt" else ():
         if message[0] == "tool" and message[1].startswith(("{", "[")):
             with suppress(ValueError, TypeError):  # It is not JSON, or is nested too deeply.
                 if is_known(value := orjson.loads(message[1])):
                     message[1] = value
-    return piece
+    return payload
 
 
 def _flatten(message: Message) -> Sequence[Any]:
