@@ -7,15 +7,14 @@ import binascii
 import hashlib
 import io
 import os
-import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from agentguard.cost._internals import encoding_arguments, loaded_by_host
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.forks import after_fork
@@ -48,13 +47,9 @@ class _Source(NamedTuple):
         return hashlib.sha256(content).hexdigest() == self.expected_hash
 
 
-def _definition(name: str) -> dict[str, Any]:
-    """tiktoken's arguments for an encoding, with a `_Source` where the ranks would be."""
-    from tiktoken_ext import openai_public  # type: ignore[import-untyped]
-
-    names = vars(openai_public) | {"load_tiktoken_bpe": _Source}
-    define: Callable[[], dict[str, Any]] = FunctionType(names[name].__code__, names)
-    return define()
+def _source(name: str) -> _Source:
+    source: _Source = encoding_arguments(name, _Source)["mergeable_ranks"]
+    return source
 
 
 def _folders(homes: list[Path]) -> Iterator[Path]:
@@ -80,8 +75,7 @@ def _read(source: _Source, homes: list[Path]) -> tuple[Path, bytes] | None:
 def _build(name: str) -> "Encoding | None":
     import tiktoken
 
-    definition = _definition(name)
-    found = _read(definition["mergeable_ranks"], list(_homes))
+    found = _read(_source(name), list(_homes))
     if found is None:
         faults.warn_once(
             "no_vocabulary",
@@ -90,9 +84,9 @@ def _build(name: str) -> "Encoding | None":
         )
         return None
     lines = map(bytes.split, io.BytesIO(found[1]))
-    definition["mergeable_ranks"] = {binascii.a2b_base64(token): int(rank) for token, rank in lines}
+    ranks = {binascii.a2b_base64(token): int(rank) for token, rank in lines}
     # This holds the GIL for 0.1 s. Merging in Python instead would slow every count 2 to 14 times.
-    return tiktoken.Encoding(**definition)
+    return tiktoken.Encoding(**encoding_arguments(name, lambda *_, **__: ranks))
 
 
 def _load(name: str) -> None:
@@ -121,9 +115,8 @@ def encoding(name: str, *, wait: bool) -> "Encoding | None":
     """The vocabulary, or None if it is missing or, without `wait`, still loading."""
     if name in _loaded:
         return _loaded.get(name)
-    hosts = getattr(sys.modules.get("tiktoken.registry"), "ENCODINGS", {})
-    if name in hosts:
-        return _loaded.setdefault(name, hosts[name])
+    if hosts := loaded_by_host(name):
+        return _loaded.setdefault(name, hosts)
     mine = threading.Thread(target=_load, args=(name,), name="agentguard-tokens", daemon=True)
     loader = _loaders.setdefault(name, mine)
     try:
@@ -141,7 +134,7 @@ def vocabulary_status(home: Path) -> str:
     """Where each vocabulary is, for `agentguard doctor`."""
     places: dict[str, list[str]] = {}
     for name in NAMES:
-        found = _read(_definition(name)["mergeable_ranks"], [home])
+        found = _read(_source(name), [home])
         place = f"in {found[0]}" if found else "missing (run: agentguard setup)"
         places.setdefault(place, []).append(name)
     return "; ".join(f"{' and '.join(names)} {place}" for place, names in places.items())
@@ -150,7 +143,7 @@ def vocabulary_status(home: Path) -> str:
 def cache_vocabularies(home: Path) -> None:
     """Keep a copy of each vocabulary in `home`, downloading those that this machine lacks."""
     for name in NAMES:
-        source = _definition(name)["mergeable_ranks"]
+        source = _source(name)
         found = _read(source, [home])
         content = found[1] if found else _download(source)
         home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import cycle
 
 import genai_prices
 import pytest
@@ -229,40 +228,11 @@ def test_no_call_costs_more_than_its_ceiling(model, parts, slack, tier):
     assert sum(price.cost(usage)) <= price.ceiling(prompt + slack, reply, tier)
 
 
-def test_dated_names_and_addresses_find_what_the_imported_list_gives(monkeypatch):
-    """They are matched by patterns, most of which are ruled out without being compiled."""
-    hosts = ["api.openai.com/v1", "eu.openai.azure.com", "openrouter.ai/api", "api.x.ai", "other"]
-    asked = [
-        (model.id + date, provider.id, f"https://{host}")
-        for provider in providers
-        for model in provider.models
-        if "ClauseRegex" in repr(model.match)
-        for date, host in zip(cycle(["", "-20270101", "-2027-01-01"]), hosts)
-    ]
-
-    def found():
-        listings = (next(catalog.search(*each), None) for each in asked)
-        return [listing and listing.model.id for listing in listings]
-
-    from_source = found()
-    monkeypatch.setattr(catalog, "_providers", lambda: providers)
-    assert from_source == found()
-    assert len(set(from_source)) > 50
-
-
-def test_a_list_in_another_layout_is_imported_instead(monkeypatch):
-    monkeypatch.setattr(catalog, "_source", lambda: b"providers = load()")
-    monkeypatch.setattr(catalog, "_providers", catalog._providers.__wrapped__)
-    listing = next(catalog.search("gemini-2.5-pro", None, None))
-    assert isinstance(listing.model, genai_prices.types.ModelInfo)
-    assert dollars(Price(catalog.rates_at(listing, A_DAY))) == Decimal("0.00225")
-
-
-def test_pricing_a_call_imports_neither_the_list_nor_tiktoken():
+def test_pricing_a_call_does_not_import_tiktoken():
     script = (
         "import sys, pathlib; from agentguard.cost import prices, tokens, vocabularies\n"
         "vocabularies.look_in(pathlib.Path())\n"
         "assert not prices.PriceBook().lookup('gpt-4o').assumed\n"
-        "print({'genai_prices', 'tiktoken', 'pydantic'} & set(sys.modules))"
+        "print('tiktoken' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -104,7 +104,7 @@ def test_a_download_is_kept_only_if_it_is_whole(bare_machine, home, tmp_path, mo
         threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{site.server_port}/ranks"
         source = vocabularies._Source(url, hashlib.sha256(b"whole").hexdigest())
-        monkeypatch.setattr(vocabularies, "_definition", lambda _: {"mergeable_ranks": source})
+        monkeypatch.setattr(vocabularies, "_source", lambda _: source)
         with pytest.raises(UserError, match="Could not download"):
             vocabularies.cache_vocabularies(home)
         (tmp_path / "ranks").write_bytes(b"who")
