@@ -1,7 +1,6 @@
 """The Guards that nobody holds: those of handlers built from settings, and the global one."""
 
 import os
-import threading
 from functools import lru_cache
 from typing import Unpack
 
@@ -10,10 +9,10 @@ import _agentguard_boot
 from agentguard.guard import Guard
 from agentguard.runtime import faults
 from agentguard.runtime.errors import SettingsError
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import ProcessLock
 from agentguard.settings import Options, load, values
 
-_lock = threading.RLock()
+_lock = ProcessLock()
 _installed: Guard | None = None
 _from_environment: dict[str, Guard | None] = {}
 
@@ -73,11 +72,3 @@ def _switch_on(value: str) -> Guard | None:
     # Not INFO, which a program that has not set up logging would never show.
     faults.log.warning("agentguard: guarding every run of this process (%s).", limits)
     return guard
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-after_fork(_new_lock)

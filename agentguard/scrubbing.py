@@ -1,17 +1,16 @@
 """Scrubbing in the caller's own process, for `agentguard.scrub` and the command line."""
 
-import threading
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agentguard.privacy.options import ScrubOptions, find_model, model_missing
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import ProcessLock
 from agentguard.settings import load
 
 if TYPE_CHECKING:
     from agentguard.privacy.scrubber import Scrubber
 
-_lock = threading.Lock()
+_lock = ProcessLock()
 
 
 def scrub(value: Any) -> Any:
@@ -35,11 +34,3 @@ def _scrubber(options: ScrubOptions) -> "Scrubber":
     from agentguard.privacy.scrubber import Scrubber
 
     return Scrubber(options)
-
-
-def _reset() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-after_fork(_reset)

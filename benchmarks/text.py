@@ -75,7 +75,7 @@ def sender_cpu(home: Path) -> None:
     for steps, size in [(1, 2048), (20, 2048), (200, 2048), (1000, 2048), (10, 200_000)]:
         rounds = []
         for _ in range(3):
-            rounds.append(cpu_per_step(sink, lambda: outbox._worker.flush(None), steps, size))
+            rounds.append(cpu_per_step(sink, lambda: outbox._batch_worker.flush(None), steps, size))
             assert sink.flush(600)
         print(f"sender, {steps:>4} steps of {size:>7,} bytes: {median(rounds):6.0f} us a step")
     paced, idle = (cpu_per_step(each, lambda: None, 10, pause=1) for each in (sink, Sink()))

@@ -15,7 +15,7 @@ from agentguard.engine.money import to_nanos
 from agentguard.engine.trips import Verdict
 from agentguard.ledger.client import Claim
 from agentguard.ledger.protocol import LedgerDown
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import ProcessLock
 
 WAIT_SECONDS = 30.0
 """How long a call off the event loop waits for other calls' reservations."""
@@ -28,15 +28,7 @@ _NEGLIGIBLE = 10  # Loose bounds may take up a tenth of what is left.
 _NO_CAP = 1 << 200
 
 # One lock for all runs: it is held for a few additions, and a fork has just one to replace.
-_lock = threading.RLock()
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-after_fork(_new_lock)
+_lock = ProcessLock()
 
 
 class RunBudget:

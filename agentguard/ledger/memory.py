@@ -1,6 +1,5 @@
 """The ledger of one process."""
 
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,17 +7,9 @@ from dataclasses import dataclass, field
 from agentguard.ledger import rules
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Balance, Entry, Receipt
 from agentguard.ledger.windows import window_at
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import ProcessLock
 
-_lock = threading.RLock()
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-after_fork(_new_lock)
+_lock = ProcessLock()
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from agentguard.payloads.texts import Texts
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import after_fork
 from agentguard.store.schema import STORE_ERRORS
 
 MAX_INTERVAL_SECONDS = 60.0

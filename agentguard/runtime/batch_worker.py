@@ -6,7 +6,7 @@ from collections.abc import Callable
 from weakref import WeakSet
 
 from agentguard.runtime import faults, shutdown
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import after_fork
 
 _IDLE_SECONDS = 30.0
 

@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.runtime.errors import SettingsError
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import after_fork
 
 P = ParamSpec("P")
 T = TypeVar("T")

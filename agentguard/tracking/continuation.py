@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, ref
 
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import after_fork
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import same
 from agentguard.tracking.run import Run

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from agentguard.engine.records import SpanRecord
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import after_fork
 from agentguard.tracking.agents import Seat
 from agentguard.tracking.continuation import Clue, callers, continuations
 from agentguard.tracking.policy import Policy
