@@ -8,14 +8,13 @@ from contextlib import suppress
 from msgspec import Struct, field
 
 from agentguard.cost import refusals
-from agentguard.cost.blocking import on_event_loop
 from agentguard.cost.caps import Charges, SpendLimits, charges_for
 from agentguard.cost.refusals import Refusal
 from agentguard.engine.money import to_nanos
 from agentguard.engine.trips import Verdict
 from agentguard.ledger.client import Claim
 from agentguard.ledger.protocol import LedgerDown
-from agentguard.runtime.state import ProcessLock
+from agentguard.runtime.state import ProcessLock, on_event_loop
 
 WAIT_SECONDS = 30.0
 """How long a call off the event loop waits for other calls' reservations."""

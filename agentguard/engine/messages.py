@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from agentguard.engine.records import Usage
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 UNKNOWN_TOOL = "(unknown tool)"
@@ -42,6 +44,20 @@ class Message(Struct, eq=False):
     failed: bool = False
     attachments: Sequence[Attachment] = ()
     asks_cache: bool = False
+
+
+class ModelReply(Struct):
+    """What came of a request."""
+
+    message: Message | None
+    usage: Usage | None
+    """The provider's. A count of 0 in it is filled in by ours."""
+    model: str | None = None
+    """The one that answered, if the reply names it."""
+    free: bool = False
+    """It came from a local cache."""
+    counted: bool = False
+    """`usage` is the adapter's own count."""
 
 
 class PromptChange(Struct):

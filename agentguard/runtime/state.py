@@ -4,6 +4,7 @@ A forked child inherits locks and queues, but not the threads that hold and serv
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 
@@ -33,6 +34,12 @@ class ProcessLock:
 
     def __exit__(self, *_error: object) -> None:
         self._lock.release()
+
+
+def on_event_loop() -> bool:
+    """Whether this thread runs an event loop, which must never be kept waiting."""
+    asyncio = sys.modules.get("asyncio")  # If it was never imported, no loop is running.
+    return asyncio is not None and asyncio._get_running_loop() is not None
 
 
 def _begin_child() -> None:
