@@ -6,15 +6,19 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from weakref import WeakSet
 
+from agentguard.db.protocol import Dialect, Row
 from agentguard.runtime import shutdown
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.home import private_file
 
 _FORK_WAIT_SECONDS = 2.0
+_ROWS_AT_ONCE = (32, 8, 2, 1)  # An old SQLite takes 999 values, and each length is compiled apart.
 
 # The descriptor stays open between writes: `filelock` reopens it, which costs more than a write.
 if sys.platform == "win32":
@@ -42,12 +46,41 @@ class NoTurn(sqlite3.OperationalError):
         super().__init__("database is locked")
 
 
-class Database:
-    """Opens on first use, and brings the file up to date: `migrations[n]` makes version n + 1.
+class _Connection(sqlite3.Connection):
+    def stream(self, query: str, parameters: Row = ()) -> sqlite3.Cursor:
+        return self.execute(query, parameters)
+
+    def insert(self, statement: str, rows: Sequence[Row]) -> None:
+        # `executemany` would give up the GIL at each row, and wait for a busy agent to return it.
+        at = 0
+        for count in _ROWS_AT_ONCE:
+            while len(rows) - at >= count:
+                values = [*chain.from_iterable(rows[at : at + count])]
+                self.execute(_with_rows(statement, len(rows[0]), count), values)
+                at += count
+
+    def new_keys(self, table: str, column: str, count: int) -> range:
+        (last,) = self.execute(f"SELECT coalesce(max({column}), 0) FROM {table}").fetchone()
+        return range(last + 1, last + 1 + count)
+
+
+@cache
+def _with_rows(statement: str, width: int, count: int) -> str:
+    return statement.format(", ".join([f"({', '.join('?' * width)})"] * count))
+
+
+class SqliteDatabase:
+    """A `Database` in a file, which only a write creates.
 
     With `erasable`, deleted rows leave no trace in the file or beside it. A lock that is held
     for more than `timeout` seconds raises `sqlite3.OperationalError`, as SQLite's own do.
     """
+
+    dialect = Dialect(
+        json_text="json_extract({}, '$.{}')",
+        json_flag="json_extract({}, '$.{}')",
+        joined="group_concat({}, '{}')",
+    )
 
     def __init__(
         self,
@@ -73,13 +106,18 @@ class Database:
     def _start_afresh(self) -> None:
         self._writer = threading.Lock()
         self._lock_file: int | None = None
-        self._idle: list[sqlite3.Connection] = []
-        self._lent: set[sqlite3.Connection] = set()
+        self._idle: list[_Connection] = []
+        self._lent: set[_Connection] = set()
         self._opening = threading.RLock()
 
+    def exists(self) -> bool:
+        try:
+            return self.path.stat().st_size > 0
+        except FileNotFoundError:
+            return False
+
     @contextmanager
-    def write(self) -> Iterator[sqlite3.Connection]:
-        """One transaction, which commits unless the block raises. Writes do not nest."""
+    def write(self) -> Iterator[_Connection]:
         deadline = time.monotonic() + self._timeout
         connection = self._borrow()
         try:
@@ -97,8 +135,12 @@ class Database:
             self._give_back(connection)
 
     @contextmanager
-    def read(self) -> Iterator[sqlite3.Connection]:
-        """One consistent view. It holds up writers only if the database is `erasable`."""
+    def read(self) -> Iterator[_Connection]:
+        """It holds up writers only if the database is `erasable`."""
+        if stand_in := self._stand_in():
+            with closing(stand_in):
+                yield stand_in
+            return
         connection = self._borrow()
         try:
             connection.execute("BEGIN")
@@ -106,8 +148,30 @@ class Database:
         finally:
             self._give_back(connection)
 
+    def _stand_in(self) -> _Connection | None:
+        """What to read where opening the file as usual would have to create something."""
+        if not self.exists():
+            empty = sqlite3.connect(":memory:", factory=_Connection)
+            empty.executescript(";".join(self._migrations))
+            return empty
+        # SQLite cannot make its log in a backup or on a read-only mount. With no log there,
+        # no writer is at work, and the file is whole.
+        if self._erasable or os.access(self.path.parent, os.W_OK) or self._log.exists():
+            return None
+        uri = f"{self.path.absolute().as_uri()}?immutable=1"
+        frozen = sqlite3.connect(uri, uri=True, factory=_Connection)
+        if frozen.execute("PRAGMA user_version").fetchone()[0] == len(self._migrations):
+            return frozen
+        frozen.close()
+        return None
+
+    def compact(self, *tables: str) -> bool:
+        with self.write() as connection:
+            connection.commit()
+            connection.execute("VACUUM")
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
     def close(self) -> None:
-        """Let go of the file. The next use opens it again."""
         with self._opening:
             while self._idle:
                 self._idle.pop().close()
@@ -141,7 +205,7 @@ class Database:
             self._writer.release()
             raise
 
-    def _end_turn(self, connection: sqlite3.Connection) -> None:
+    def _end_turn(self, connection: _Connection) -> None:
         try:
             connection.rollback()
         finally:
@@ -149,7 +213,7 @@ class Database:
                 _unlock(self._lock_file)
             self._writer.release()
 
-    def _borrow(self) -> sqlite3.Connection:
+    def _borrow(self) -> _Connection:
         self._drop_stale_log()
         with self._opening:
             inode = self._current_inode()
@@ -187,16 +251,15 @@ class Database:
                 if database.path == self.path:
                     database.close()
 
-    def _give_back(self, connection: sqlite3.Connection) -> None:
+    def _give_back(self, connection: _Connection) -> None:
         if connection in self._lent:
             connection.rollback()
-            connection.row_factory = None
             self._idle.append(connection)
             self._lent.discard(connection)
         else:
             connection.close()
 
-    def _discard(self, connection: sqlite3.Connection) -> None:
+    def _discard(self, connection: _Connection) -> None:
         connection.close()
         self._lent.discard(connection)
 
@@ -206,12 +269,16 @@ class Database:
         except FileNotFoundError:
             return private_file(self.path).stat().st_ino
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> _Connection:
         return sqlite3.connect(
-            self.path, timeout=self._timeout, isolation_level=None, check_same_thread=False
+            self.path,
+            timeout=self._timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
         )
 
-    def _prepare(self, connection: sqlite3.Connection) -> None:
+    def _prepare(self, connection: _Connection) -> None:
         connection.execute("PRAGMA foreign_keys = ON")
         if self._erasable:
             connection.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
@@ -226,7 +293,7 @@ class Database:
             finally:
                 self._end_turn(connection)
 
-    def _version(self, connection: sqlite3.Connection) -> int:
+    def _version(self, connection: _Connection) -> int:
         version: int = connection.execute("PRAGMA user_version").fetchone()[0]
         if version > len(self._migrations):
             raise UserError(
@@ -235,20 +302,21 @@ class Database:
             )
         return version
 
-    def _migrate(self, connection: sqlite3.Connection) -> None:
+    def _migrate(self, connection: _Connection) -> None:
         done = self._version(connection)  # Another process may have been first.
         if done == 0:
-            mode = "auto_vacuum = FULL" if self._erasable else "journal_mode = WAL"
-            connection.executescript(f"PRAGMA {mode}")
+            # SQLite's default page holds one 2 KB result, and wastes its other half.
+            for_text = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL"
+            connection.executescript(for_text if self._erasable else "PRAGMA journal_mode = WAL")
         for version, script in enumerate(self._migrations[done:], done + 1):
             connection.executescript(
                 f"BEGIN IMMEDIATE; {script}\n; PRAGMA user_version = {version}; COMMIT"
             )
 
 
-_databases: WeakSet[Database] = WeakSet()
+_databases: WeakSet[SqliteDatabase] = WeakSet()
 _forking = threading.local()
-_inherited: list[sqlite3.Connection] = []
+_inherited: list[_Connection] = []
 
 
 def _close_all() -> None:

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from agentguard.db.sqlite import Database
+from agentguard.db.sqlite import SqliteDatabase
 from agentguard.engine.trips import Trip
 from agentguard.store.schema import STORE_ERRORS
 
@@ -23,7 +23,7 @@ def alert_id(trip: Trip) -> str:
 
 class Incidents:
     def __init__(self, home: Path) -> None:
-        self._database = Database(home / "alerts.db", _MIGRATIONS, timeout=0.5)
+        self._database = SqliteDatabase(home / "alerts.db", _MIGRATIONS, timeout=0.5)
         self._closed: set[bytes] = set()
 
     def claim(self, incident: str) -> bool:

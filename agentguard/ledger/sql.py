@@ -1,4 +1,4 @@
-"""The ledger that the processes of a host share."""
+"""The ledger in a database. By default that is a file, which the processes of a host share."""
 
 import os
 import sqlite3
@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from agentguard.db.sqlite import Database, NoTurn
+from agentguard.db.protocol import Connection, Database, upsert
+from agentguard.db.sqlite import NoTurn, SqliteDatabase
 from agentguard.ledger import rules
 from agentguard.ledger.protocol import LEASE_SECONDS, Account, Balance, Entry, LedgerDown, Receipt
 from agentguard.ledger.windows import SECONDS, window_at
@@ -48,7 +49,9 @@ _MIGRATIONS = [
     ) WITHOUT ROWID;
     """
 ]
-_PAGE = "name = ? AND per = ? AND by_label = ? AND label = ? AND window = ?"
+_PAGE = 'name = ? AND per = ? AND by_label = ? AND label = ? AND "window" = ?'
+_PUT_SHARE = upsert("shares", "page share", "version amount held since pid")
+_ERRORS = (sqlite3.Error, OSError, UserError)
 
 
 def _is_alive(pid: int) -> bool:
@@ -63,13 +66,14 @@ def _is_alive(pid: int) -> bool:
 
 
 class _Rows:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self.execute = connection.execute
         self._page_ids: dict[Account, int] = {}
 
     def find(self, account: Account, window: int, share: str) -> tuple[int, int, int]:
         row = self.execute(
-            "SELECT id, used, ifnull(version, 0), ifnull(shares.amount, 0) FROM pages "
+            "SELECT id, used, coalesce(version, 0), coalesce(shares.amount, 0) FROM pages "
             f"LEFT JOIN shares ON page = id AND share = ? WHERE {_PAGE}",
             (share, *account, window),
         ).fetchone()
@@ -91,24 +95,22 @@ class _Rows:
         self.execute(
             "UPDATE pages SET used = ?, amount = ? WHERE id = ?", (used, entry.limit, page)
         )
-        self.execute(
-            "INSERT OR REPLACE INTO shares VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (page, entry.share, entry.version, amount, entry.held, now, os.getpid()),
-        )
+        share = page, entry.share, entry.version, amount, entry.held, now, os.getpid()
+        self._connection.insert(_PUT_SHARE, [share])
 
-    def _new_page(self, account: Account, window: int, now: float) -> int | None:
+    def _new_page(self, account: Account, window: int, now: float) -> int:
         assert account.per is not None
         self.execute(
             "DELETE FROM pages WHERE id IN (SELECT id FROM pages WHERE keep_until < ? LIMIT ?)",
             (now, _PRUNED_AT_ONCE),
         )
-        return self.execute(
-            "INSERT INTO pages VALUES (NULL, ?, ?, ?, ?, ?, 0, 0, ?)",
-            (*account, window, now + 3 * SECONDS[account.per]),
-        ).lastrowid
+        (page,) = self._connection.new_keys("pages", "id", 1)
+        row = page, *account, window, 0, 0, now + 3 * SECONDS[account.per]
+        self._connection.insert("INSERT INTO pages VALUES {}", [row])
+        return page
 
     def balances(self, account: Account | None, now: float) -> list[Balance]:
-        query = "SELECT name, per, by_label, label, window, used, amount FROM pages"
+        query = 'SELECT name, per, by_label, label, "window", used, amount FROM pages'
         if account is None:
             pages = self.execute(query)
         else:
@@ -120,9 +122,10 @@ class _Rows:
         ]
 
 
-class SqliteLedger:
-    def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
-        self._database = Database(path, _MIGRATIONS, timeout=_LOCKED_SECONDS)
+class SqlLedger:
+    def __init__(self, database: Database, shown: str, clock: Callable[[], float]) -> None:
+        self._database = database
+        self._shown = shown
         self._clock = clock
 
     def post(
@@ -132,11 +135,9 @@ class SqliteLedger:
 
     def balances(self, account: Account | None = None) -> list[Balance]:
         try:
-            if not self._database.path.exists():
-                return []
             with self._database.read() as connection:
                 return _Rows(connection).balances(account, self._clock())
-        except (sqlite3.Error, OSError, UserError) as error:
+        except _ERRORS as error:
             raise self._down(error) from None
 
     def reset(self, account: Account) -> None:
@@ -146,6 +147,26 @@ class SqliteLedger:
                 rows.execute(f"UPDATE pages SET used = ? WHERE {_PAGE}", values)
 
         self._write(forgive)
+
+    def _write(self, work: Callable[[_Rows], T]) -> T:
+        try:
+            with self._database.write() as connection:
+                return work(_Rows(connection))
+        except _ERRORS as error:
+            raise self._down(error) from None
+
+    def _down(self, error: Exception) -> LedgerDown:
+        why = str(error).rstrip(".") if isinstance(error, UserError) else faults.describe(error)
+        return LedgerDown(f"the ledger {self._shown} cannot be used ({why})")
+
+
+class SqliteLedger(SqlLedger):
+    _database: SqliteDatabase
+
+    def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(
+            SqliteDatabase(path, _MIGRATIONS, timeout=_LOCKED_SECONDS), str(path), clock
+        )
 
     def _write(self, work: Callable[[_Rows], T]) -> T:
         """On a loaded host, a writer can stall in its turn. That is a queue, not an outage.
@@ -160,7 +181,7 @@ class SqliteLedger:
             except NoTurn as error:
                 if self._failed_since(began) or time.monotonic() > give_up:
                     raise self._down(error) from None
-            except (sqlite3.Error, OSError, UserError) as error:
+            except _ERRORS as error:
                 with suppress(OSError):
                     os.utime(self._database.lock_path)
                 raise self._down(error) from None
@@ -170,7 +191,3 @@ class SqliteLedger:
             return self._database.lock_path.stat().st_mtime > moment
         except OSError:
             return True
-
-    def _down(self, error: Exception) -> LedgerDown:
-        why = str(error).rstrip(".") if isinstance(error, UserError) else faults.describe(error)
-        return LedgerDown(f"the ledger {self._database.path} cannot be used ({why})")
