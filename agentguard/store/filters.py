@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import get_args
 
+from agentguard.db.protocol import Dialect
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
 from agentguard.engine.records import Outcome
 from agentguard.engine.trips import Reason
@@ -26,7 +27,7 @@ PLAIN_FILTERS = ("since", "until", "outcome", "reason", "name", "min_cost", "max
 _LATEST_NS = 2**63 - 1
 _AGE = re.compile(r"([\d.]+ ?[a-z]+)(?: ago)?")
 
-SUCCEEDED = "coalesce(runs.success, runs.outcome = 'ok')"
+SUCCEEDED = "coalesce(runs.success, CAST(runs.outcome = 'ok' AS INTEGER))"
 
 
 def live_sql() -> str:
@@ -35,9 +36,13 @@ def live_sql() -> str:
     )
 
 
-def outcome_sql(live: str) -> str:
+def enforced_sql(dialect: Dialect) -> str:
+    return dialect.json_flag.format("runs.trip", "enforced")
+
+
+def outcome_sql(dialect: Dialect, live: str) -> str:
     return f"""CASE WHEN runs.outcome != 'running' OR {live} THEN runs.outcome
-        WHEN json_extract(runs.trip, '$.enforced') THEN 'tripped' ELSE 'abandoned' END"""
+        WHEN {enforced_sql(dialect)} = 1 THEN 'tripped' ELSE 'abandoned' END"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,13 +91,13 @@ class RunFilter:
     def by_time_alone(self) -> bool:
         return self == RunFilter(self.since_ns, self.until_ns)
 
-    def sql(self, home: Path) -> tuple[str, list[object]]:
+    def sql(self, dialect: Dialect, home: Path) -> tuple[str, list[object]]:
         """A condition on the table `runs`, and its parameters."""
         terms: list[tuple[str, tuple[object, ...]]] = []
         if (self.since_ns, self.until_ns) != (0, _LATEST_NS):
             terms += [("runs.started_ns BETWEEN ? AND ?", (self.since_ns, self.until_ns - 1))]
         if self.outcome:
-            terms += [(f"{outcome_sql(live_sql())} = ?", (self.outcome,))]
+            terms += [(f"{outcome_sql(dialect, live_sql())} = ?", (self.outcome,))]
         if self.reason:
             terms += [("runs.trip_reason = ?", (self.reason,))]
         if self.name:
@@ -104,7 +109,7 @@ class RunFilter:
         for key, value in self.labels.items():
             term = "runs.key IN (SELECT run FROM labels WHERE label IN (?, ?) AND value IN (?, ?))"
             terms += [(term, (*stored_forms(home, key), *stored_forms(home, value)))]
-        condition = " AND ".join(term for term, _ in terms) or "1"
+        condition = " AND ".join(term for term, _ in terms) or "TRUE"
         return condition, [value for _, values in terms for value in values]
 
 

@@ -1,30 +1,19 @@
 """Adds this process's `faults.counts` to the store, each count once, for `agentguard doctor`."""
 
-import sqlite3
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agentguard.db.sqlite import Database
+from agentguard.db.protocol import Connection, Database, upsert
 from agentguard.runtime import faults
-from agentguard.runtime.forks import after_fork
+from agentguard.runtime.state import ProcessLock, after_fork
 
-_ADD = """INSERT INTO losses VALUES (?, ?, ?)
-    ON CONFLICT (kind) DO UPDATE SET count = count + excluded.count, last_ns = excluded.last_ns"""
+_ADD = upsert("losses", "kind", "count last_ns", count="losses.count + excluded.count")
 
-_lock = threading.Lock()
+_lock = ProcessLock()
 _stored: Counter[str] = Counter()
-
-
-def _reset() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _stored.clear()
-
-
-after_fork(_reset)
+after_fork(_stored.clear)
 
 
 def any_unstored() -> bool:
@@ -32,13 +21,12 @@ def any_unstored() -> bool:
 
 
 @contextmanager
-def transaction(database: Database) -> Iterator[sqlite3.Connection]:
+def transaction(database: Database) -> Iterator[Connection]:
     """A write that takes the new counts along."""
     with _lock:
         with database.write() as connection:
             yield connection
             new = faults.counts.copy() - _stored if any_unstored() else {}
-            for kind, count in new.items():
-                connection.execute(_ADD, (kind, count, time.time_ns()))
+            connection.insert(_ADD, [(kind, new[kind], time.time_ns()) for kind in sorted(new)])
         if new:
             _stored.update(new)

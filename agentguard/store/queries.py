@@ -1,31 +1,36 @@
 """Reading runs from the store. `store.stats` has the sums over them."""
 
-import os
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from agentguard.db.protocol import Connection, Row
 from agentguard.engine.records import Usage
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
 from agentguard.runtime.errors import UserError
 from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, live_sql, one_of, outcome_sql
 from agentguard.store.rows import Loss, Recording, RunRow, SpanRow, Trace, to_datetime
-from agentguard.store.schema import FILE, MIGRATIONS, open_store
+from agentguard.store.schema import FILE, open_store
 
 ORDERS = {
     "newest": "runs.started_ns DESC, runs.key DESC",
     "oldest": "runs.started_ns, runs.key",
     "cost": "runs.nanos DESC, runs.key DESC",
-    "latency": "runs.ended_ns - runs.started_ns DESC, runs.key DESC",
+    "latency": "coalesce(runs.ended_ns - runs.started_ns, -1) DESC, runs.key DESC",
 }
 
+NO_LIMIT = 2**62
+
+_RUN_COLUMNS = """key id name labels started_ns ended_ns seen_ns error_type steps input_tokens
+    output_tokens nanos estimated assumed revenue_nanos success trip_reason trip"""
+_RUN_FIELDS = (*_RUN_COLUMNS.split(), "outcome", "live", "succeeded")
 _SPANS = f"""SELECT name, started_ns, ended_ns, outcome, error_type, nanos, estimated, assumed,
     id, parent_id, kind, agent, step, provider, input_nanos, context_window, chosen_by, proposed,
     carried, {", ".join(Usage._fields)} FROM spans WHERE run = ? ORDER BY id"""
@@ -42,37 +47,22 @@ class Store:
         self.home = home
         self.path = home / FILE
         self._database = open_store(home)
+        self.dialect = self._database.dialect
 
     @contextmanager
-    def read(self) -> Iterator[sqlite3.Connection]:
+    def read(self) -> Iterator[Connection]:
         """One consistent view, which creates nothing."""
         try:
-            with self._open() as connection:
+            with self._database.read() as connection:
                 yield connection
         except sqlite3.DatabaseError as error:
             raise UserError(f"Cannot read the traces in {self.path}: {error}.") from error
-
-    def _open(self) -> AbstractContextManager[sqlite3.Connection]:
-        if not self._exists():
-            connection = sqlite3.connect(":memory:")
-            connection.executescript(";".join(MIGRATIONS))
-            return closing(connection)
-        # SQLite cannot make its log in a backup or on a read-only mount. With no log there,
-        # no writer is at work, and the file is whole.
-        if not os.access(self.home, os.W_OK) and not Path(f"{self.path}-wal").exists():
-            connection = sqlite3.connect(f"{self.path.absolute().as_uri()}?immutable=1", uri=True)
-            if connection.execute("PRAGMA user_version").fetchone()[0] == len(MIGRATIONS):
-                return closing(connection)
-            connection.close()
-        return self._database.read()
-
-    def _exists(self) -> bool:
-        try:
-            return self.path.stat().st_size > 0
-        except FileNotFoundError:
-            return False
-        except OSError as error:
+        except (PermissionError, NotADirectoryError) as error:
             raise UserError(f"Cannot read the traces in {self.home}: {error.strerror}.") from None
+
+    def condition(self, where: RunFilter) -> tuple[str, list[object]]:
+        """The filter as SQL on the table `runs`, and its parameters."""
+        return where.sql(self.dialect, self.home)
 
     def close(self) -> None:
         self._database.close()
@@ -88,24 +78,22 @@ class Store:
         """One page of runs. `order` is a key of `ORDERS`."""
         if offset < 0 or (limit or 0) < 0:
             raise UserError("limit and offset cannot be negative.")
-        condition, parameters = where.sql(self.home)
+        condition, parameters = self.condition(where)
         sorting = ORDERS[one_of("order", order, tuple(ORDERS))]
-        page = [-1 if limit is None else min(limit, 2**62), min(offset, 2**62)]
+        page = [NO_LIMIT if limit is None else min(limit, NO_LIMIT), min(offset, NO_LIMIT - 1)]
         # Sorting keys alone is several times quicker on a far page.
         keys = f"SELECT key FROM runs WHERE {condition} ORDER BY {sorting} LIMIT ? OFFSET ?"
         with self.read() as connection:
-            found = _select_runs(
-                connection, f"key IN ({keys}) ORDER BY {sorting}", parameters + page
-            )
-            return [run for _, run in found]
+            query = self._select(f"key IN ({keys}) ORDER BY {sorting}")
+            return [_run(row) for row in connection.execute(query, parameters + page)]
 
     def count(self, where: RunFilter = ALL_RUNS) -> int:
-        condition, parameters = where.sql(self.home)
+        condition, parameters = self.condition(where)
         return int(self._column(f"SELECT count(*) FROM runs WHERE {condition}", parameters)[0])
 
     def run_ids(self, where: RunFilter = ALL_RUNS) -> list[str]:
         """Every run that `where` selects, oldest first, as for an erasure request by label."""
-        condition, parameters = where.sql(self.home)
+        condition, parameters = self.condition(where)
         return self._column(f"SELECT id FROM runs WHERE {condition} ORDER BY key", parameters)
 
     def run(self, reference: str) -> RunRow:
@@ -121,11 +109,11 @@ class Store:
 
     def recordings(self, where: RunFilter = ALL_RUNS) -> Iterator[Recording]:
         """The turns and step costs of each run, oldest first, one run in memory at a time."""
-        condition, parameters = where.sql(self.home)
+        condition, parameters = self.condition(where)
         selection = f"{condition} ORDER BY {ORDERS['oldest']}"
         with self.read() as connection:
-            for key, run in _select_runs(connection, selection, parameters):
-                yield _recording(connection, key, run)
+            for row in connection.stream(self._select(selection), parameters):
+                yield _recording(connection, row[0], _run(row))
 
     def any_live(self) -> bool:
         return bool(self._column(f"SELECT 1 FROM runs WHERE {live_sql()} LIMIT 1"))
@@ -135,6 +123,9 @@ class Store:
 
     def label_keys(self) -> list[str]:
         return self._column("SELECT DISTINCT label FROM labels ORDER BY label")
+
+    def label_values(self, key: str) -> list[str]:
+        return self._column("SELECT DISTINCT value FROM labels WHERE label = ?", (key,))
 
     def losses(self) -> list[Loss]:
         with self.read() as connection:
@@ -152,14 +143,15 @@ class Store:
         with self.read() as connection:
             return [value for (value,) in connection.execute(query, parameters)]
 
-    def _find(self, connection: sqlite3.Connection, reference: str) -> tuple[int, RunRow]:
+    def _find(self, connection: Connection, reference: str) -> tuple[int, RunRow]:
         # An id is often pasted from a message, with the punctuation that follows it.
         prefix = reference.strip(" \t\n:.,'\"").encode(errors="replace").decode().upper()
         if prefix == "LAST":
-            found = list(_select_runs(connection, f"1 ORDER BY {ORDERS['newest']} LIMIT 1", ()))
+            rows = connection.execute(self._select(f"TRUE ORDER BY {ORDERS['newest']} LIMIT 1"))
         else:
-            selection = "id >= ? AND id < ? ORDER BY id LIMIT 4"
-            found = list(_select_runs(connection, selection, (prefix, prefix and prefix + "~")))
+            query = self._select("id >= ? AND id < ? ORDER BY id LIMIT 4")
+            rows = connection.execute(query, (prefix, prefix and prefix + "~"))
+        found = [(row[0], _run(row)) for row in rows]
         if len(found) == 1:
             return found[0]
         if found:
@@ -169,20 +161,14 @@ class Store:
             raise RunNotFound(self.nothing_stored())
         raise RunNotFound(f"No run in {self.home} has the id {reference!r}. See `agentguard runs`.")
 
-
-def _select_runs(
-    connection: sqlite3.Connection, selection: str, parameters: Sequence[object]
-) -> Iterator[tuple[int, RunRow]]:
-    live = live_sql()
-    cursor = connection.cursor()
-    cursor.row_factory = sqlite3.Row
-    query = f"""SELECT *, {outcome_sql(live)} AS outcome_now, {live} AS live,
-        {SUCCEEDED} AS succeeded FROM runs WHERE {selection}"""
-    for row in cursor.execute(query, parameters):
-        yield row["key"], _run(row)
+    def _select(self, selection: str) -> str:
+        live = live_sql()
+        columns = *_RUN_COLUMNS.split(), outcome_sql(self.dialect, live), live, SUCCEEDED
+        return f"SELECT {', '.join(columns)} FROM runs WHERE {selection}"
 
 
-def _run(row: sqlite3.Row) -> RunRow:
+def _run(values: Row) -> RunRow:
+    row = dict(zip(_RUN_FIELDS, values, strict=True))
     return RunRow(
         id=row["id"],
         name=row["name"],
@@ -191,7 +177,7 @@ def _run(row: sqlite3.Row) -> RunRow:
         ended_ns=row["ended_ns"],
         seen_ns=row["seen_ns"],
         live=bool(row["live"]),
-        outcome=row["outcome_now"],
+        outcome=row["outcome"],
         error_type=row["error_type"],
         steps=row["steps"],
         input_tokens=row["input_tokens"],
@@ -206,7 +192,7 @@ def _run(row: sqlite3.Row) -> RunRow:
     )
 
 
-def _trip(row: sqlite3.Row) -> Trip:
+def _trip(row: dict[str, Any]) -> Trip:
     trip = orjson.loads(row["trip"])
     limit = trip["limit"]
     return Trip(
@@ -250,7 +236,7 @@ def _span(row: tuple[Any, ...], run: RunRow) -> SpanRow:
     )
 
 
-def _recording(connection: sqlite3.Connection, key: int, run: RunRow) -> Recording:
+def _recording(connection: Connection, key: int, run: RunRow) -> Recording:
     costs: Counter[int] = Counter()
     latest = 0
     for step, nanos in connection.execute(

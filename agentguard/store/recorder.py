@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from agentguard.db.protocol import Connection
 from agentguard.engine.records import RunRecord
 from agentguard.engine.sinks import Sink
 from agentguard.privacy.keys import store_key
@@ -62,7 +63,7 @@ class Recorder(Sink):
         self._open: set[RunRecord] = set()
         for run, mark in list(self._bookmarks.items()):  # After a fork, the parent stores these.
             self._bookmarks[run] = changes_since(run, mark).bookmark
-        self._keyed: tuple[sqlite3.Connection, Pseudonyms] | None = None
+        self._keyed: tuple[Connection, Pseudonyms] | None = None
         self._next_heartbeat = 0.0
         self._failing_since: float | None = None
 
@@ -85,8 +86,8 @@ class Recorder(Sink):
         self._batch_worker.hurry()
 
     def flush(self, timeout: float | None) -> bool:
-        pump = self._batch_worker
-        drained = pump.hurry().wait(timeout) if losses.any_unstored() else pump.flush(timeout)
+        worker = self._batch_worker
+        drained = worker.hurry().wait(timeout) if losses.any_unstored() else worker.flush(timeout)
         return drained and self._failing_since is None
 
     def _drain(self) -> None:
@@ -107,15 +108,16 @@ class Recorder(Sink):
         if heartbeat:
             self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
         batch: dict[RunRecord, Changes] = {}
-        spans = 0
+        spans, ids = 0, set[str]()
         for run in [*queued, *self._open.difference(queued)]:
+            if spans >= _BATCH_SPANS or run.id in ids:  # A run may be here without its spans too.
+                self._write(batch, queued)
+                batch, spans, ids = {}, 0, set()
             changes = changes_since(run, self._bookmarks.get(run, START))
             if heartbeat or run in queued or changes.opened or changes.ended or changes.turns:
                 batch[run] = changes
                 spans += 1 + len(changes.ended)
-            if spans >= _BATCH_SPANS:
-                self._write(batch, queued)
-                batch, spans = {}, 0
+                ids.add(run.id)
         if batch or losses.any_unstored():
             self._write(batch, queued)
 
@@ -142,7 +144,7 @@ class Recorder(Sink):
             with self._lock:
                 self._held -= queued.pop(run, 0)
 
-    def _names(self, connection: sqlite3.Connection) -> Pseudonyms:
+    def _names(self, connection: Connection) -> Pseudonyms:
         """A home that was deleted has a new key, and a new file to connect to."""
         if self._keyed is None or self._keyed[0] is not connection:
             self._keyed = connection, pseudonyms_under(store_key(self._home))

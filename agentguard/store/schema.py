@@ -6,7 +6,8 @@ A released migration never changes. To alter the format, append one.
 import sqlite3
 from pathlib import Path
 
-from agentguard.db.sqlite import Database
+from agentguard.db.protocol import Database, Schema
+from agentguard.db.urls import SQLITE, open_database
 from agentguard.runtime.errors import UserError
 
 FILE = "traces.db"
@@ -121,8 +122,8 @@ CREATE TABLE losses (
 ) WITHOUT ROWID;
 """
 
-MIGRATIONS = (_VERSION_1,)
+SCHEMA = Schema("traces", (_VERSION_1,))
 
 
 def open_store(home: Path) -> Database:
-    return Database(home / FILE, MIGRATIONS)
+    return open_database(f"{SQLITE}{home / FILE}", SCHEMA)

@@ -10,20 +10,18 @@ import orjson
 from agentguard.privacy.labels import stored_forms
 from agentguard.runtime.errors import UserError
 from agentguard.store.figures import SpendRow, StatRow, TaskRow, ToolRow, TripRow
-from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, one_of
-from agentguard.store.queries import Store
+from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, enforced_sql, one_of
+from agentguard.store.queries import NO_LIMIT, Store
 from agentguard.store.rows import DAY_NS, to_datetime
 
 GROUPINGS = ("tool", "model", "agent", "span", "label", "day")
 
 _PERIODS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
 
-_RUN_SUMS = """sum(runs.outcome = 'error'), sum(runs.input_tokens), sum(runs.output_tokens),
-    sum(runs.nanos), max(runs.estimated), max(runs.assumed),
-    group_concat(runs.ended_ns - runs.started_ns)"""
-_TASK_SUMS = f"""count(*), sum({SUCCEEDED}), sum(runs.outcome = 'error'), count(runs.trip_reason),
-    sum(runs.revenue_nanos * {SUCCEEDED}), sum(runs.nanos), max(runs.estimated),
-    max(runs.assumed)"""
+_ERRORS = "sum(CAST(runs.outcome = 'error' AS INTEGER))"
+_PRICED = "sum(runs.nanos), max(runs.estimated), max(runs.assumed)"
+_TASK_SUMS = f"""count(*), sum({SUCCEEDED}), {_ERRORS}, count(runs.trip_reason),
+    sum(runs.revenue_nanos * {SUCCEEDED}), {_PRICED}"""
 
 
 def statistics(
@@ -44,11 +42,11 @@ def statistics(
     if by == "tool":
         return tools(store, where)[:limit]
     if by == "day":
-        rows = _over_runs(store, where, f"runs.started_ns / {DAY_NS}", _RUN_SUMS)
+        rows = _over_runs(store, where, f"runs.started_ns / {DAY_NS}", _run_sums(store))
         rows = rows[-limit:] if limit else rows
         return [_stat(f"{to_datetime(day * DAY_NS):%Y-%m-%d}", *sums) for day, *sums in rows]
     if by == "label":
-        found = [_stat(*row) for row in _over_labels(store, where, key, _RUN_SUMS, limit)]
+        found = [_stat(*row) for row in _over_labels(store, where, key, _run_sums(store), limit)]
     else:
         found = [_stat(*row) for row in _over_tallies(store, where, by)]
     if by == "agent":
@@ -94,8 +92,7 @@ def totals(store: Store, where: RunFilter = ALL_RUNS) -> TaskRow:
 
 def trips(store: Store, where: RunFilter = ALL_RUNS) -> list[TripRow]:
     """Trips by reason, the commonest first."""
-    sums = """count(*), sum(NOT json_extract(trip, '$.enforced')), sum(nanos), max(estimated),
-        max(assumed)"""
+    sums = f"count(*), sum(1 - {enforced_sql(store.dialect)}), {_PRICED}"
     rows = _over_runs(store, where, "trip_reason", sums, also="trip_reason IS NOT NULL")
     found = [
         TripRow(reason=reason, runs=runs, observed=observed, **_priced(*priced))
@@ -109,7 +106,7 @@ def spend(store: Store, where: RunFilter = ALL_RUNS, *, periods: int = 60) -> li
 
     They cover the filter's times as far as now; where it has none, the first run to the last.
     """
-    condition, parameters = where.sql(store.home)
+    condition, parameters = store.condition(where)
     edge = f"SELECT started_ns FROM runs WHERE {condition} ORDER BY started_ns {{}} LIMIT 1"
     with store.read() as connection:
         first, last = connection.execute(
@@ -122,7 +119,7 @@ def spend(store: Store, where: RunFilter = ALL_RUNS, *, periods: int = 60) -> li
     least = (last - first) // 10**9 // max(periods, 1)
     seconds = next((size for size in _PERIODS if size >= least), (least // 86_400 + 1) * 86_400)
     size = seconds * 10**9
-    sums = "count(*), count(trip_reason), sum(nanos), max(estimated), max(assumed)"
+    sums = f"count(*), count(trip_reason), {_PRICED}"
     found = {row[0]: row[1:] for row in _over_runs(store, where, f"started_ns / {size}", sums)}
     rows = []
     for period in range(first // size, last // size + 1):
@@ -143,13 +140,19 @@ def percentile(ordered: Sequence[int], share: float) -> float | None:
     return (low + (high - low) * fraction) / 1e9
 
 
+def _run_sums(store: Store) -> str:
+    latencies = store.dialect.joined.format("runs.ended_ns - runs.started_ns", ",")
+    return f"{_ERRORS}, sum(runs.input_tokens), sum(runs.output_tokens), {_PRICED}, {latencies}"
+
+
 def _over_tallies(store: Store, where: RunFilter, dimension: str, extra: str = "") -> list[Any]:
-    condition, parameters = "1", list[object]()
+    condition, parameters = "TRUE", list[object]()
     if not where.by_time_alone:
-        condition, parameters = where.sql(store.home)
+        condition, parameters = store.condition(where)
         condition = f"+run IN (SELECT key FROM runs WHERE {condition})"
+    latencies = store.dialect.joined.format("latencies", "")
     query = f"""SELECT name, sum(errors), sum(input_tokens), sum(output_tokens), sum(nanos),
-        max(estimated), max(assumed), substr(group_concat(latencies, ''), 2) {extra} FROM tallies
+        max(estimated), max(assumed), substr({latencies}, 2) {extra} FROM tallies
         WHERE dimension = ? AND started_ns BETWEEN ? AND ? AND {condition} GROUP BY name"""
     times = (where.since_ns, where.until_ns - 1)
     with store.read() as connection:
@@ -162,10 +165,10 @@ def _over_runs(
     group: str | None,
     sums: str,
     *,
-    also: str = "1",
+    also: str = "TRUE",
     order: str = "1",
 ) -> list[Any]:
-    condition, parameters = where.sql(store.home)
+    condition, parameters = store.condition(where)
     columns, grouping = (
         (f"{group}, {sums}", f"GROUP BY 1 ORDER BY {order}") if group else (sums, "")
     )
@@ -177,26 +180,28 @@ def _over_runs(
 def _over_labels(
     store: Store, where: RunFilter, key: str | None, sums: str, limit: int | None
 ) -> list[Any]:
-    condition, parameters = where.sql(store.home)
+    condition, parameters = store.condition(where)
     name = "label || '=' || value"
     if key is not None:
         name, condition = "value", f"{condition} AND label IN (?, ?)"
         parameters += stored_forms(store.home, key)
-    query = f"""SELECT {name}, {sums} FROM labels CROSS JOIN runs ON runs.key = labels.run
-        WHERE {condition} GROUP BY label, value ORDER BY {_costliest(limit)}"""
+    query = f"""SELECT {name}, {sums} FROM labels CROSS JOIN runs WHERE runs.key = labels.run
+        AND {condition} GROUP BY label, value ORDER BY {_costliest(limit)}"""
     with store.read() as connection:
         return connection.execute(query, parameters).fetchall()
 
 
 def _costliest(limit: int | None) -> str:
-    return f"sum(runs.nanos) DESC, 1 LIMIT {-1 if limit is None else min(int(limit), 2**62)}"
+    return (
+        f"sum(runs.nanos) DESC, 1 LIMIT {NO_LIMIT if limit is None else min(int(limit), NO_LIMIT)}"
+    )
 
 
 def _with_runs_as_calls(store: Store, where: RunFilter, agents: list[StatRow]) -> list[StatRow]:
     """Work outside any agent span goes by its run's name, so its calls are those runs."""
     if all(agent.calls for agent in agents):
         return agents
-    runs = {row[0]: row for row in _over_runs(store, where, "runs.name", _RUN_SUMS)}
+    runs = {row[0]: row for row in _over_runs(store, where, "runs.name", _run_sums(store))}
     for index, agent in enumerate(agents):
         if not agent.calls and agent.name in runs:
             run = _stat(*runs[agent.name])

@@ -7,7 +7,9 @@ time. Each keeps all its latencies, so percentiles are exact.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
+from agentguard.db.protocol import Row, upsert
 from agentguard.engine.records import SpanRecord
 from agentguard.privacy.labels import Pseudonyms
 
@@ -23,20 +25,18 @@ _DIMENSIONS = {
     "custom": "span",
 }
 
-ADD = """
-INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-ON CONFLICT (dimension, name, started_ns, run, part) DO UPDATE SET
-    errors = errors + excluded.errors,
-    input_tokens = input_tokens + excluded.input_tokens,
-    output_tokens = output_tokens + excluded.output_tokens,
-    nanos = nanos + excluded.nanos,
-    turn_nanos = turn_nanos + excluded.turn_nanos,
-    choosing_nanos = choosing_nanos + excluded.choosing_nanos,
-    carrying_nanos = carrying_nanos + excluded.carrying_nanos,
-    estimated = estimated | excluded.estimated,
-    assumed = assumed | excluded.assumed,
-    latencies = latencies || excluded.latencies
-"""
+_SUMS = "errors input_tokens output_tokens nanos turn_nanos choosing_nanos carrying_nanos"
+_counts = attrgetter(*_SUMS.split(), "estimated", "assumed")
+
+ADD = upsert(
+    "tallies",
+    "dimension name started_ns run part",
+    f"{_SUMS} estimated assumed latencies",
+    **{name: f"tallies.{name} + excluded.{name}" for name in _SUMS.split()},
+    estimated="tallies.estimated | excluded.estimated",
+    assumed="tallies.assumed | excluded.assumed",
+    latencies="tallies.latencies || excluded.latencies",
+)
 
 
 @dataclass(slots=True)
@@ -54,9 +54,10 @@ class _Tally:
 
 
 class Tallies:
-    """What some of one run's spans add."""
+    """What some of one run's spans add. Their names are already as they are stored."""
 
-    def __init__(self, spans: Sequence[SpanRecord]) -> None:
+    def __init__(self, spans: Sequence[SpanRecord], names: Pseudonyms) -> None:
+        self._names = names
         self._spans = spans
         self._tallies: defaultdict[tuple[str, str, int], _Tally] = defaultdict(_Tally)
 
@@ -82,7 +83,7 @@ class Tallies:
         while span.parent_id is not None and span.parent_id < min(span.id, len(self._spans)):
             span = self._spans[span.parent_id]
             if (dimension := _DIMENSIONS[span.kind]) in ("tool", "span"):
-                payers.add((dimension, span.name))
+                payers.add((dimension, self._names.name(span.name)))
         return payers
 
     def _add_turn(self, span: SpanRecord, part: int) -> None:
@@ -105,23 +106,7 @@ class Tallies:
             tally.estimated |= span.estimated
             tally.assumed |= span.assumed
 
-    def rows(self, run: int, started_ns: int, names: Pseudonyms) -> Iterator[tuple[object, ...]]:
-        """The parameters of `ADD`."""
+    def rows(self, run: int, started_ns: int) -> Iterator[Row]:
+        """The rows of `ADD`."""
         for (dimension, name, part), tally in self._tallies.items():
-            yield (
-                dimension,
-                names.name(name),
-                started_ns,
-                run,
-                part,
-                tally.errors,
-                tally.input_tokens,
-                tally.output_tokens,
-                tally.nanos,
-                tally.turn_nanos,
-                tally.choosing_nanos,
-                tally.carrying_nanos,
-                tally.estimated,
-                tally.assumed,
-                "".join(tally.latencies),
-            )
+            yield dimension, name, started_ns, run, part, *_counts(tally), "".join(tally.latencies)

@@ -1,107 +1,117 @@
 """Turns what has happened in runs into rows. Every name and label is judged on its way in."""
 
-import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from decimal import Decimal
-from functools import cache
 from operator import attrgetter
+from typing import NamedTuple
 
 import orjson
 from msgspec.structs import replace
 
-from agentguard.engine.records import NO_USAGE, RunRecord, SpanRecord
+from agentguard.db.protocol import Connection, Row, batches, marks, upsert
+from agentguard.engine.records import RunRecord, SpanRecord, Usage
 from agentguard.engine.trips import Trip
 from agentguard.privacy.labels import Pseudonyms
 from agentguard.store import tallies
 from agentguard.store.changes import Changes
 
-Row = Sequence[object]
-
-_RUN_COLUMNS = """ended_ns, seen_ns, outcome, nanos, input_tokens, output_tokens, estimated,
-    assumed, success, revenue_nanos, trip_reason, name, steps, error_type, revision, labels, trip"""
-_RUN_VALUES = ", ".join("?" * 17)
-_FIND_RUN = """SELECT key, revision, input_tokens, output_tokens, labels, erased_labels
-    FROM runs WHERE id = ?"""
-_NEW_RUN = (0, 0, 0, 0, "{}", None)
-_INSERT_RUN = f"INSERT INTO runs ({_RUN_COLUMNS}, id, started_ns) VALUES ({_RUN_VALUES}, ?, ?)"
-_UPDATE_RUN = f"UPDATE runs SET ({_RUN_COLUMNS}) = ({_RUN_VALUES}) WHERE key = ?"
-
-_PLAIN = "id parent_id kind name agent started_ns ended_ns outcome error_type step chosen_by nanos"
-_plain = attrgetter(*_PLAIN.split())
+_AS_THEY_ARE = """parent_id kind name agent started_ns ended_ns outcome error_type step chosen_by
+    nanos input_nanos provider context_window"""
+_as_they_are = attrgetter(*_AS_THEY_ARE.split())
 _names = attrgetter("name", "agent", "error_type", "provider", "usage.service_tier", "proposed")
+_USAGE = " ".join(Usage._fields)
 
-# Binding a column costs more than storing it, and most spans need only the first thirteen.
-_PLAIN_SPANS = f"spans (run, {_PLAIN.replace(' ', ', ')})"
-_ROWS_AT_ONCE = (32, 8, 2, 1)  # An old SQLite takes 999 values, and each length is compiled apart.
+_PUT_RUNS = upsert(
+    "runs",
+    "key",
+    """id started_ns ended_ns seen_ns outcome nanos input_tokens output_tokens estimated assumed
+    success revenue_nanos trip_reason name steps error_type revision labels trip""",
+    input_tokens="runs.input_tokens + excluded.input_tokens",
+    output_tokens="runs.output_tokens + excluded.output_tokens",
+    revision="runs.revision + 1",
+)
+_PUT_SPANS = upsert(
+    "spans", "run id", f"{_AS_THEY_ARE} estimated assumed proposed carried {_USAGE}"
+)
+_PUT_TURNS = upsert("turns", "run span_id agent", "data")
+
+
+class _Stored(NamedTuple):
+    key: int
+    labels: str = "{}"
+    erased_labels: str | None = None
 
 
 def write_runs(
-    connection: sqlite3.Connection,
-    batch: Mapping[RunRecord, Changes],
-    names: Pseudonyms,
-    now_ns: int,
+    db: Connection, batch: Mapping[RunRecord, Changes], names: Pseudonyms, now_ns: int
 ) -> None:
-    plain: list[object] = []
-    metered: list[object] = []
-    turns: list[object] = []
+    """A few statements for the whole batch, in which no two runs share an id."""
+    stored = _find(db, [run.id for run in batch])
+    runs: list[Row] = []
+    labels: list[Row] = []
+    spans: list[Row] = []
+    turns: dict[Row, bytes] = {}
     sums: list[Row] = []
     for run, changes in batch.items():
-        key = _put_run(connection, run, changes, names, now_ns)
+        key = stored[run.id].key
+        own_labels = _labels(run, stored[run.id], names)
+        labels += _relabel(db, stored[run.id], own_labels)
+        runs.append((key, *_run_row(run, changes, own_labels, names, now_ns)))
         # Copies, or a span could take a new name, or propose a tool, after its names are judged.
-        for span in _as_stored([*map(replace, (*changes.opened, *changes.ended))], names):
-            if span.usage is NO_USAGE and span.kind not in ("model", "embedding"):
-                plain.append(key)
-                plain += _plain(span)
-            else:
-                metered += key, *_plain(span), *_metering(span), *span.usage
+        judged = _as_stored([*map(replace, (*changes.opened, *changes.ended))], names)
+        spans += [_span_row(key, span) for span in judged]
         for turn in changes.turns:
-            turns += key, turn.span_id, turn.agent, turn.to_bytes(names.key, names.name)
-        added = tallies.Tallies(run.spans)
-        for span in changes.ended:
+            turns[key, turn.span_id, turn.agent] = turn.to_bytes(names.key, names.name)
+        added = tallies.Tallies(run.spans, names)
+        for span in judged[len(changes.opened) :]:
             added.add(span)
-        sums += added.rows(key, run.started_ns, names)
-    _replace_into(connection, _PLAIN_SPANS, 13, plain)
-    _replace_into(connection, "spans", 29, metered)
-    _replace_into(connection, "turns", 4, turns)
-    connection.executemany(tallies.ADD, sums)
+        sums += added.rows(key, run.started_ns)
+    db.insert(_PUT_RUNS, runs)
+    db.insert("INSERT INTO labels VALUES {} ON CONFLICT DO NOTHING", labels)
+    db.insert(_PUT_SPANS, spans)
+    db.insert(_PUT_TURNS, [(*place, data) for place, data in turns.items()])
+    db.insert(tallies.ADD, sums)
 
 
-def _replace_into(connection: sqlite3.Connection, table: str, width: int, values: Row) -> None:
-    """`executemany` would give up the GIL at each row, and wait for a busy agent to return it."""
-    at = 0
-    for rows in _ROWS_AT_ONCE:
-        while len(values) - at >= (size := rows * width):
-            connection.execute(_statement(table, width, rows), values[at : at + size])
-            at += size
+def _find(db: Connection, ids: list[str]) -> dict[str, _Stored]:
+    """What is stored of each run. A new one gets its key."""
+    found: dict[str, _Stored] = {}
+    for some in batches(ids):
+        query = f"SELECT id, key, labels, erased_labels FROM runs WHERE id IN ({marks(some)})"
+        found |= {id_: _Stored(*rest) for id_, *rest in db.execute(query, some)}
+    if new := [id_ for id_ in ids if id_ not in found]:
+        found |= zip(new, map(_Stored, db.new_keys("runs", "key", len(new))), strict=True)
+    return found
 
 
-@cache
-def _statement(table: str, width: int, rows: int) -> str:
-    row = f"({', '.join('?' * width)})"
-    return f"REPLACE INTO {table} VALUES {', '.join([row] * rows)}"
-
-
-def _put_run(
-    connection: sqlite3.Connection, run: RunRecord, changes: Changes, names: Pseudonyms, now_ns: int
-) -> int:
-    stored = connection.execute(_FIND_RUN, (run.id,)).fetchone()
-    key: int
-    key, revision, input_tokens, output_tokens, old_labels, erased = stored or _NEW_RUN
-    for span in changes.ended:
-        input_tokens += span.usage.input_tokens
-        output_tokens += span.usage.output_tokens
+def _labels(run: RunRecord, stored: _Stored, names: Pseudonyms) -> dict[str, str]:
     labels = names.labels(run.labels)
-    for label in orjson.loads(erased) if erased else ():  # Purged while the run was going.
+    for label in orjson.loads(stored.erased_labels or "[]"):  # Purged while the run was going.
         labels.pop(label, None)
-    new_labels = _json(labels)
+    return labels
+
+
+def _relabel(db: Connection, stored: _Stored, labels: dict[str, str]) -> list[Row]:
+    """Delete the labels that the run no longer has, and return the rows of its new ones."""
+    old = orjson.loads(stored.labels).items()
+    for pair in old - labels.items():
+        db.execute("DELETE FROM labels WHERE (label, value, run) = (?, ?, ?)", (*pair, stored.key))
+    return [(*pair, stored.key) for pair in labels.items() - old]
+
+
+def _run_row(
+    run: RunRecord, changes: Changes, labels: dict[str, str], names: Pseudonyms, now_ns: int
+) -> Row:
     trip = run.trip
-    values = (
+    return (
+        run.id,
+        run.started_ns,
         changes.ended_ns,
         now_ns,
         changes.outcome,
         changes.nanos,
-        input_tokens,
-        output_tokens,
+        sum([span.usage.input_tokens for span in changes.ended]),
+        sum([span.usage.output_tokens for span in changes.ended]),
         int(run.estimated),
         int(run.assumed),
         None if run.success is None else int(bool(run.success)),
@@ -110,28 +120,23 @@ def _put_run(
         names.name(run.name),
         run.steps,
         run.error_type and names.name(run.error_type),
-        revision + 1,
-        new_labels,
+        1,
+        _json(labels),
         _trip_json(run, trip, names) if trip else None,
     )
-    if stored:
-        connection.execute(_UPDATE_RUN, (*values, key))
-    else:
-        key = connection.execute(_INSERT_RUN, (*values, run.id, run.started_ns)).lastrowid or 0
-    if new_labels != old_labels:
-        _relabel(connection, key, orjson.loads(old_labels).items(), labels.items())
-    return key
 
 
-def _relabel(
-    connection: sqlite3.Connection,
-    run: int,
-    old: Iterable[tuple[str, str]],
-    new: Iterable[tuple[str, str]],
-) -> None:
-    for pair in old:
-        connection.execute("DELETE FROM labels WHERE (label, value, run) = (?, ?, ?)", (*pair, run))
-    connection.executemany("INSERT INTO labels VALUES (?, ?, ?)", [(*pair, run) for pair in new])
+def _span_row(run: int, span: SpanRecord) -> Row:
+    return (
+        run,
+        span.id,
+        *_as_they_are(span),
+        int(span.estimated),
+        int(span.assumed),
+        _json(span.proposed) if span.proposed else None,
+        _json(span.carried) if span.carried else None,
+        *span.usage,
+    )
 
 
 def _json(value: object) -> str:
@@ -172,15 +177,3 @@ def _as_stored(spans: list[SpanRecord], names: Pseudonyms) -> list[SpanRecord]:
         )
         for span in spans
     ]
-
-
-def _metering(span: SpanRecord) -> Row:
-    return (
-        span.input_nanos,
-        +span.estimated,
-        +span.assumed,
-        span.provider,
-        span.context_window,
-        _json(span.proposed) if span.proposed else None,
-        _json(span.carried) if span.carried else None,
-    )

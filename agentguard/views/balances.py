@@ -80,8 +80,6 @@ def balance_rows(
 
 def _label_values(store: Store, keys: Iterable[str]) -> list[str]:
     try:
-        with store.read() as connection:
-            query = "SELECT DISTINCT value FROM labels WHERE label = ?"
-            return [value for key in keys for (value,) in connection.execute(query, (key,))]
+        return [value for key in keys for value in store.label_values(key)]
     except UserError:
         return []

@@ -44,5 +44,5 @@ def test_new_runs_join_the_old_ones(old, recorder, stored):
 
 
 def test_migrating_it_gives_the_schema_of_a_new_store(old, home, tmp_path):
-    with old.read(), open_store(tmp_path / "new").read():
+    with old.read(), open_store(tmp_path / "new").write():
         assert schema(home / "traces.db") == schema(tmp_path / "new" / "traces.db")

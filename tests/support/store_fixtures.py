@@ -9,7 +9,7 @@ from agentguard.store.recorder import recorder_for
 @pytest.fixture
 def recorder(home):
     faults.counts.clear()
-    losses._reset()
+    losses._stored.clear()
     made = recorder_for(home)
     yield made
     made.flush(5)
