@@ -5,43 +5,84 @@ it does not clear the places that they left, so their text outlives them. Here a
 appended or overwritten in place, and an erased one waits for new text of about its size.
 """
 
+import hashlib
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator, Sequence
+from typing import cast
 
-SCHEMA = """
+from agentguard.db.protocol import Connection
+from agentguard.payloads.storage import Leaf
+
+SCHEMA = """CREATE TABLE contents (
+        run INTEGER, key INTEGER,  -- A hash of the scrubbed text.
+        expires_ns INTEGER NOT NULL,  -- That of the last entry that holds it.
+        slot INTEGER NOT NULL,
+        PRIMARY KEY (run, key)
+    ) WITHOUT ROWID;
 CREATE TABLE slots (id INTEGER PRIMARY KEY, json BLOB NOT NULL);
 CREATE TABLE free_slots (size INTEGER, slot INTEGER, PRIMARY KEY (size, slot)) WITHOUT ROWID;
 """
 
+# A leaf outlives its entry if that was written again.
+_MAKE_DUE = """UPDATE runs SET due_ns = (SELECT min(expires_ns) FROM (
+    SELECT runs.due_ns AS expires_ns UNION ALL SELECT expires_ns FROM contents WHERE run = runs.id
+)) WHERE id = ?"""
 
-def fill(db: sqlite3.Connection, json: bytes) -> int:
+
+class Slots:
+    """The `PayloadStorage` of SQLite. A leaf's number is its slot."""
+
+    def write(self, db: Connection, leaves: Sequence[Leaf]) -> list[int]:
+        return [_store(db, *leaf) for leaf in leaves]
+
+    def read(
+        self, db: Connection, run: int, numbers: Collection[int] | None = None
+    ) -> Iterator[tuple[int, bytes]]:
+        if numbers is None:
+            numbers = [
+                slot for (slot,) in db.execute("SELECT slot FROM contents WHERE run = ?", (run,))
+            ]
+        for slot in numbers:
+            yield db.execute("SELECT id, json FROM slots WHERE id = ?", (slot,)).fetchone()
+
+    def erase(self, db: Connection, runs: Sequence[int], until_ns: int) -> None:
+        due = "FROM contents WHERE run = ? AND expires_ns <= ?"
+        for run in runs:
+            for (slot,) in db.execute(f"SELECT slot {due}", (run, until_ns)).fetchall():
+                with _open(db, slot) as blob:
+                    blob.write(bytes(size := len(blob)))
+                db.execute("INSERT INTO free_slots VALUES (?, ?)", (size, slot))
+            db.execute(f"DELETE {due}", (run, until_ns))
+            db.execute(_MAKE_DUE, (run,))
+        if db.execute("SELECT 1 FROM contents").fetchone() is None:  # Give the space back.
+            db.execute("DELETE FROM slots")
+            db.execute("DELETE FROM free_slots")
+
+
+def _store(db: Connection, run: int, expires_ns: int, json: bytes) -> int:
+    key = int.from_bytes(hashlib.sha256(json).digest()[:8], signed=True)
+    query = "SELECT expires_ns, slot FROM contents WHERE run = ? AND key = ?"
+    kept_until, slot = db.execute(query, (run, key)).fetchone() or (0, _fill(db, json))
+    row = run, key, max(kept_until, expires_ns), slot
+    db.execute("REPLACE INTO contents VALUES (?, ?, ?, ?)", row)
+    return int(slot)
+
+
+def _fill(db: Connection, json: bytes) -> int:
     """Store `json`, padded with spaces, and return its slot."""
     grain = 1 << max(4, len(json).bit_length() - 6)
     size = -(-len(json) // grain) * grain
     free = db.execute("SELECT slot FROM free_slots WHERE size = ? LIMIT 1", (size,)).fetchone()
     if free is None:
-        return db.execute("INSERT INTO slots (json) VALUES (?)", (json.ljust(size),)).lastrowid or 0
-    slot: int = free[0]
+        (slot,) = db.new_keys("slots", "id", 1)
+        db.execute("INSERT INTO slots VALUES (?, ?)", (slot, json.ljust(size)))
+        return slot
+    slot = int(free[0])
     db.execute("DELETE FROM free_slots WHERE size = ? AND slot = ?", (size, slot))
-    with db.blobopen("slots", "json", slot) as blob:
+    with _open(db, slot) as blob:
         blob.write(json.ljust(size))
     return slot
 
 
-def read(db: sqlite3.Connection, slot: int) -> bytes:
-    json: bytes = db.execute("SELECT json FROM slots WHERE id = ?", (slot,)).fetchone()[0]
-    return json
-
-
-def clear(db: sqlite3.Connection, slots: Iterable[int]) -> None:
-    for slot in slots:
-        with db.blobopen("slots", "json", slot) as blob:
-            size = len(blob)
-            blob.write(bytes(size))
-        db.execute("INSERT INTO free_slots VALUES (?, ?)", (size, slot))
-
-
-def release_all(db: sqlite3.Connection) -> None:
-    """Give the space back, once no slot is in use."""
-    db.execute("DELETE FROM slots")
-    db.execute("DELETE FROM free_slots")
+def _open(db: Connection, slot: int) -> sqlite3.Blob:
+    return cast(sqlite3.Connection, db).blobopen("slots", "json", slot)

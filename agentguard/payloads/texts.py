@@ -1,24 +1,24 @@
 """Scrubbed text, kept apart from the metadata and erased when it expires."""
 
-import hashlib
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
 
-from agentguard.db.sqlite import Database
+from agentguard.db.protocol import Connection, Row, Schema, batches, marks, upsert
+from agentguard.db.urls import SQLITE, open_database
 from agentguard.engine.sinks import Part
 from agentguard.payloads import slots
 from agentguard.payloads.endpoint import worker_pid
 from agentguard.payloads.payload import Payload, from_payload, map_leaves
+from agentguard.payloads.storage import Leaf, PayloadStorage
 from agentguard.payloads.transcript import Reason, RunText, State, Text
 from agentguard.runtime.errors import UserError
-from agentguard.runtime.home import private_file
 
 FILE_NAME = "texts.db"
 
@@ -43,15 +43,13 @@ _MIGRATIONS = [
         PRIMARY KEY (run, span, part)
     ) WITHOUT ROWID;
     CREATE INDEX entries_lack ON entries (lack) WHERE lack IS NOT NULL;
-    CREATE TABLE contents (
-        run INTEGER, key INTEGER,  -- A hash of the scrubbed text.
-        expires_ns INTEGER NOT NULL,  -- That of the last entry that holds it.
-        slot INTEGER NOT NULL,
-        PRIMARY KEY (run, key)
-    ) WITHOUT ROWID;
     {slots.SCHEMA}
     """
 ]
+_SCHEMA = Schema("texts", _MIGRATIONS, erasable=True)
+
+_PUT_ENTRIES = upsert("entries", "run span part", "expires_ns piece lack")
+_PUT_ENTRIES += " WHERE entries.piece IS NULL OR excluded.piece IS NOT NULL"
 
 
 class Entry(NamedTuple):
@@ -70,7 +68,8 @@ class Texts:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._path = home / FILE_NAME
-        self._database = Database(self._path, _MIGRATIONS, erasable=True)
+        self._database = open_database(f"{SQLITE}{self._path}", _SCHEMA)
+        self._storage: PayloadStorage = slots.Slots()
 
     def read(self, run_id: str, span_ids: Collection[int] | None = None) -> RunText:
         """The unexpired text of a run, or of some of its spans."""
@@ -78,7 +77,7 @@ class Texts:
             return RunText("none")
         with self._read() as db:
             run = db.execute(
-                "SELECT id, expired OR due_ns <= ?, erased FROM runs WHERE run_id = ?",
+                "SELECT id, expired = 1 OR due_ns <= ?, erased FROM runs WHERE run_id = ?",
                 (now := time.time_ns(), run_id),
             ).fetchone()
             if run is None or run[2]:
@@ -88,21 +87,24 @@ class Texts:
             if span_ids is not None:
                 query += f" AND span IN ({','.join(str(int(id_)) for id_ in span_ids)})"
             rows = db.execute(query, (run[0], now)).fetchall()
+            frames = {row[:2]: orjson.loads(row[3]) for row in rows if row[3] is not None}
+            numbers = {number for frame in frames.values() for number in _leaves(frame)}
+            leaves = dict(self._storage.read(db, run[0], numbers))
             abandoned = any(row[4] == "pending" for row in rows) and not worker_pid(self._home)
             spans: dict[int, dict[Part, Text]] = {}
-            for span_id, part, _, payload, lack in rows:
+            for span_id, part, _, _, lack in rows:
                 lack = "worker_died" if abandoned and lack == "pending" else lack
-                spans.setdefault(span_id, {})[part] = _text(db, payload, lack)
+                spans.setdefault(span_id, {})[part] = _text(
+                    frames.get((span_id, part)), leaves, lack
+                )
         expires_ns = min((row[2] for row in rows), default=None)
         return RunText(_state(spans, run[1]), spans, expires_ns, bool(run[1] and spans))
 
     def contents(self, run_id: str) -> Iterator[bytes]:
         """Each distinct text of a run, as JSON."""
-        if not self._path.exists():
-            return
         with self._read() as db:
-            query = "SELECT slot FROM runs JOIN contents ON run = id WHERE run_id = ?"
-            yield from (slots.read(db, slot) for (slot,) in db.execute(query, (run_id,)))
+            if run := db.execute("SELECT id FROM runs WHERE run_id = ?", (run_id,)).fetchone():
+                yield from (json for _, json in self._storage.read(db, run[0]))
 
     def lacking(self) -> Counter[str]:
         """How many unexpired parts are `pending`, and how many were withheld for each reason."""
@@ -114,7 +116,7 @@ class Texts:
             return Counter(dict(db.execute(query, (time.time_ns(),))))
 
     def next_expiry_ns(self) -> int | None:
-        if not self._path.exists():
+        if not self._database.exists():
             return None
         with self._read() as db:
             due: int | None = db.execute(
@@ -129,36 +131,67 @@ class Texts:
             with self._write() as db:
                 query = "SELECT id FROM runs WHERE due_ns <= ? LIMIT ?"
                 runs = [run for (run,) in db.execute(query, (now, _RUNS_PER_ERASURE))]
-                db.executemany("UPDATE runs SET expired = 1 WHERE id = ?", zip(runs))
-                erased += _erase(db, runs, now)
+                erased += self._erase(db, runs, "expired", now)
         return erased
 
     def erase(self, run_ids: Iterable[str]) -> int:
         """Erase the text of these runs, refuse any that comes later, and count those with text."""
-        wanted, erased = list(run_ids), 0
-        for start in range(0, len(wanted), _RUNS_PER_ERASURE):
+        erased = 0
+        for some in batches(list(run_ids), _RUNS_PER_ERASURE):
             with self._write() as db:
-                runs = [_run(db, id_)[0] for id_ in wanted[start : start + _RUNS_PER_ERASURE]]
-                db.executemany("UPDATE runs SET erased = 1 WHERE id = ?", zip(runs))
-                erased += _erase(db, runs, _NEVER)
+                runs = [run for run, _ in _runs(db, some).values()]
+                erased += self._erase(db, runs, "erased", _NEVER)
         return erased
+
+    def _erase(self, db: Connection, runs: Sequence[int], why: str, until_ns: int) -> int:
+        if not runs:
+            return 0
+        due = f"FROM entries WHERE run IN ({marks(runs)}) AND expires_ns <= ?"
+        (erased,) = db.execute(f"SELECT count(DISTINCT run) {due}", (*runs, until_ns)).fetchone()
+        db.execute(f"DELETE {due}", (*runs, until_ns))
+        db.execute(
+            f"""UPDATE runs SET due_ns = (SELECT min(expires_ns) FROM entries WHERE run = runs.id),
+            {why} = 1 WHERE id IN ({marks(runs)})""",
+            runs,
+        )
+        self._storage.erase(db, runs, until_ns)
+        return int(erased)
 
     def write(self, entries: Iterable[Entry]) -> set[str]:
         """Store `entries`, and return the runs that refused them because they were erased."""
-        refused = set()
+        entries = list(entries)
         with self._write() as db:
-            for entry in entries:
-                run, erased = _run(db, entry.run_id)
-                if erased:
-                    refused.add(entry.run_id)
-                elif entry.expires_ns <= time.time_ns():
-                    db.execute("UPDATE runs SET expired = 1 WHERE id = ?", (run,))
-                else:
-                    _insert(db, run, entry)
-        return refused
+            runs, now = _runs(db, [entry.run_id for entry in entries]), time.time_ns()
+            kept = [(runs[e.run_id][0], e) for e in entries if not runs[e.run_id][1]]
+            for run in {run for run, entry in kept if entry.expires_ns <= now}:
+                db.execute("UPDATE runs SET expired = 1 WHERE id = ?", (run,))
+            self._insert(db, [(run, entry) for run, entry in kept if entry.expires_ns > now])
+        return {run_id for run_id, (_, erased) in runs.items() if erased}
+
+    def _insert(self, db: Connection, entries: list[tuple[int, Entry]]) -> None:
+        leaves = [
+            Leaf(run, entry.expires_ns, json)
+            for run, entry in entries
+            for json in _leaves(entry.payload)
+        ]
+        numbers = iter(self._storage.write(db, leaves))
+        rows: dict[Row, Row] = {}
+        due: dict[int, int] = {}
+        for run, (_, span_id, part, expires_ns, payload, reason) in entries:
+            place = run, span_id, part
+            if payload is not None:
+                frame = orjson.dumps(map_leaves(payload, lambda _: next(numbers)))
+                rows[place] = expires_ns, frame, None
+            elif place not in rows or rows[place][1] is None:
+                rows[place] = expires_ns, None, reason or "pending"
+            due[run] = min(expires_ns, due.get(run, _NEVER))
+        db.insert(_PUT_ENTRIES, [(*place, *rest) for place, rest in rows.items()])
+        for run, due_ns in due.items():
+            query = "UPDATE runs SET due_ns = ? WHERE id = ? AND (due_ns IS NULL OR due_ns > ?)"
+            db.execute(query, (due_ns, run, due_ns))
 
     def give_up_pending(self, reason: Reason) -> None:
-        if self._path.exists():
+        if self._database.exists():
             with self._write() as db:
                 db.execute("UPDATE entries SET lack = ? WHERE lack = 'pending'", (reason,))
 
@@ -169,19 +202,15 @@ class Texts:
         """Whether there is anything to read. A reader first erases what is due."""
         with suppress(OSError, sqlite3.OperationalError):  # A read-only copy can still be read.
             self.erase_expired()
-        return self._path.exists()
+        return self._database.exists()
 
     @contextmanager
-    def _read(self) -> Iterator[sqlite3.Connection]:
+    def _read(self) -> Iterator[Connection]:
         with self._naming_damage(), self._database.read() as db:
             yield db
 
     @contextmanager
-    def _write(self) -> Iterator[sqlite3.Connection]:
-        if private_file(self._path).stat().st_size == 0:
-            # SQLite's default page holds one 2 KB result, and wastes its other half.
-            with closing(sqlite3.connect(self._path)) as db:
-                db.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = FULL")
+    def _write(self) -> Iterator[Connection]:
         with self._naming_damage(), self._database.write() as db:
             yield db
 
@@ -198,62 +227,26 @@ class Texts:
             ) from None
 
 
-def _run(db: sqlite3.Connection, run_id: str) -> tuple[int, bool]:
-    row = db.execute("SELECT id, erased FROM runs WHERE run_id = ?", (run_id,)).fetchone()
-    if row is None:
-        return db.execute("INSERT INTO runs (run_id) VALUES (?)", (run_id,)).lastrowid or 0, False
-    return row[0], row[1]
+def _runs(db: Connection, run_ids: Row) -> dict[str, tuple[int, bool]]:
+    """Each run's key, made on first need, and whether its text was erased on request."""
+    found: dict[str, tuple[int, bool]] = {}
+    for some in batches(sorted(set(run_ids))):
+        db.insert("INSERT INTO runs (run_id) VALUES {} ON CONFLICT DO NOTHING", [*zip(some)])
+        query = f"SELECT run_id, id, erased FROM runs WHERE run_id IN ({marks(some)})"
+        found |= {run_id: (run, bool(erased)) for run_id, run, erased in db.execute(query, some)}
+    return found
 
 
-def _insert(db: sqlite3.Connection, run: int, entry: Entry) -> None:
-    def store(json: bytes) -> int:
-        key = int.from_bytes(hashlib.sha256(json).digest()[:8], signed=True)
-        query = "SELECT expires_ns, slot FROM contents WHERE run = ? AND key = ?"
-        expires_ns, slot = db.execute(query, (run, key)).fetchone() or (0, slots.fill(db, json))
-        row = (run, key, max(expires_ns, entry.expires_ns), slot)
-        db.execute("REPLACE INTO contents VALUES (?, ?, ?, ?)", row)
-        return int(slot)
-
-    payload = None if entry.payload is None else orjson.dumps(map_leaves(entry.payload, store))
-    lack = None if payload else entry.reason or "pending"
-    db.execute(
-        """INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (run, span, part) DO UPDATE
-        SET expires_ns = excluded.expires_ns, piece = excluded.piece, lack = excluded.lack
-        WHERE piece IS NULL OR excluded.piece IS NOT NULL""",
-        (run, entry.span_id, entry.part, entry.expires_ns, payload, lack),
-    )
-    db.execute(
-        "UPDATE runs SET due_ns = :due WHERE id = :run AND (due_ns IS NULL OR due_ns > :due)",
-        {"run": run, "due": entry.expires_ns},
-    )
-
-
-def _erase(db: sqlite3.Connection, runs: Iterable[int], until_ns: int) -> int:
-    due = "WHERE run = :run AND expires_ns <= :until"
-    erased = 0
-    for run in runs:
-        which = {"run": run, "until": until_ns}
-        slots.clear(db, [slot for (slot,) in db.execute(f"SELECT slot FROM contents {due}", which)])
-        db.execute(f"DELETE FROM contents {due}", which)
-        erased += db.execute(f"DELETE FROM entries {due}", which).rowcount > 0
-        db.execute(
-            """UPDATE runs SET due_ns = (SELECT min(expires_ns) FROM (
-                SELECT expires_ns FROM entries WHERE run = :run
-                UNION ALL SELECT expires_ns FROM contents WHERE run = :run
-            )) WHERE id = :run""",
-            which,
-        )
-    if db.execute("SELECT 1 FROM contents").fetchone() is None:
-        slots.release_all(db)
-    return erased
-
-
-def _text(db: sqlite3.Connection, payload: bytes | None, lack: Any) -> Text:
-    def content(slot: int) -> object:
-        return orjson.loads(slots.read(db, slot))
-
+def _leaves(payload: Payload | None) -> list[Any]:
+    found: list[Any] = []
     if payload is not None:
-        return Text("stored", from_payload(map_leaves(orjson.loads(payload), content)))
+        map_leaves(payload, found.append)
+    return found
+
+
+def _text(frame: Payload | None, leaves: dict[int, bytes], lack: Any) -> Text:
+    if frame is not None:
+        return Text("stored", from_payload(map_leaves(frame, lambda n: orjson.loads(leaves[n]))))
     return Text("pending") if lack == "pending" else Text("withheld", reason=lack)
 
 
