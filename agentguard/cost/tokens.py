@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from agentguard.cost import vocabularies
 from agentguard.cost.attachments import attachment_tokens
-from agentguard.cost.blocking import on_event_loop
+from agentguard.runtime.state import on_event_loop
 
 __all__ = ["attachment_tokens", "count", "margin"]
 

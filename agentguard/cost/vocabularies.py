@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from agentguard.cost._internals import encoding_arguments, loaded_by_host
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
-from agentguard.runtime.forks import after_fork
 from agentguard.runtime.home import private_file
+from agentguard.runtime.state import after_fork
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
