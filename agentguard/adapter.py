@@ -1,13 +1,139 @@
-"""What the handlers of both frameworks share."""
+"""All that an integration imports from agentguard, besides the public names.
+
+An adapter translates its framework's events into spans, and holds no rule of its own:
+
+    root = start_span(current(), guard, "support", "agent", entry=True)
+    model = start_model(root, guard, request)   # Raises unless the request may be sent.
+    model.stream("some text")                   # Raises to cut the stream.
+    model.finish(reply)                         # Raises if the reply completes a loop.
+    tool = start_tool(root, guard, call)        # Raises unless the tool may run.
+    tool.finish(result)
+    root.close()                                # Raises a trip that was swallowed inside.
+
+`guard` may be None for a span that has a parent: it follows the limits that its run has already.
+Wrap each callback in `contained`, so that only a trip or a bad setting reaches the caller.
+"""
 
 import atexit
 import os
+from contextvars import ContextVar
+from typing import TypeVar, Unpack
 from uuid import UUID
+from weakref import ref
 
-from agentguard.runtime import faults
+from agentguard.cost.tokens import count as count_tokens
+from agentguard.engine.hashing import digest
+from agentguard.engine.messages import Attachment, Message, ModelReply, Role, ToolCall
+from agentguard.engine.records import Kind, Outcome, Usage
+from agentguard.engine.trips import RunawayExit
+from agentguard.guard import Guard
+from agentguard.providers.billing import may_be_billed
+from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
+from agentguard.providers.usage import pick, read_usage
+from agentguard.providers.wire import ROLES, read_args, read_call, read_content
+from agentguard.registry import global_guard, guard_for
+from agentguard.runtime.extras import needs_extra
+from agentguard.runtime.faults import contained, warn_once
+from agentguard.settings import Options
+from agentguard.tracking import model, tool
+from agentguard.tracking.ambient import current, locators
+from agentguard.tracking.continuation import Clue
+from agentguard.tracking.model import ModelSpan
+from agentguard.tracking.span import NO_LABELS, Placement, Span
+from agentguard.tracking.tool import ToolSpan
+
+__all__ = [
+    "CACHE_KEYS",
+    "NO_LABELS",
+    "ROLES",
+    "Attachment",
+    "Clue",
+    "Kind",
+    "Message",
+    "ModelReply",
+    "ModelRequest",
+    "ModelSpan",
+    "Options",
+    "Outcome",
+    "Role",
+    "RunawayExit",
+    "Span",
+    "ToolCall",
+    "ToolSpan",
+    "UnusedHandlerWarning",
+    "Usage",
+    "add_guard",
+    "as_label",
+    "as_text",
+    "asks_cache",
+    "contained",
+    "count_tokens",
+    "current",
+    "digest",
+    "global_guard",
+    "guard_for",
+    "locators",
+    "may_be_billed",
+    "needs_extra",
+    "pending_model",
+    "pick",
+    "read_args",
+    "read_call",
+    "read_content",
+    "read_usage",
+    "set_pending_model",
+    "start",
+    "start_model",
+    "start_span",
+    "start_tool",
+]
+
+S = TypeVar("S", bound=Span)
 
 MAX_LABEL_LENGTH = 256
 _LABEL_TYPES = (str, int, float, UUID)
+
+_pending: ContextVar["ref[ModelSpan] | None"] = ContextVar("agentguard_pending", default=None)
+
+
+def start_span(
+    parent: Span | None, guard: Guard | None, name: str, kind: Kind | None, **at: Unpack[Placement]
+) -> Span:
+    """Work that holds calls, such as an agent. With no `kind`, it is not recorded."""
+    return start(Span(parent, name, kind, **at), guard)
+
+
+def start(span: S, guard: Guard | None) -> S:
+    """The same, for an adapter's own subclass of `Span`."""
+    return span.open(guard.policy if guard else None)
+
+
+def start_model(
+    parent: Span | None, guard: Guard | None, request: ModelRequest, **at: Unpack[Placement]
+) -> ModelSpan:
+    return model.start_model(parent, guard.policy if guard else None, request, **at)
+
+
+def start_tool(
+    parent: Span | None, guard: Guard | None, call: ToolCall, **at: Unpack[Placement]
+) -> ToolSpan:
+    return tool.start_tool(parent, guard.policy if guard else None, call, **at)
+
+
+def add_guard(span: Span, guard: Guard | None) -> None:
+    """A further handler has seen `span` start. Raises if its Guard would have refused it."""
+    span.add_policy(guard.policy if guard else None)
+
+
+def set_pending_model(span: ModelSpan | None) -> None:
+    """Say that this thread or task is about to make the call of `span`."""
+    _pending.set(ref(span) if span else None)
+
+
+def pending_model() -> ModelSpan | None:
+    """The model call that this code is making: started, and awaiting its reply."""
+    span = reference() if (reference := _pending.get()) else None
+    return span if span is not None and span.is_waiting else None
 
 
 def as_label(value: object) -> str | None:
@@ -17,7 +143,7 @@ def as_label(value: object) -> str | None:
     return None
 
 
-class Silence:
+class UnusedHandlerWarning:
     """Warns at exit if handlers were built but none saw an event: they were passed wrongly."""
 
     def __init__(self, right_spelling: str) -> None:
@@ -32,7 +158,7 @@ class Silence:
 
     def _warn(self) -> None:
         if not self.heard and self._pid == os.getpid():
-            faults.warn_once(
+            warn_once(
                 self._right_spelling,
                 "an AgentGuardHandler saw no event, so it guarded nothing. "
                 f"Pass it like this: {self._right_spelling}",

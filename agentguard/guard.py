@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import _agentguard_boot
 
-from agentguard.cost import vocabularies
+from agentguard.cost import catalog, vocabularies
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
 from agentguard.payloads.sink import payload_sink_for
@@ -20,7 +20,7 @@ from agentguard.settings import Options, Settings, load
 from agentguard.store.recorder import recorder_for
 from agentguard.tracking import ambient
 from agentguard.tracking.policy import Policy
-from agentguard.tracking.span import Frame, reap
+from agentguard.tracking.span import Span, reap
 
 # Only the main thread can, and a threaded server may build every Guard in another.
 shutdown.catch_sigterm()
@@ -45,6 +45,7 @@ class Guard:
         self._identity = os.urandom(16)
         text_sink = payload_sink_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
+        catalog.price_list()  # Slow to import, so not inside the first call.
         vocabularies.look_in(settings.home)
         shutdown.before_exit(reap, first=True)
         _agentguard_boot.activate(install=False)
@@ -67,15 +68,13 @@ class Guard:
         """Make one run of all that happens in the block. Inside another run, it joins that one."""
         earned = None if revenue is None else parse_dollars(revenue)
         named = {str(key): str(v) for key, v in (labels or {}).items() if v is not None}
-        frame = Frame(
-            ambient.current(), self.policy, str(name), kind="agent", entry=True, labels=named
-        )
-        scope = RunScope(frame)
+        span = Span(ambient.current(), str(name), "agent", entry=True, labels=named)
+        scope = RunScope(span, span.open(self.policy).bind())
         if earned is not None:
             scope.mark(revenue=earned)
-        with inside(frame):
+        with inside(span):
             yield scope
-        frame.close()
+        span.close()
 
     def flush(self, timeout: float | None = 60) -> bool:
         """Wait until all that was recorded is stored and sent. False if that did not happen."""

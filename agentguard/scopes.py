@@ -6,7 +6,7 @@ from decimal import Decimal
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from agentguard.engine.messages import Message, ToolCall
+from agentguard.engine.messages import Message, ModelReply, ToolCall
 from agentguard.engine.money import Dollars, parse_dollars, to_dollars, to_nanos
 from agentguard.engine.records import Kind, Outcome, RunRecord, SpanRecord, Usage
 from agentguard.engine.trips import Trip
@@ -15,25 +15,26 @@ from agentguard.providers.usage import pick, read_usage
 from agentguard.providers.wire import read_message, read_reply
 from agentguard.runtime.faults import contained
 from agentguard.tracking import ambient
-from agentguard.tracking.model import ModelCall
-from agentguard.tracking.span import Frame
-from agentguard.tracking.tool import ToolRun
+from agentguard.tracking.model import ModelSpan, start_model
+from agentguard.tracking.run import Run
+from agentguard.tracking.span import Span
+from agentguard.tracking.tool import ToolSpan, start_tool
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_close = contained(Frame.close)
-_finish_model, _finish_tool = contained(ModelCall.finish), contained(ToolRun.finish)
+_close = contained(Span.close)
+_finish_model, _finish_tool = contained(ModelSpan.finish), contained(ToolSpan.finish)
 
 
 @contextmanager
-def inside(frame: Frame) -> Iterator[None]:
-    """Make `frame` the parent of what the body starts, and close it if the body raises."""
-    token = ambient.scope.set(frame)
+def inside(span: Span) -> Iterator[None]:
+    """Make `span` the parent of what the body starts, and close it if the body raises."""
+    token = ambient.scope.set(span)
     try:
         yield
     except BaseException as error:
-        _close(frame, error)
+        _close(span, error)
         raise
     finally:
         with suppress(ValueError):  # A generator may be resumed in another context.
@@ -49,7 +50,7 @@ def _tokens(name: str, count: object) -> int:
 class ModelScope:
     """Tell it what the model answered. What you leave out is counted with tiktoken."""
 
-    def __init__(self, call: ModelCall) -> None:
+    def __init__(self, call: ModelSpan) -> None:
         self._call = call
 
     def stream(self, text: str | None) -> None:
@@ -75,7 +76,7 @@ class ModelScope:
         reply: Message | None = read_reply(response)
         if text is not None or tool_calls is not None:
             reply = read_message({"role": "assistant", "content": text, "tool_calls": tool_calls})
-        _finish_model(self._call, reply, used, model=pick(response, "model"))
+        _finish_model(self._call, ModelReply(reply, used, pick(response, "model")))
 
 
 class ToolScope:
@@ -91,10 +92,9 @@ class ToolScope:
 class RunScope:
     """The run of a `guard.run()` block. Its totals stay readable after the block."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._run = frame.bind()
-        self.record: RunRecord = self._run.record
+    def __init__(self, span: Span, run: Run) -> None:
+        self._span, self._run = span, run
+        self.record: RunRecord = run.record
 
     def __repr__(self) -> str:
         return f"<run {self.id} {self.outcome}: {self.steps} steps, ${self.cost}>"
@@ -145,9 +145,9 @@ class RunScope:
                 self.record.success = bool(success)
             self._run.tell("run_changed")
 
-    def _parent(self) -> Frame:
+    def _parent(self) -> Span:
         here = ambient.current()
-        return here if here is not None and here.tree is self._frame.tree else self._frame
+        return here if here is not None and here.invocation is self._span.invocation else self._span
 
     @contextmanager
     def model_call(
@@ -174,7 +174,7 @@ class RunScope:
             service_tier=service_tier,
             kind="embedding" if embedding else "model",
         )
-        call = ModelCall(self._parent(), None, request=request, entry=True)
+        call = start_model(self._parent(), None, request, entry=True)
         with inside(call):
             yield ModelScope(call)
         _close(call)
@@ -184,7 +184,7 @@ class RunScope:
         self, name: str, args: object = None, *, call_id: str | None = None
     ) -> Iterator[ToolScope]:
         """Guard one tool call: the block does not start if the call would complete a loop."""
-        call = ToolRun(self._parent(), None, call=ToolCall(call_id or "", name, args), entry=True)
+        call = start_tool(self._parent(), None, ToolCall(call_id or "", name, args), entry=True)
         scope = ToolScope()
         with inside(call):
             yield scope
@@ -198,9 +198,9 @@ class RunScope:
         """Time any other work, such as a database query. `kind="agent"` is a nested agent."""
         if kind not in ("custom", "agent", "retrieval"):
             raise ValueError(f"kind is custom, agent or retrieval, not {kind!r}.")
-        frame = Frame(self._parent(), None, str(name), kind=kind, entry=True)
-        frame.bind()
-        assert frame.span is not None
-        with inside(frame):
-            yield frame.span
-        _close(frame)
+        span = Span(self._parent(), str(name), kind, entry=True).open(None)
+        span.bind()
+        assert span.record is not None
+        with inside(span):
+            yield span.record
+        _close(span)

@@ -1,12 +1,12 @@
-"""The smallest door to the breakers: no framework, no settings file, nothing stored."""
+"""Stops repeated tool calls and enforces a step limit, with no framework and nothing stored."""
 
 from agentguard.engine.messages import ToolCall
 from agentguard.runtime.errors import SettingsError
 from agentguard.settings import Settings
 from agentguard.settings.table import READERS
 from agentguard.tracking.policy import Policy
-from agentguard.tracking.span import Frame
-from agentguard.tracking.tool import ToolRun
+from agentguard.tracking.span import Span
+from agentguard.tracking.tool import start_tool
 
 
 class AgentWatchdog:
@@ -21,11 +21,11 @@ class AgentWatchdog:
             ),
             max_steps=_read("max_total_steps", "max_steps", max_total_steps),
         )
-        self._root = Frame(None, Policy(settings), "watchdog", kind="agent")
+        self._root = Span(None, "watchdog", "agent").open(Policy(settings))
 
     def inspect_action(self, tool_name: str, arguments: object = None) -> None:
         """Raise `CircuitBreakerException` if this call must not run, and for every later one."""
-        ToolRun(self._root, None, call=ToolCall("", tool_name, arguments)).close()
+        start_tool(self._root, None, ToolCall("", tool_name, arguments)).close()
 
 
 def _read(argument: str, setting: str, value: object) -> int | None:

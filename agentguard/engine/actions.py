@@ -1,4 +1,4 @@
-"""What makes two calls identical, and what makes one a rehash of another."""
+"""Turns an agent's text into hashes and flags: which calls are identical, and which a rehash."""
 
 import json
 import re
@@ -15,8 +15,9 @@ from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
 from agentguard.engine.results import read_result
 from agentguard.engine.rules import NO_RULE, LoopLimits, ToolRule
-from agentguard.engine.turns import RECENT_CALLS, Action
+from agentguard.engine.turns import RECENT_CALLS, Action, Turn
 
+_KEPT_INPUTS = 32
 _WORD = re.compile(r"\w+")
 _MAX_COMPARED = 1000  # Longer arguments are documents: alike, unless identical, means nothing.
 
@@ -24,38 +25,57 @@ _sorted_json = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
 _has_failed, _key = attrgetter("action.failed"), attrgetter("action.key")
 
 
-class _Attempt(Struct, gc=False):
+class _Attempt(Struct):
     action: Action
     words: list[str]
 
 
-class ActionReader:
-    """Reads one agent's proposals. The words of its latest calls are all the text that it keeps."""
+class TurnReader:
+    """Reads one agent's text into turns. The words of its latest calls are all that it keeps."""
 
-    def __init__(self, limits: LoopLimits) -> None:
-        self._rules = limits.tools
+    def __init__(self, limits: LoopLimits, agent: int) -> None:
+        self.turn: Turn | None = None
+        self.fresh = False
+        """A new question has come since the latest turn, so no earlier turn counts any more."""
+        self._rules, self._agent = limits.tools, agent
         self._recent: deque[_Attempt] = deque(maxlen=RECENT_CALLS)
+        self._heard: deque[bytes] = deque(maxlen=_KEPT_INPUTS)
 
-    def read(self, calls: Sequence[ToolCall]) -> tuple[list[Action], bool]:
-        """The calls as actions, and whether every one of them rehashes an earlier call."""
-        actions, attempts = [], []
-        rehash = bool(calls and self._recent)
-        for call in calls:
-            args, ignored = call.args, 0
-            if isinstance(args, str):
-                args = _decoded(args)
-            if call.name in self._rules:
-                rule = self._rules[call.name]
-                args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
-            action = Action(call.label, digest(args, call.name), None, not call.known, ignored)
-            attempt = _Attempt(action, _words(args))
-            rehash = rehash and self._rehashes(attempt)
-            actions.append(action)
-            attempts.append(attempt)
+    def hear(self, text: str) -> None:
+        """Input that is neither the model's reply nor a tool's result.
+
+        Something new, straight after a finished answer, is a new question. A nudge after a tool's
+        result is not, nor is a prompt that a ReAct agent rebuilt around that result.
+        """
+        key = digest(text)
+        if key in self._heard:
+            self._heard.remove(key)
+        elif self.turn and not self.turn.actions:
+            self.fresh = True
+        self._heard.append(key)
+
+    def read(self, calls: Sequence[ToolCall], reply: str, span_id: int, step: int) -> Turn:
+        """Begin the next turn."""
+        if self.fresh:
+            self._recent.clear()
+        attempts = list(map(self._read_call, calls))
+        rehash = bool(calls and self._recent) and all(map(self._rehashes, attempts))
         self._recent += attempts
-        return actions, rehash
+        actions = [attempt.action for attempt in attempts]
+        said = None if calls else digest(reply.strip())
+        self.turn = Turn(self._agent, span_id, step, actions, self.fresh, rehash, said)
+        self.fresh = False
+        return self.turn
+
+    def _read_call(self, call: ToolCall) -> _Attempt:
+        args, ignored = _decoded(call.args) if isinstance(call.args, str) else call.args, 0
+        if rule := self._rules.get(call.name):
+            args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
+        action = Action(call.label, digest(args, call.name), None, not call.known, ignored)
+        return _Attempt(action, _words(args))
 
     def answer(self, action: Action, result: object, failed: bool) -> None:
+        """The result of one of the turn's calls. After a retry, the last one holds."""
         action.result, looks_failed = read_result(result)
         action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
         if not action.failed:

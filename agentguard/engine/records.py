@@ -32,7 +32,7 @@ class Usage(NamedTuple):
 NO_USAGE = Usage()
 
 
-class SpanRecord(Struct, eq=False, gc=False):
+class SpanRecord(Struct, eq=False):
     """One piece of work. Its tokens and cost are its own, without its children's."""
 
     id: int

@@ -32,6 +32,8 @@ class Verdict:
     """The `Turn.span_id` of each turn that makes up the loop."""
     incident: str | None = None
     """Shared by verdicts with one cause, such as a budget in one window: they alert once."""
+    enforced: bool = True
+    """False from a Guard in `observe` mode: it is recorded, and the run goes on."""
 
 
 @dataclass(frozen=True, slots=True)

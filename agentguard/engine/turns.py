@@ -18,7 +18,7 @@ def _keyed(key: bytes) -> blake2s:
     return blake2s(key=key[:32], digest_size=8)
 
 
-class Action(Struct, eq=False, gc=False):
+class Action(Struct, eq=False):
     """One proposed call and, once it has one, its result."""
 
     tool: str
@@ -30,7 +30,7 @@ class Action(Struct, eq=False, gc=False):
     """A mark of the `ToolRule.ignore` under which `key` was made."""
 
 
-class Turn(Struct, eq=False, gc=False):
+class Turn(Struct, eq=False):
     """One reply of a model with the calls in it, or one call that no model proposed."""
 
     agent: int

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agentguard.engine.actions import ActionReader
+from agentguard.engine.actions import TurnReader
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits
-from agentguard.engine.turns import Turn
 from agentguard.replay.stops import PastRun
 from agentguard.runtime.errors import UserError
 
@@ -76,13 +75,13 @@ def _field(record: dict[str, Any], name: str, kind: type, *, required: bool = Fa
 
 
 def _run(record: dict[str, Any], line: int, limits: LoopLimits) -> PastRun:
-    reader, turns = ActionReader(limits), []
+    reader, turns = TurnReader(limits, 0), []
     for number, steps in enumerate(_turns(_field(record, "steps", list, required=True)), 1):
-        actions, rehash = reader.read([ToolCall("", s["tool"], s["args"]) for s in steps])
-        for action, step in zip(actions, steps, strict=True):
+        turn = reader.read([ToolCall("", s["tool"], s["args"]) for s in steps], "", number, number)
+        for action, step in zip(turn.actions, steps, strict=True):
             if "result" in step or step.get("error"):
                 reader.answer(action, step.get("result"), bool(step.get("error")))
-        turns.append(Turn(0, number, number, actions, rehash=rehash))
+        turns.append(turn)
     name = f"line {line}" if record.get("id") is None else str(record["id"])
     calls = [len(turn.actions) for turn in turns]
     # One model call proposed each turn, and one more gave the answer.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
-from agentguard.engine.detectors.panel import Panel
+from agentguard.engine.detectors import Detectors
 from agentguard.engine.limits import check_steps
 from agentguard.engine.money import format_dollars, to_dollars, to_nanos
 from agentguard.engine.rules import LoopLimits
@@ -78,16 +78,17 @@ def find_stop(run: PastRun, limits: Limits) -> Stop | None:
 
 
 def _loop(run: PastRun, limits: LoopLimits) -> _Cut | None:
-    panels: dict[int, Panel] = {}
+    agents: dict[int, Detectors] = {}
     for turn in run.turns:
-        panel = panels.get(turn.agent) or panels.setdefault(turn.agent, Panel(limits))
-        if not turn.fresh and (verdict := panel.review()):
+        detectors = agents.get(turn.agent) or agents.setdefault(turn.agent, Detectors(limits))
+        if not turn.fresh and (verdict := detectors.before_step()):
             return _Cut(turn.step - 1, verdict)
-        if verdict := panel.propose(turn):
+        if verdict := detectors.on_turn(turn):
             return _Cut(turn.step, verdict, turn)
     if run.turns:
         last = run.turns[-1]
-        if (run.cut_short or run.steps > last.step) and (verdict := panels[last.agent].review()):
+        went_on = run.cut_short or run.steps > last.step
+        if went_on and (verdict := agents[last.agent].before_step()):
             return _Cut(last.step, verdict)
     return None
 

@@ -60,26 +60,21 @@ def bug(where: str, error: BaseException) -> None:
     warn_once(f"bug in {where}", report)
 
 
-def contain(
-    error: Exception, where: str, trips_as: type[CircuitBreakerException] = CircuitBreakerException
-) -> None:
-    """Raise a trip or a bad setting again, and log any other error instead."""
-    if isinstance(error, trips_as | SettingsError):
-        raise error
-    if isinstance(error, CircuitBreakerException):
-        raise trips_as(error.trip) from error.__cause__
-    bug(where, error)
-
-
-def contained(callback: Callable[P, T]) -> Callable[P, T | None]:
-    """`callback`, with `contain` applied to what it raises."""
+def contained(
+    callback: Callable[P, T], trips_as: type[CircuitBreakerException] = CircuitBreakerException
+) -> Callable[P, T | None]:
+    """`callback`, but it raises only a trip (as `trips_as`) or a bad setting, and logs the rest."""
 
     @wraps(callback)
     def call(*args: P.args, **kwargs: P.kwargs) -> T | None:
         try:
             return callback(*args, **kwargs)
+        except (trips_as, SettingsError):
+            raise
+        except CircuitBreakerException as error:
+            raise trips_as(error.trip) from error.__cause__
         except Exception as error:
-            contain(error, callback.__name__)
+            bug(callback.__name__, error)
             return None
 
     return call

@@ -1,30 +1,32 @@
-"""Which agent a turn belongs to. Loop rules count within a lane, never across lanes."""
+"""Which agent a turn belongs to. The detectors count within one history, never across two."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from agentguard.engine.loops import LoopWatch
+from agentguard.engine.actions import TurnReader
+from agentguard.engine.detectors import Detectors
+from agentguard.engine.hashing import digest
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.records import SpanRecord
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import Turn
+from agentguard.providers.requests import ModelRequest, tail_of
 from agentguard.runtime import faults
 from agentguard.tracking.policy import Policy
-from agentguard.tracking.prompts import Prompt
-
-Ruling = tuple[Policy, Verdict]
+from agentguard.tracking.prompts import Prompt, read_prompt
 
 
 class Proposal(Struct, eq=False):
-    """A call of a lane's latest turn."""
+    """A tool call of an agent's latest turn."""
 
     call: ToolCall
     tool: str
     turn: Turn
     index: int
-    lane: "Lane"
-    seat: "Seat"
+    history: "AgentHistory"
+    agent: "Agent"
     span: SpanRecord
     """The model call that proposed it or, if none did, its own span."""
     prompt: Prompt | None
@@ -34,14 +36,18 @@ class Proposal(Struct, eq=False):
     failed: bool = False
 
 
-class Lane:
-    """One agent's turns, in order."""
+class _Rules(NamedTuple):
+    """Each Guard reads and judges the turns for itself, since its `ToolRule`s may differ."""
 
-    __slots__ = ("asked", "busy", "number", "prompt", "proposals", "reply", "side", "watches")
+    reader: TurnReader
+    detectors: Detectors
+
+
+class AgentHistory:
+    """One agent's turns, in order."""
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.watches: dict[Policy, LoopWatch] = {}
         self.prompt: Prompt | None = None
         self.proposals: list[Proposal] = []
         self.asked: dict[str, Proposal] = {}
@@ -49,8 +55,9 @@ class Lane:
         self.reply = ""
         self.busy = False
         """A model call is in flight."""
-        self.side: Seat | None = None
+        self.side: Agent | None = None
         """For tools that the program calls by itself between a proposal and the next turn."""
+        self._rules: dict[Policy, _Rules] = {}
 
     @property
     def occupied(self) -> bool:
@@ -66,41 +73,122 @@ class Lane:
 
     def hear(self, text: str, policies: Sequence[Policy]) -> None:
         for policy in policies:
-            self.watch(policy).hear(text)
+            self._rules_of(policy).reader.hear(text)
 
-    def watch(self, policy: Policy) -> LoopWatch:
-        watch = self.watches.get(policy)
-        if watch is None:
-            watch = self.watches[policy] = LoopWatch(policy.loop_limits, self.number)
-        return watch
+    def before_step(self) -> Verdict | None:
+        """Whether what has happened so far forbids another step."""
+        strictest = None
+        for policy, (reader, detectors) in self._rules.items():
+            if not reader.fresh and (verdict := detectors.before_step()):
+                strictest = _stricter(strictest, policy.own(verdict))
+        return strictest
+
+    def add_turn(
+        self, calls: Sequence[ToolCall], reply: str, span: SpanRecord, policies: Sequence[Policy]
+    ) -> tuple[Turn, Verdict | None]:
+        """The turn as the first Guard reads it, and the strictest verdict on it."""
+        turns, strictest = [], None
+        for policy in policies:
+            reader, detectors = self._rules_of(policy)
+            turns.append(reader.read(calls, reply, span.id, span.step or 0))
+            if verdict := detectors.on_turn(turns[-1]):
+                strictest = _stricter(strictest, policy.own(verdict))
+        return turns[0], strictest
+
+    def add_result(self, proposal: Proposal, result: object, failed: bool) -> bool:
+        """Say whether any Guard takes the result for an error."""
+        reads_as_error = failed
+        for reader, _ in self._rules.values():
+            if reader.turn is not None and reader.turn.span_id == proposal.span.id:
+                action = reader.turn.actions[proposal.index]
+                try:
+                    reader.answer(action, result, failed)
+                except Exception as error:
+                    faults.bug("a ToolRule's is_error", error)
+                reads_as_error |= action.failed
+        return reads_as_error
+
+    def _rules_of(self, policy: Policy) -> _Rules:
+        if policy not in self._rules:
+            limits = policy.loop_limits
+            self._rules[policy] = _Rules(TurnReader(limits, self.number), Detectors(limits))
+        return self._rules[policy]
 
 
-class Seat(Struct, eq=False):
+def _stricter(first: Verdict | None, second: Verdict) -> Verdict:
+    return first if first and first.enforced >= second.enforced else second
+
+
+class Agent(Struct, eq=False):
     """A place in the call tree where turns follow each other: an agent, or a parallel branch."""
 
-    lane: Lane | None = None
-    relay: Lane | None = None
-    """Once an agent under this seat has handed off, the lane that its successors share."""
+    history: AgentHistory | None = None
+    relay: AgentHistory | None = None
+    """Once an agent inside this one has handed off, the history that its successors share."""
     aside: Prompt | None = None
-    """The latest prompt that was no lane's turn: a wrapped call's, or a structured one."""
+    """The latest prompt that was no turn: a wrapped call's, or one for structured output."""
+
+    def hear_from(self, nested: AgentHistory, policies: Sequence[Policy]) -> None:
+        """A nested agent has ended. Its answer, if it gave one, is news to the agents around it."""
+        if nested.reply and not nested.proposals:
+            for history in {self.history, self.relay}:
+                if history is not None:
+                    history.hear(nested.reply, policies)
 
 
-class Lanes:
-    """A run's lanes and their open proposals. The run's lock guards them."""
+class Agents:
+    """A run's agents and their open proposals. The run's lock guards them."""
 
     def __init__(self, turns: list[Turn]) -> None:
-        self.main = Seat()
+        self.main = Agent()
         self.by_call_id: dict[str, list[Proposal]] = {}
         self._turns = turns
         self._count = 0
 
-    def fresh(self, seat: Seat) -> Lane:
-        """Put a new lane in `seat`. The old one lives on through its proposals."""
-        seat.lane = Lane(self._count)
-        self._count += 1
-        return seat.lane
+    def read(
+        self, agent: Agent, request: ModelRequest, policies: Sequence[Policy]
+    ) -> tuple[AgentHistory | None, Prompt]:
+        """Find the history whose next turn this request is, and tell it what is new."""
+        answered = self.find(tail_of(request)[0], agent, to_run=False) if self.by_call_id else None
+        if answered is None and request.structured:
+            agent.aside = read_prompt(request, agent.aside)
+            return None, agent.aside
+        history, prompt = self._find_history(agent, request, answered)
+        agent.history, history.prompt, history.busy = history, prompt, True
+        heard: list[str] = []
+        for message in prompt.change.added:
+            if message.role == "tool":
+                proposal = history.asked.get(message.call_id or "")
+                if proposal is not None and not proposal.answered:
+                    self.answer(proposal, message.text, message.failed)
+            elif message.role != "assistant":
+                heard.append(message.text)
+                heard += [digest(each.data).hex() for each in message.attachments]
+        if heard:
+            history.hear("\n".join(heard), policies)
+        return history, prompt
 
-    def find(self, call_id: str | None, seat: Seat, *, to_run: bool) -> Proposal | None:
+    def _find_history(
+        self, agent: Agent, request: ModelRequest, answered: Proposal | None
+    ) -> tuple[AgentHistory, Prompt]:
+        base = answered.prompt if answered else None
+        if answered is not None and not answered.history.busy:
+            history = answered.history
+            return history, read_prompt(request, base or history.prompt, history.asked.get)
+        history = agent.history or self.new_history(agent)
+        prompt = read_prompt(request, base or history.prompt, history.asked.get)
+        vouched = request.same_agent or (answered and not history.busy)
+        if not (vouched or history.is_followed_by(prompt)):
+            history = self.new_history(agent)
+        return history, prompt
+
+    def new_history(self, agent: Agent) -> AgentHistory:
+        """The agent's old one lives on through its proposals."""
+        agent.history = AgentHistory(self._count)
+        self._count += 1
+        return agent.history
+
+    def find(self, call_id: str | None, agent: Agent, *, to_run: bool) -> Proposal | None:
         """The open proposal with this id. Some providers reuse ids, so the nearest one wins."""
         found = self.by_call_id.get(call_id or "")
         if not found:
@@ -109,7 +197,7 @@ class Lanes:
             return found[0]
         return max(
             reversed(found),
-            key=lambda p: (p.seat is seat, not p.attempts if to_run else not p.lane.busy),
+            key=lambda p: (p.agent is agent, not p.attempts if to_run else not p.history.busy),
         )
 
     def latest(self, call_id: str) -> Proposal | None:
@@ -118,60 +206,38 @@ class Lanes:
 
     def propose(
         self,
-        lane: Lane,
-        seat: Seat,
+        history: AgentHistory,
+        agent: Agent,
         calls: Sequence[ToolCall],
         reply: str,
         span: SpanRecord,
         policies: Sequence[Policy],
-    ) -> list[Ruling]:
-        """Start the lane's next turn."""
-        rulings, stopped, turn = [], False, None
-        for policy in policies:
-            watch = lane.watches.get(policy) or lane.watch(policy)
-            if verdict := watch.propose(calls, reply, span.id, span.step or 0):
-                rulings.append((policy, verdict))
-                stopped |= policy.enforces
-            turn = turn or watch.turn
-        assert turn is not None
+    ) -> Verdict | None:
+        """Start the history's next turn."""
+        turn, verdict = history.add_turn(calls, reply, span, policies)
         self._turns.append(turn)
-        if stopped:  # It never reaches the caller, whose retry still answers the turn before.
-            return rulings
+        if verdict and verdict.enforced:
+            return verdict  # It never reaches the caller, whose retry answers the turn before.
         by_call_id = self.by_call_id
-        for old in lane.proposals:
+        for old in history.proposals:
             if old.call.id and len(found := by_call_id.pop(old.call.id)) > 1:
                 by_call_id[old.call.id] = [other for other in found if other is not old]
-        lane.reply, lane.side, lane.proposals, lane.asked = reply, None, [], {}
+        history.reply, history.side, history.proposals, history.asked = reply, None, [], {}
         for index, call in enumerate(calls):
             tool = turn.actions[index].tool
-            proposal = Proposal(call, tool, turn, index, lane, seat, span, lane.prompt)
-            lane.proposals.append(proposal)
-            lane.asked[call.id] = proposal
+            proposal = Proposal(call, tool, turn, index, history, agent, span, history.prompt)
+            history.proposals.append(proposal)
+            history.asked[call.id] = proposal
             if call.id:
                 by_call_id.setdefault(call.id, []).append(proposal)
-        return rulings
+        return verdict
 
     def answer(self, proposal: Proposal, result: object, failed: bool) -> bool:
-        """Show the loop rules a result, and say whether any of them takes it for an error."""
+        """Take a proposed call's result, and say whether any Guard takes it for an error."""
         proposal.answered, proposal.failed = True, failed
-        reads_as_error = failed
-        for watch in proposal.lane.watches.values():
-            turn = watch.turn
-            if turn is not None and turn.span_id == proposal.span.id:
-                try:
-                    watch.answer(proposal.index, result, failed)
-                except Exception as error:
-                    faults.bug("a ToolRule's is_error", error)
-                reads_as_error |= turn.actions[proposal.index].failed
+        reads_as_error = proposal.history.add_result(proposal, result, failed)
         self._turns.append(proposal.turn)
         return reads_as_error
-
-    def deliver(self, lane: Lane, seat: Seat, policies: Sequence[Policy]) -> None:
-        """A nested agent has ended. Its answer, if it gave one, is news to the agents around it."""
-        if lane.reply and not lane.proposals:
-            for outer in {seat.lane, seat.relay}:
-                if outer is not None:
-                    outer.hear(lane.reply, policies)
 
     def open_proposals(self) -> list[Proposal]:
         return [proposal for found in list(self.by_call_id.values()) for proposal in found]
@@ -184,6 +250,6 @@ class Lanes:
     def release(self) -> None:
         """Let go of the prompts of a run that nothing can continue."""
         for proposal in self.open_proposals():
-            proposal.lane.proposals, proposal.lane.asked = [], {}
+            proposal.history.proposals, proposal.history.asked = [], {}
         self.by_call_id.clear()
-        self.main = Seat()
+        self.main = Agent()

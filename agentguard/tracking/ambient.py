@@ -1,23 +1,23 @@
-"""The frame that the current code runs inside, whichever framework or scope opened it."""
+"""The span that the current code runs inside, whichever framework or scope opened it."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from agentguard.tracking.span import Frame
+from agentguard.tracking.span import Span
 
-scope: ContextVar[Frame | None] = ContextVar("agentguard_scope", default=None)
+scope: ContextVar[Span | None] = ContextVar("agentguard_scope", default=None)
 
-locators: list[Callable[[], Frame | None]] = [scope.get]
+locators: list[Callable[[], Span | None]] = [scope.get]
 """Each integration adds one that reads its framework's own context variable."""
 
 
-def current() -> Frame | None:
-    """The innermost open frame. A task that outlives its scope is no longer inside it."""
+def current() -> Span | None:
+    """The innermost open span. A task that outlives its scope is no longer inside it."""
     innermost = None
     for locate in locators:
-        frame = locate()
-        while frame is not None and not frame.is_open:
-            frame = frame.parent
-        if frame is not None and (innermost is None or frame.order > innermost.order):
-            innermost = frame
+        span = locate()
+        while span is not None and not span.is_open:
+            span = span.parent
+        if span is not None and (innermost is None or span.order > innermost.order):
+            innermost = span
     return innermost

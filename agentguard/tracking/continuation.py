@@ -1,4 +1,4 @@
-"""When a root invocation continues an earlier run, so that hand-written loops are guarded.
+"""When an invocation continues an earlier run, so that hand-written loops are guarded.
 
 A call with no parent does so in two cases only: it carries or answers a tool call that the run
 proposed, or it is identical to the previous such call of its thread or task and follows it at
@@ -7,24 +7,31 @@ once. A graph does so when it is resumed.
 
 import asyncio
 import threading
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 from agentguard.runtime.state import after_fork
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import same
 from agentguard.tracking.run import Run
-from agentguard.tracking.shelf import Shelf
 
 PROPOSAL_NS = 300 * 10**9
 IDENTICAL_NS = 5 * 10**9
 RESUME_NS = 7 * 86_400 * 10**9
 
+T = TypeVar("T")
+
+_MAX_RUNS = 2_000
+_MAX_BYTES = 8 * 2**20
+_RUN_BYTES = 8_000
+_SPAN_BYTES = 700
+
 
 class Clue(NamedTuple):
-    """What the first call of a root invocation says about where it belongs."""
+    """What the first call of an invocation says about where it belongs."""
 
     identity: object
     """Equal for identical calls."""
@@ -40,7 +47,7 @@ class _Ended(NamedTuple):
     at_ns: int
 
 
-def worker() -> object:
+def thread_or_task() -> object:
     """The current task or, outside one, the current thread."""
     loop = asyncio._get_running_loop()
     return (loop and asyncio.current_task(loop)) or threading.current_thread()
@@ -50,12 +57,53 @@ _rooted: ContextVar["ref[object] | None"] = ContextVar("agentguard_rooted", defa
 
 
 def callers() -> tuple[object, ...]:
-    """The worker of a new root invocation and, if it was spawned, that of the root before it."""
-    own, before = worker(), (reference := _rooted.get()) and reference()
+    """The thread or task of a new invocation and, if it was spawned, that of the root before it."""
+    own, before = thread_or_task(), (reference := _rooted.get()) and reference()
     if before is own:
         return (own,)
     _rooted.set(ref(own))
     return (own,) if before is None else (own, before)
+
+
+class _Place(NamedTuple):
+    keys: Sequence[Hashable]
+    until_ns: int
+    size: int
+
+
+class ResumableRuns(Generic[T]):
+    """Ended runs, within bounds on their number, size and age. Its owner locks it."""
+
+    def __init__(self, keep_ns: int) -> None:
+        self._keep_ns = keep_ns
+        self._places: OrderedDict[Run, _Place] = OrderedDict()
+        self._values: dict[Hashable, tuple[Run, T]] = {}
+        self._size = 0
+
+    def get(self, key: Hashable, now_ns: int) -> T | None:
+        run, value = self._values.get(key, (None, None))
+        return value if run is not None and now_ns < self._places[run].until_ns else None
+
+    def put(self, run: Run, keys: Sequence[Hashable], value: T, now_ns: int) -> None:
+        self.remove(run)
+        if keys:
+            size = _RUN_BYTES + _SPAN_BYTES * len(run.record.spans) + run.agents.prompt_bytes()
+            self._places[run] = _Place(keys, now_ns + self._keep_ns, size)
+            self._values.update(dict.fromkeys(keys, (run, value)))
+            self._size += size
+        while len(self._places) > 1:
+            oldest, place = next(iter(self._places.items()))
+            crowded = len(self._places) > _MAX_RUNS or self._size > _MAX_BYTES
+            if not crowded and now_ns < place.until_ns:
+                break
+            self.remove(oldest)
+
+    def remove(self, run: Run) -> None:
+        if place := self._places.pop(run, None):
+            self._size -= place.size
+            for key in place.keys:
+                if key in self._values and self._values[key][0] is run:
+                    del self._values[key]
 
 
 class _Continuations:
@@ -65,18 +113,18 @@ class _Continuations:
 
     def reset(self) -> None:
         self.lock = threading.RLock()
-        self._by_worker: WeakKeyDictionary[object, _Ended] = WeakKeyDictionary()
-        self._by_call_id: Shelf[_Ended] = Shelf(PROPOSAL_NS)
-        self._paused: Shelf[Run] = Shelf(RESUME_NS)
+        self._by_caller: WeakKeyDictionary[object, _Ended] = WeakKeyDictionary()
+        self._by_call_id: ResumableRuns[_Ended] = ResumableRuns(PROPOSAL_NS)
+        self._suspended: ResumableRuns[Run] = ResumableRuns(RESUME_NS)
 
     def find(
-        self, clue: Clue, workers: Sequence[object], policy: Policy, now_ns: int
+        self, clue: Clue, callers: Sequence[object], policy: Policy, now_ns: int
     ) -> Run | None:
         with self.lock:
             # The same call under other limits, say raised ones, is a new attempt.
             last, *inherited = [
                 ended if ended and policy in ended.run.policies else None
-                for ended in map(self._by_worker.get, workers)
+                for ended in map(self._by_caller.get, callers)
             ]
             proposer = self._by_call_id.get(clue.call_id, now_ns)
         # Some providers give every conversation the same ids, so the nearest run comes first.
@@ -87,39 +135,38 @@ class _Continuations:
             return last.run
         return None
 
-    def park(self, run: Run, clue: Clue, caller: object) -> None:
+    def keep(self, run: Run, clue: Clue, caller: object) -> None:
         """A call with no parent has ended."""
         with self.lock:
-            last = self._by_worker.get(caller)
+            last = self._by_caller.get(caller)
             if last and last.run is run and clue.tool is not None:
                 clue = last.clue  # It ran what a model proposed, and that model may be asked again.
             ended = _Ended(run, clue, run.clock())
-            self._by_worker[caller] = ended
-            self._by_call_id.put(run, list(run.lanes.by_call_id), ended, ended.at_ns)
+            self._by_caller[caller] = ended
+            self._by_call_id.put(run, list(run.agents.by_call_id), ended, ended.at_ns)
 
-    def pause(self, run: Run, key: Hashable) -> None:
-        """A graph has ended, and `key` names its checkpoints."""
+    def suspend(self, run: Run, keys: Sequence[Hashable]) -> None:
         with self.lock:
-            self._paused.put(run, [key], run, run.clock())
+            self._suspended.put(run, keys, run, run.clock())
 
-    def take_paused(self, key: Hashable, now_ns: int) -> Run | None:
+    def take_suspended(self, key: Hashable, now_ns: int) -> Run | None:
         with self.lock:
-            run = self._paused.get(key, now_ns)
+            run = self._suspended.get(key, now_ns)
             if run is not None:
-                self._paused.remove(run)
+                self._suspended.remove(run)
         return run
 
 
 def _answers(clue: Clue, run: Run) -> bool:
     if clue.tool is not None and not clue.call_id:
-        proposals = run.lanes.main.lane.proposals if run.lanes.main.lane else ()
+        proposals = run.agents.main.history.proposals if run.agents.main.history else ()
         return any(p.call.name == clue.tool and not p.attempts for p in proposals)
-    found = run.lanes.by_call_id.get(clue.call_id or "")
+    found = run.agents.by_call_id.get(clue.call_id or "")
     if not found or clue.user_text is None:
         return bool(found)
     # A new user message starts a new run; the same nudge after every result is not new.
     prompt = found[-1].prompt
-    before = prompt.change.added[-1:] if prompt and run.latch is None else []
+    before = prompt.change.added[-1:] if prompt and run.trip is None else []
     return any(message.text == clue.user_text for message in before)
 
 

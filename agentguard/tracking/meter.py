@@ -1,22 +1,26 @@
-"""The money of one model call: held before it is sent, raised as it streams, settled after."""
+"""The money of one model call: reserved before it is sent, raised as it streams, settled after."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+
+from msgspec import Struct
 
 from agentguard.cost import tokens
 from agentguard.cost.prices import Price
-from agentguard.cost.reservations import SMALL_MAX_TOKENS, Refusal, Reservation
-from agentguard.engine.messages import Message
+from agentguard.cost.refusals import Refusal
+from agentguard.cost.reservations import SMALL_MAX_TOKENS, Reservation
+from agentguard.engine.detectors.stream import StreamDetector
+from agentguard.engine.messages import Message, ModelReply
 from agentguard.engine.records import NO_USAGE, SpanRecord, Usage
 from agentguard.engine.trips import Verdict
 from agentguard.providers.billing import may_be_billed
 from agentguard.providers.requests import ModelRequest, billed_text
 from agentguard.providers.usage import pick, read_usage
-from agentguard.tracking.calls import Call
-from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt
 from agentguard.tracking.run import Run
 from agentguard.tracking.span import LATER
-from agentguard.tracking.streams import BATCH, Stream
+
+_BATCH = 256
+"""Characters between the checks of a stream, so that a token costs little more than an append."""
 
 _NO_MAX_TOKENS = Verdict(
     "max_cost",
@@ -25,39 +29,87 @@ _NO_MAX_TOKENS = Verdict(
 )
 
 
-class MeteredCall(Call, kw_only=True):
-    request: ModelRequest
-    _prompt: Prompt = LATER
+class Stream:
+    """A reply as it streams."""
+
+    def __init__(self, run: Run, model: str) -> None:
+        self.pieces: list[str] = []
+        self.unchecked = 0
+        """Characters since the last check."""
+        self._model = model
+        self._detectors = [(each, StreamDetector(each.loop_limits)) for each in run.policies]
+        self._checked = self._counted = self._size = self._tokens = 0
+
+    def check(self, run: Run) -> None:
+        """Raise if the text that came since the last check repeats itself."""
+        text = "".join(self.pieces[self._checked :])
+        self._checked, self.unchecked = len(self.pieces), 0
+        self._size += len(text.encode(errors="replace"))
+        for policy, detector in self._detectors:
+            if verdict := detector.feed(text):
+                run.apply(policy.own(verdict))
+
+    def bound(self) -> int:
+        """Tokens so far at most, as of the last check, without a tokenizer."""
+        return self._tokens + self._size
+
+    def count(self) -> int:
+        """Tokens so far."""
+        new = self.pieces[self._counted :]
+        self._counted, self._size = len(self.pieces), 0
+        # A provider sends at least one token in a piece.
+        self._tokens += max(len(new), tokens.count("".join(new), self._model))
+        return self._tokens
+
+    def message(self) -> Message:
+        return Message("assistant", "".join(self.pieces))
+
+
+class Meter(Struct, eq=False):
+    _run: Run
+    _request: ModelRequest
+    _prompt: Prompt
+    _labels: Mapping[str, str]
+    stream: Stream | None = None
     _price: Price = LATER
     _allowance: int = 0
-    _hold: Reservation | None = None
-    """Set while its money is due."""
-    _stream: Stream | None = None
+    """The output tokens that the reservation covers."""
+    _reservation: Reservation | None = None
 
-    def _reserve(self, run: Run) -> None:
-        """Raise unless the call's input and its output allowance are now held."""
-        request, policies = self.request, run.policies
-        policy = policies[0] if len(policies) == 1 else _pricer(policies, request.model)
-        price = policy.prices.lookup(request.model, request.provider, request.base_url)
-        most = request.max_tokens
-        if request.kind == "embedding":
-            most = 0
-        elif most is None or (most > SMALL_MAX_TOKENS and not run.strict):
-            if run.strict and price.ceiling(0, 1):
-                run.enforce([(strict, _NO_MAX_TOKENS) for strict in run.strict])
-            most = run.allowance
-        self._price, self._allowance = price, most * request.choices
+    @property
+    def is_due(self) -> bool:
+        return self._reservation is not None
+
+    def reserve(self) -> None:
+        """Raise unless money for the call's input and its output allowance is now set aside."""
+        run, request = self._run, self._request
+        # The first Guard that prices the model itself, or else the first Guard.
+        books = [policy.prices for policy in run.policies]
+        prices = next((book for book in books if book.has_own(request.model)), books[0])
+        self._price = prices.lookup(request.model, request.provider, request.base_url)
+        self._allowance = self._output_tokens() * request.choices
         nanos = self._ceiling(self._prompt.bound, self._allowance)
-        self._hold = run.reserve(nanos, self.labels, self._counted_ceiling, self._slack)
+        self._reservation = run.reserve(nanos, self._labels, self._counted_ceiling, self._slack)
 
-    def _release(self) -> None:
-        if self._hold is not None:
-            self._hold.settle(0)
-            self._hold = None
+    def release(self) -> None:
+        if self._reservation is not None:
+            self._reservation.settle(0)
+            self._reservation = None
+
+    def _output_tokens(self) -> int:
+        run, most = self._run, self._request.max_tokens
+        if self._request.kind == "embedding":
+            return 0
+        strict = [policy for policy in run.policies if policy.settings.strict_cost]
+        if most is not None and (most <= SMALL_MAX_TOKENS or strict):
+            return most
+        for policy in strict if self._price.ceiling(0, 1) else ():
+            run.apply(policy.own(_NO_MAX_TOKENS))
+        return run.allowance
 
     def _ceiling(self, input_tokens: int, output_tokens: int) -> int:
-        request, prompt = self.request, self._prompt
-        may_cache = request.may_cache or prompt.total.asks_cache or prompt.offer.asks_cache
+        request, prompt = self._request, self._prompt
+        may_cache = request.may_cache or prompt.total.asks_cache or prompt.tools.asks_cache
         return self._price.ceiling(
             input_tokens, output_tokens, request.service_tier, may_cache=may_cache
         )
@@ -71,89 +123,87 @@ class MeteredCall(Call, kw_only=True):
         prompt = self._prompt
         return self._ceiling(prompt.bound, 0) - self._ceiling(prompt.billed_before, 0)
 
-    def _cover(self, run: Run, hold: Reservation, stream: Stream) -> None:
-        """Hold more if the stream has outgrown its allowance, or raise to cut it."""
-        request, allowance = self.request, self._allowance
+    def add_streamed(self, text: str) -> None:
+        """Raise to cut the stream."""
+        stream = self.stream = self.stream or Stream(self._run, self._request.model)
+        stream.pieces.append(text)
+        stream.unchecked += len(text)
+        if stream.unchecked >= _BATCH:
+            self._run.raise_if_tripped()
+            self._run.check_time()
+            stream.check(self._run)
+            if self._reservation is not None:
+                self._cover(self._reservation, stream)
+
+    def _cover(self, reservation: Reservation, stream: Stream) -> None:
+        """Reserve more if the stream has outgrown its allowance."""
+        request, allowance = self._request, self._allowance
         most = (request.max_tokens or 0) * request.choices
-        # Money is held for the next batch too, so that the cut comes before the cap.
-        ahead = BATCH // 2
+        # Money is reserved for the next batch too, so that the cut comes before the cap.
+        ahead = _BATCH // 2
         if 0 < most <= allowance or stream.bound() + ahead <= allowance:
             return
         needed = round(stream.count() * tokens.margin(request.model)) + ahead
         if needed > allowance:
             sent = self._prompt.bound
+            more = self._ceiling(sent, needed + ahead) - self._ceiling(sent, allowance)
             try:
-                hold.grow(self._ceiling(sent, needed + ahead) - self._ceiling(sent, allowance))
+                reservation.grow(more)
             except Refusal as refusal:
-                run.refuse(refusal)
+                self._run.refuse(refusal)
             self._allowance = needed + ahead
-            run.note_observed()
+            self._run.apply_observed()
 
-    def _settle(
-        self,
-        run: Run,
-        span: SpanRecord,
-        reply: Message | None,
-        usage: Usage | None,
-        model: str | None = None,
-        free: bool = False,
-    ) -> None:
-        """`model` is the one that answered."""
-        prompt, price, hold = self._prompt, self._price, self._hold
-        if hold is None:
+    def settle(self, record: SpanRecord, reply: ModelReply) -> None:
+        """Price the reply, write its usage and cost in `record`, and charge the run."""
+        run, prompt, price, usage = self._run, self._prompt, self._price, reply.usage
+        if self._reservation is None:
             return
-        if price.assumed and model:
-            price = self._reprice(run, span, model)
+        if price.assumed and reply.model:
+            price = self._reprice(record, reply.model)
         if usage is not None and usage.input_tokens > 0:
+            record.estimated = reply.counted and not reply.free
             # Reasoning can come back in the next prompt, encrypted, where we cannot count it.
             prompt.billed = usage.input_tokens + usage.reasoning_tokens
         else:
-            usage, span.estimated = self._count(usage or NO_USAGE, reply), True
+            usage, record.estimated = self._count(usage or NO_USAGE, reply.message), True
             prompt.guessed = usage.input_tokens + usage.reasoning_tokens
-        span.usage, span.context_window = usage, price.context_window
-        if usage.output_tokens > run.allowance:
-            run.allowance = max(run.allowance, usage.output_tokens // self.request.choices)
-        if not free:
+        record.usage, record.context_window = usage, price.context_window
+        run.allowance = max(run.allowance, usage.output_tokens // self._request.choices)
+        if not reply.free:
             input_nanos, output_nanos = price.cost(usage)
-            span.input_nanos, span.nanos = input_nanos, input_nanos + output_nanos
-            span.assumed, span.carried = price.assumed, prompt.carried(input_nanos)
-        run.charge(span, hold)
-        self._hold = None
+            record.input_nanos, record.nanos = input_nanos, input_nanos + output_nanos
+            record.assumed, record.carried = price.assumed, prompt.carried(input_nanos)
+        run.charge(record, self._reservation)
+        self._reservation = None
 
-    def _reprice(self, run: Run, span: SpanRecord, model: str) -> Price:
+    def settle_unfinished(self, record: SpanRecord | None, error: BaseException | None) -> None:
+        """Charge what the provider may bill for a call that gave no whole reply."""
+        try:
+            # OpenAI's SDK raises on a billed reply that it cannot parse, and attaches it.
+            usage = read_usage(pick(error, "completion"))
+            if usage is None and self.stream is None:
+                if error is not None and not may_be_billed(error):
+                    return
+                usage = Usage(output_tokens=self._allowance if error else 0)
+            if record is not None:
+                self.settle(record, ModelReply(None, usage))
+        finally:
+            self.release()
+
+    def _reprice(self, record: SpanRecord, model: str) -> Price:
         """A deployment's or a router's name has no price, but the model that answered may."""
-        request = self.request
-        price = run.policies[0].prices.lookup(model, request.provider, request.base_url)
+        request = self._request
+        price = self._run.policies[0].prices.lookup(model, request.provider, request.base_url)
         if price.assumed or model == request.model:
             return self._price
-        span.name = model
+        record.name = model
         return price
 
     def _count(self, usage: Usage, reply: Message | None) -> Usage:
-        request, stream, output_tokens = self.request, self._stream, usage.output_tokens
+        request, stream, output_tokens = self._request, self.stream, usage.output_tokens
         if not output_tokens:
             written = tokens.count(billed_text(reply), request.model) if reply else 0
             output_tokens = max(written * request.choices, stream.count() if stream else 0)
         sent = self._prompt.estimate(high=False)
         return usage._replace(input_tokens=sent, output_tokens=output_tokens)
-
-    def _settle_unfinished(self, error: BaseException | None) -> None:
-        """Charge what the provider may bill for a call that gave no whole reply."""
-        try:
-            if self._stream is not None:
-                self.note("output", Message("assistant", "".join(self._stream.pieces)))
-            # OpenAI's SDK raises on a billed reply that it cannot parse, and attaches it.
-            usage = read_usage(pick(error, "completion"))
-            if usage is None and self._stream is None:
-                if error is not None and not may_be_billed(error):
-                    return
-                usage = Usage(output_tokens=self._allowance if error else 0)
-            if self.run is not None and self.span is not None:
-                self._settle(self.run, self.span, None, usage)
-        finally:
-            self._release()
-
-
-def _pricer(policies: Sequence[Policy], model: str) -> Policy:
-    """The first Guard that prices the model itself, or else the first Guard."""
-    return next((policy for policy in policies if policy.prices.has_own(model)), policies[0])

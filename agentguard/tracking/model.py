@@ -1,108 +1,90 @@
-"""A model or embedding call as an agent's turn: what it was told, and what it proposed."""
+"""One call of a model, or of an embedding model, from its admission to its reply."""
 
 from collections.abc import Sequence
+from typing import Unpack
 
-from agentguard.engine.hashing import digest
-from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.records import Outcome, SpanRecord, Usage
+from agentguard.engine.messages import ModelReply, ToolCall
+from agentguard.engine.records import Outcome, SpanRecord
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.providers.requests import ModelRequest, billed_text, tail_of
-from agentguard.tracking.agents import Lane, Proposal, Seat
+from agentguard.tracking.agents import Agent, AgentHistory
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.meter import MeteredCall
+from agentguard.tracking.meter import Meter
+from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt, read_prompt
 from agentguard.tracking.run import Run
-from agentguard.tracking.sizes import NOBODY
-from agentguard.tracking.span import Frame
-from agentguard.tracking.streams import BATCH, Stream
+from agentguard.tracking.span import LATER, Placement, Span
 
 
-class ModelCall(MeteredCall, kw_only=True):
-    """Building one raises unless the request may be sent."""
+def start_model(
+    parent: Span | None, policy: Policy | None, request: ModelRequest, **place: Unpack[Placement]
+) -> "ModelSpan":
+    """Raise unless the request may be sent."""
+    span = ModelSpan(parent, request.model, request.kind, **place, request=request).open(policy)
+    try:
+        span._take_over_from_wrapper()
+        run = span.join_run(None if span.invocation.run else _clue(request))
+        with run.lock:
+            span._step = span.next_step() if request.kind == "model" else None
+            run.admit(span._step, span.may_exit)
+            span._history, span._prompt = span._read_prompt(run)
+            run.apply(span._history.before_step() if span._history else None)
+        span._meter = Meter(run, request, span._prompt, span.labels)
+        span._meter.reserve()  # It may wait, and a sibling may trip meanwhile.
+        with run.lock:
+            run.raise_if_tripped()
+            span._begin_request(run)
+    except BaseException as error:
+        span.fail_to_start(error)
+    return span
 
-    _lane: Lane | None = None
+
+class ModelSpan(Span, kw_only=True):
+    request: ModelRequest
+    _step: int | None = None
+    _history: AgentHistory | None = None
+    """Set if the call is an agent's turn."""
+    _prompt: Prompt = LATER
+    _meter: Meter = LATER
     _channel: object = None
-    _unchecked: int = 0
-    _wrapper: "ModelCall | None" = None
+    _wrapper: "ModelSpan | None" = None
+    """A model, such as a router, that only passes its call on to this one."""
     _billed: SpanRecord | None = None
-    """For a wrapper, the span of the call that it made."""
+    """For a wrapper, the record of the call that it made."""
 
-    def __post_init__(self) -> None:
-        request = self.request
-        self.name, self.kind = request.model, request.kind
-        Frame.__post_init__(self)
-        if type(self.parent) is ModelCall and self.parent.kind == request.kind:
-            self._wrapper = self.parent
-            self._wrapper._become_wrapper()
-        try:
-            outer = self._attach(None if self.tree.run else _clue(request))
-            run = outer.run
-            with run.lock:
-                prompt = self._prompt = self._admit(run)
-            self._reserve(run)
-            with run.lock:
-                if run.latch is not None:  # A sibling tripped while we waited.
-                    run.check_latch()
-                span = run.open_span(outer.span, self.kind, self.name, self.started_ns, self._step)
-            self.span, span.provider, prompt.span_id = span, request.provider, span.id
-            wrapper = self._wrapper
-            while wrapper is not None:
-                wrapper._billed, wrapper = span, wrapper._wrapper
-            if request.kind == "model":
-                run.tell("text", span, "input", prompt.change)
-        except BaseException as error:
-            self._fail_to_start(error)
+    def _take_over_from_wrapper(self) -> None:
+        """A wrapper stays the agent's turn, but the inner call is the one billed and counted."""
+        if type(wrapper := self.parent) is ModelSpan and wrapper.kind == self.kind:
+            self._wrapper = wrapper
+            if wrapper.record is not None:
+                wrapper._meter.release()
+                wrapper.record.kind = "custom"
 
-    def _admit(self, run: Run) -> Prompt:
-        request, seat, lanes = self.request, self.seat, run.lanes
+    def _read_prompt(self, run: Run) -> tuple[AgentHistory | None, Prompt]:
+        request, agent = self.request, self.agent
         if request.kind == "embedding":
-            run.admit(None, self.may_exit)
-            return read_prompt(request, None, NOBODY)
-        self._step = self._next_step()
-        run.admit(self._step, self.may_exit)
+            return None, read_prompt(request, None)
         if self._wrapper is not None:
-            seat.aside = read_prompt(request, seat.aside, lanes.latest)
-            return seat.aside
-        answered = lanes.find(tail_of(request)[0], seat, to_run=False) if lanes.by_call_id else None
-        if answered is None and request.structured:
-            seat.aside = read_prompt(request, seat.aside, NOBODY)
-            return seat.aside
-        return self._take_turn(run, seat, answered)
+            agent.aside = read_prompt(request, agent.aside, run.agents.latest)
+            return None, agent.aside
+        return run.agents.read(agent, request, run.policies)
 
-    def _take_turn(self, run: Run, seat: Seat, answered: Proposal | None) -> Prompt:
-        """Find the agent whose turn this is, and show its rules what came of the last one."""
-        request = self.request
-        if answered is not None and not answered.lane.busy:
-            lane = answered.lane
-            prompt = read_prompt(request, answered.prompt or lane.prompt, lane.asked.get)
-        else:
-            lane = seat.lane or run.lanes.fresh(seat)
-            base = answered.prompt if answered else None
-            prompt = read_prompt(request, base or lane.prompt, lane.asked.get)
-            vouched = request.same_agent or (answered and not lane.busy)
-            if not (vouched or lane.is_followed_by(prompt)):
-                lane = run.lanes.fresh(seat)
-        self._lane = seat.lane = lane
-        lane.prompt, lane.busy = prompt, True
-        heard: list[str] = []
-        for message in prompt.change.added:
-            if message.role == "tool":
-                proposal = lane.asked.get(message.call_id or "")
-                if proposal is not None and not proposal.answered:
-                    run.lanes.answer(proposal, message.text, message.failed)
-            elif message.role != "assistant":
-                heard.append(message.text)
-                heard += [digest(each.data).hex() for each in message.attachments]
-        if heard:
-            lane.hear("\n".join(heard), run.policies)
-        run.review(lane)
-        return prompt
+    def _begin_request(self, run: Run) -> None:
+        record = self.begin_record(run, self._step)
+        record.provider, self._prompt.span_id = self.request.provider, record.id
+        wrapper = self._wrapper
+        while wrapper is not None:
+            wrapper._billed, wrapper = record, wrapper._wrapper
+        if self.kind == "model":
+            self.note("input", self._prompt.change)
 
-    def _become_wrapper(self) -> None:
-        """It stays the agent's turn, but the inner call is the one that is billed and counted."""
-        self._release()
-        if self.span is not None:
-            self.span.kind = "custom"
+    def _begin(self, run: Run) -> Agent:
+        return self.agent
+
+    def _admit_again(self, run: Run) -> None:
+        self._meter.release()
+        run.admit(self._step, may_exit=False)
+        self._meter.reserve()
 
     @property
     def is_waiting(self) -> bool:
@@ -114,63 +96,34 @@ class ModelCall(MeteredCall, kw_only=True):
 
         Where several handlers or events each report every piece, the first `channel` counts.
         """
-        run = self.run
-        if self._stream is None:
-            self._channel = channel
-            if not text or run is None:
-                return
-            self._stream = Stream(run, self.name)
-        if not text or run is None or not self.is_open or channel != self._channel:
+        if self.run is None or not self.is_open:
             return
-        self._stream.pieces.append(text)
-        self._unchecked += len(text)
-        if self._unchecked >= BATCH:
-            self._unchecked = 0
+        if self._meter.stream is None:
+            self._channel = channel
+        if text and channel == self._channel:
             try:
-                self._check_stream(run, self._stream)
+                self._meter.add_streamed(text)
             except CircuitBreakerException as trip:
                 self.close(trip)
-                raise run.restated(trip) from None
+                raise self.run.restated(trip) from None
 
-    def _check_stream(self, run: Run, stream: Stream) -> None:
-        run.check_latch()
-        run.check_time()
-        stream.check(run)
-        if self._hold is not None:
-            self._cover(run, self._hold, stream)
-
-    def finish(
-        self,
-        reply: Message | None,
-        usage: Usage | None,
-        model: str | None = None,
-        free: bool = False,
-        counted: bool = False,
-        judge: bool = True,
-    ) -> None:
+    def finish(self, reply: ModelReply, *, judge: bool = True) -> None:
         """Settle the call, and raise if its reply completes a loop.
 
-        `usage` is the provider's; a count of 0 in it is filled in by ours. `model` is the one that
-        the response names. `free` marks a hit in a local cache, and `counted` a `usage` that is
-        the caller's own count. With `judge=False`, the caller passes the calls to `propose` once
-        the framework has parsed them.
+        With `judge=False`, pass the tool calls to `propose` once the framework has parsed them.
         """
-        run, span = self.run, self.span
-        if run is None or span is None or not self.is_open:
+        if self.record is None or not self.is_open:
             return
-        span.estimated = counted and not free
         try:
-            self._settle(run, span, reply, usage, model, free)
-            if reply is not None:
-                self.tree.replies += 1
-                offer = self._prompt.offer
-                for call in reply.calls:
-                    call.known = call.name in offer.names or offer.may_hide(call.name)
-                run.tell("text", span, "output", reply)
+            self._meter.settle(self.record, reply)
+            if (message := reply.message) is not None:
+                self.invocation.replies += 1
+                self._prompt.tools.mark_known(message.calls)
+                self.note("output", message)
                 if self.request.structured:
-                    self.propose((), billed_text(reply))
+                    self.propose((), billed_text(message))
                 elif judge:
-                    self.propose(reply.calls, reply.text)
+                    self.propose(message.calls, message.text)
         except CircuitBreakerException as trip:
             self.close(trip)
             raise
@@ -178,27 +131,29 @@ class ModelCall(MeteredCall, kw_only=True):
 
     def propose(self, calls: Sequence[ToolCall], text: str = "") -> None:
         """Start the agent's next turn with these calls, and raise if that completes a loop."""
-        run, span, lane = self.run, self._billed or self.span, self._lane
-        if run is None or span is None:
+        run, record, history = self.run, self._billed or self.record, self._history
+        if run is None or record is None:
             return
-        # A wrapped call says so too, since its span is stored before its wrapper ends.
-        span.proposed = tuple([call.label for call in calls])
-        if lane is None:
-            return
-        with run.lock:
-            if run.latch is not None and calls:  # They could never run.
-                raise CircuitBreakerException(run.latch)
-            if rulings := run.lanes.propose(lane, self.seat, calls, text, span, run.policies):
-                run.enforce(rulings)
+        # A wrapped call says so too, since its record is stored before its wrapper ends.
+        record.proposed = tuple([call.label for call in calls])
+        if history is not None:
+            with run.lock:
+                if run.trip is not None and calls:  # They could never run.
+                    raise CircuitBreakerException(run.trip)
+                run.apply(
+                    run.agents.propose(history, self.agent, calls, text, record, run.policies)
+                )
 
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
-        if self._lane is not None:
-            self._lane.busy = False
+        if self._history is not None:
+            self._history.busy = False
         try:
-            if self._hold is not None:
-                self._settle_unfinished(error)
+            if self._meter is not None and self._meter.is_due:
+                if self._meter.stream is not None:
+                    self.note("output", self._meter.stream.message())
+                self._meter.settle_unfinished(self.record, error)
         finally:
-            Frame._end(self, error, outcome)
+            super()._end(error, outcome)
 
 
 def _clue(request: ModelRequest) -> Clue:

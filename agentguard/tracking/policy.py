@@ -1,12 +1,13 @@
 """What one Guard brings to each run that it sees."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from agentguard.cost.caps import SpendLimits, refuse_a_file_for_each_replica
 from agentguard.cost.prices import PriceBook
 from agentguard.engine.sinks import Sink
+from agentguard.engine.trips import Verdict
 from agentguard.ledger.urls import locate
 from agentguard.settings import Settings
 
@@ -22,9 +23,6 @@ class Policy:
         self.settings = settings
         self.enforces = settings.mode == "enforce"
         self.loop_limits = settings.loop_limits
-        untimed = settings.max_seconds is None
-        self.free_steps = (settings.max_steps or math.inf) if untimed else 0
-        """Up to this step, the caps on a run's length need no check."""
         self.fees = {name: rule.fee_nanos for name, rule in settings.tools.items() if rule.fee}
         self.prices = PriceBook(settings.prices)
         self.spend_limits = spend_limits(settings)
@@ -32,6 +30,10 @@ class Policy:
         self.text_sink = text_sink
         self.text_seconds = settings.payload_ttl if text_sink else 0
         self.clock = clock
+
+    def own(self, verdict: Verdict) -> Verdict:
+        """A verdict under this Guard's limits, which it may only observe."""
+        return verdict if self.enforces else replace(verdict, enforced=False)
 
 
 def spend_limits(settings: Settings) -> SpendLimits:

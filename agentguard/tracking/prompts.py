@@ -1,13 +1,99 @@
 """A prompt as a change to the one before it, so that a step costs the same however long the run."""
 
-from typing import Any
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from agentguard.cost import tokens
-from agentguard.engine.messages import Message, PromptChange
-from agentguard.providers.requests import ModelRequest
-from agentguard.tracking.sizes import PER_PROMPT, TOOL_PREAMBLE, Asker, Item, Offer, Total, measure
+from agentguard.engine.messages import Message, PromptChange, ToolCall, tool_name
+from agentguard.providers.requests import ModelRequest, as_text, asks_cache, billed_text
+
+# What providers wrap around the text, in tokens.
+_PER_MESSAGE = 4
+_PER_PROMPT = 3
+_TOOL_PREAMBLE = 600  # Anthropic adds a system prompt of up to this size when tools are offered.
+
+_TOOL_NAME = re.compile(r"[A-Za-z_][\w.-]{0,63}")
+
+
+class _Asked(Protocol):
+    tool: str
+
+
+Asker = Callable[[str], _Asked | None]
+"""Finds the proposed call that has an id."""
+
+_NOBODY: Asker = dict[str, _Asked]().get
+
+
+class Item(Struct, eq=False):
+    """One message of a prompt, measured once."""
+
+    message: Message
+    size: int
+    """Bytes of text."""
+    extra: int = _PER_MESSAGE
+    """Tokens besides the text."""
+    tool: str | None = None
+    """The tool whose result it is."""
+    _counted: int | None = None
+
+    def tokens(self, model: str) -> int:
+        if self._counted is None:
+            self._counted = tokens.count(billed_text(self.message), model)
+        return self._counted
+
+
+def measure(message: Message, model: str, asked: Asker) -> Item:
+    text = billed_text(message) if message.calls else message.text
+    item = Item(message, len(text) if text.isascii() else len(text.encode(errors="replace")))
+    for attachment in message.attachments:
+        item.extra += tokens.attachment_tokens(attachment, model)
+    if message.call_id and (call := asked(message.call_id)):
+        item.tool = call.tool
+    return item
+
+
+class Total(Struct, eq=False):
+    """The sum of some items."""
+
+    size: int = 0
+    extra: int = _PER_PROMPT
+    asks_cache: bool = False
+    results: dict[str, int] = {}
+    """The size of each tool's results."""
+
+    def plus(self, items: Sequence[Item]) -> "Total":
+        size, extra, cached, results = self.size, self.extra, self.asks_cache, self.results.copy()
+        for item in items:
+            size += item.size
+            extra += item.extra
+            cached |= item.message.asks_cache
+            if item.tool is not None:
+                results[item.tool] = results.get(item.tool, 0) + item.size
+        return Total(size, extra, cached, results)
+
+
+class ToolSchemas:
+    """The tools that a model is shown."""
+
+    def __init__(self, schemas: list[object], model: str) -> None:
+        self.schemas = schemas
+        self.item = measure(Message("system", as_text(schemas) if schemas else ""), model, _NOBODY)
+        self.asks_cache = asks_cache(schemas)
+        names = list(map(tool_name, schemas))
+        self._names = frozenset(filter(None, names))
+        self._complete = bool(names) and all(names)
+
+    def mark_known(self, calls: Sequence[ToolCall]) -> None:
+        """Where some schemas name no tool, any plausible name could be a real tool's."""
+        for call in calls:
+            call.known = call.name in self._names or (
+                not self._complete and _TOOL_NAME.fullmatch(call.name) is not None
+            )
+
 
 _NOTHING = Total()
 _NO_CHANGE = PromptChange(None, 0, (), None)
@@ -16,15 +102,13 @@ _NO_CHANGE = PromptChange(None, 0, (), None)
 class Prompt(Struct, eq=False):
     model: str
     change: PromptChange
-    offer: Offer
+    tools: ToolSchemas
     total: Total
     extends: bool
     """It is the base, whole, and then perhaps more."""
     bound: int
     """Input tokens at most, without a tokenizer: no token is shorter than a byte."""
-    _length: int
     _sources: list[Any]
-    """This and `_items` may be lent to a later prompt, which adds to them past `_length`."""
     _items: list[Item]
     billed_before: int = 0
     """The base's tokens, if it builds on them and the provider reported them."""
@@ -41,40 +125,22 @@ class Prompt(Struct, eq=False):
         """Input tokens by count: the best guess, or one that errs `high`."""
         margin = tokens.margin(self.model) if high else 1.0
         if known := self.billed_before + round(self._guessed_before * margin):
-            items = self._items[self.change.kept : self._length]
+            items = self._items[self.change.kept :]
         else:
-            known, items = PER_PROMPT, self._items[: self._length]
-            if self.offer.schemas:
-                items.append(self.offer.item)
-                known += TOOL_PREAMBLE if margin > 1 else 0
+            known, items = _PER_PROMPT, self._items.copy()
+            if self.tools.schemas:
+                items.append(self.tools.item)
+                known += _TOOL_PREAMBLE if margin > 1 else 0
         counted = sum(item.tokens(self.model) for item in items)
         return known + round(counted * margin) + sum(item.extra for item in items)
 
     def carried(self, input_nanos: int) -> dict[str, int] | None:
         """Split the prompt's cost among the tools whose results fill it, by size."""
         total, shares = self.total, {}
-        whole = total.size + total.extra * 4 + self.offer.item.size
+        whole = total.size + total.extra * 4 + self.tools.item.size
         for tool, size in total.results.items():
             shares[tool] = input_nanos * size // whole
         return shares or None
-
-    def _lend_to(self, request: ModelRequest) -> bool:
-        """Lend our lists to a prompt that only adds to them: a copy would touch every message."""
-        ours, theirs, length = self._sources, request.sources, self._length
-        if not 0 < length == len(ours) <= len(theirs) or ours[-1] is not theirs[length - 1]:
-            return False
-        ours += theirs[length:]
-        if same(ours, theirs) and self._drop_edited(request, length) == length:
-            return True
-        del ours[length:]
-        return False
-
-    def _leading(self, request: ModelRequest, sources: list[Any]) -> int:
-        """How many of our messages begin `sources`."""
-        # What a later prompt added to the lists that we lent is not ours.
-        self._sources, self._items = self._sources[: self._length], self._items[: self._length]
-        kept = _common_prefix(self._sources, sources)
-        return kept and self._drop_edited(request, kept)
 
     def _drop_edited(self, request: ModelRequest, kept: int) -> int:
         """Forget the messages that the program has written into, and say how many still lead.
@@ -113,19 +179,17 @@ class Prompt(Struct, eq=False):
         return added, moved
 
 
-def read_prompt(request: ModelRequest, base: Prompt | None, asked: Asker) -> Prompt:
+def read_prompt(request: ModelRequest, base: Prompt | None, asked: Asker = _NOBODY) -> Prompt:
     """Read what `request` adds to `base`, which counts only if it was sent."""
     model, schemas = request.model, list(request.tools)
     if base is None or base.span_id is None:
-        base = Prompt(model, _NO_CHANGE, Offer(schemas, model), _NOTHING, False, 0, 0, [], [])
-    if base._lend_to(request):
-        kept, sources, items = base._length, base._sources, base._items
-    else:
-        sources = list(request.sources)
-        kept = base._leading(request, sources)
-        items = base._items[:kept]
+        base = Prompt(model, _NO_CHANGE, ToolSchemas(schemas, model), _NOTHING, False, 0, [], [])
+    sources = list(request.sources)
+    kept = _common_prefix(base._sources, sources)
+    kept = kept and base._drop_edited(request, kept)
+    items = base._items[:kept]
 
-    extends = kept == base._length
+    extends = kept == len(base._sources)
     if extends:
         change = PromptChange(base.span_id, kept, added := [], None)
         for source in sources[kept:]:
@@ -136,23 +200,20 @@ def read_prompt(request: ModelRequest, base: Prompt | None, asked: Asker) -> Pro
         added, moved = base._rearrange(request, sources, items, asked)
         change, total = PromptChange(base.span_id, kept, added, None, moved), _NOTHING.plus(items)
 
-    offer = base.offer if base.offer.schemas == schemas else Offer(schemas, model)
-    if offer is not base.offer or base.span_id is None:
+    tools = base.tools if base.tools.schemas == schemas else ToolSchemas(schemas, model)
+    if tools is not base.tools or base.span_id is None:
         change.tools, extends = schemas, extends and base.span_id is not None
         change.base_id = base.span_id if change.earlier else None
 
     bound = total.size + total.extra
     billed = guessed = 0
-    if extends and offer is base.offer and model == base.model:
+    if extends and tools is base.tools and model == base.model:
         billed, guessed = base.billed, base.guessed
     if billed:
         bound += billed - base.total.size - base.total.extra
     elif schemas:
-        bound += offer.item.size + TOOL_PREAMBLE
-    length = len(sources)
-    return Prompt(
-        model, change, offer, total, extends, bound, length, sources, items, billed, guessed
-    )
+        bound += tools.item.size + _TOOL_PREAMBLE
+    return Prompt(model, change, tools, total, extends, bound, sources, items, billed, guessed)
 
 
 def same(one: object, other: object) -> bool:

@@ -1,49 +1,57 @@
-"""The call tree of a root invocation, which is tied to a run when its first call starts."""
+"""A span: one piece of work in progress, in the call tree of its invocation."""
 
 import asyncio
 import threading
 import traceback
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self, TypedDict
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct, field
 
 from agentguard.engine.records import Kind, Outcome, SpanRecord
 from agentguard.engine.sinks import Part
-from agentguard.engine.trips import TRIPS, CircuitBreakerException
-from agentguard.runtime.faults import contained
-from agentguard.tracking.agents import Seat
-from agentguard.tracking.continuation import Clue, worker
-from agentguard.tracking.invocation import Nest, Tree
+from agentguard.engine.trips import TRIPS, CircuitBreakerException, Trip
+from agentguard.runtime import faults
+from agentguard.tracking.agents import Agent
+from agentguard.tracking.continuation import Clue, callers, continuations, thread_or_task
+from agentguard.tracking.invocation import Invocation
 from agentguard.tracking.policy import Policy
-from agentguard.tracking.run import Run
-from agentguard.tracking.steps import Path
+from agentguard.tracking.run import Path, Run
 
 NO_LABELS: Mapping[str, str] = MappingProxyType({})
 
 LATER: Any = None
 """The default of a field that is set before anything reads it."""
 
-_dropped: deque["Frame"] = deque()
+_dropped: deque["Span"] = deque()
 
 
 class Abandoned(BaseException):
     """Stands for the end that a framework never reported."""
 
 
-class Frame(Struct, eq=False, weakref=True):
-    """A piece of work that can hold others. It is a span only if it has a `kind`.
+class Placement(TypedDict, total=False):
+    """What an adapter may say of any span that it starts. `Span` explains each."""
 
-    Pass at most the fields up to `labels`. `kind` and `name` may change until `bind`.
+    entry: bool
+    branch: bool
+    labels: Mapping[str, str]
+    may_exit: bool
+
+
+class Span(Struct, eq=False, weakref=True):
+    """Only one with a `kind` is recorded; the rest give the tree its shape.
+
+    Pass at most the fields up to `may_exit`, then call `open`. A span joins its run only when
+    it is bound, or something inside it needs the run, so `kind` and `name` may change until then.
     """
 
-    parent: "Frame | None"
-    policy: Policy | None
+    parent: "Span | None"
     name: str = ""
     kind: Kind | None = None
     entry: bool = False
@@ -52,39 +60,28 @@ class Frame(Struct, eq=False, weakref=True):
     """It runs beside its siblings, or does work again (a retry, a resume), so its calls do not
     count as repeats of theirs. What happens inside an agent or a tool is always counted apart."""
     labels: Mapping[str, str] = NO_LABELS
+    may_exit: bool = True
+    """False where a `BaseException`, such as `RunawayExit`, could hang the framework."""
 
     is_open: bool = False
     open_children: int = 0
     order: int = field(default_factory=count().__next__)
     thread: int = field(default_factory=threading.get_ident)
     started_ns: int = 0
-    tree: Tree = LATER
+    invocation: Invocation = LATER
     path: Path = LATER
     run: Run | None = None
-    span: SpanRecord | None = None
-    seat: Seat = LATER
-    """Where it takes its turn, once it has a run."""
-    nest: Nest | None = None
-    """Set when something inside it first needs the run."""
-    _by_worker: WeakKeyDictionary[object, Seat] | None = None
+    record: SpanRecord | None = None
+    above: SpanRecord | None = None
+    """The record of the nearest span around it that has one."""
+    agent: Agent = LATER
+    """Whose turn it takes."""
+    inner_agent: Agent | None = None
+    """Whose turns the spans inside it take. It is set by `bind`."""
+    _by_caller: WeakKeyDictionary[object, Agent] | None = None
     _fan_out: tuple[str, int] | None = None
 
-    def __post_init__(self) -> None:
-        parent = self.parent
-        if parent is None or (tree := parent.tree).process.is_parent:
-            tree = self._take_root()
-        else:
-            self.path = parent.path
-            if self.entry or self.branch:
-                self._sit_apart(parent)
-            if parent.labels:
-                self.labels = {**parent.labels, **self.labels}
-            parent.open_children += 1
-        if self.policy not in tree.policies:
-            tree.join(self.policy)
-        self.tree, self.started_ns, self.is_open = tree, tree.clock(), True
-
-    def __del__(self, dropped: deque["Frame"] = _dropped) -> None:
+    def __del__(self, dropped: deque["Span"] = _dropped) -> None:
         # A finalizer can interrupt any lock's holder, so the closing is left to `reap`.
         if self.is_open:
             dropped.append(self)
@@ -92,35 +89,109 @@ class Frame(Struct, eq=False, weakref=True):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.order}>"  # Its fields lead to prompts.
 
-    def _take_root(self) -> Tree:
-        reap()
-        policies = tuple(filter(None, [self.policy]))
-        if self.parent is not None:  # A forked child keeps the limits, but not the run.
-            policies, self.labels = self.parent.tree.policies, {**self.parent.labels, **self.labels}
-        tree = Tree(policies)
-        self.parent, self.entry, self.path = None, True, tree.path
-        return tree
+    # Starting.
 
-    def _sit_apart(self, parent: "Frame") -> None:
+    def open(self, policy: Policy | None) -> Self:
+        """Take a place in the tree. A span with a parent needs no `policy` of its own."""
+        parent = self.parent
+        if parent is None or parent.invocation.is_inherited:
+            self._become_root(policy)
+        else:
+            self.invocation, self.path = parent.invocation, parent.path
+            if self.entry or self.branch:
+                self._take_own_agent(parent)
+            if parent.labels:
+                self.labels = {**parent.labels, **self.labels}
+            parent.open_children += 1
+        self.invocation.add_policy(policy)
+        self.started_ns, self.is_open = self.invocation.policies[0].clock(), True
+        return self
+
+    def _become_root(self, policy: Policy | None) -> None:
+        reap()
+        policies = tuple(filter(None, [policy]))
+        if self.parent is not None:  # A forked child keeps the limits, but not the run.
+            policies = self.parent.invocation.policies
+            self.labels = {**self.parent.labels, **self.labels}
+        self.invocation = Invocation(policies, callers())
+        self.parent, self.entry, self.path = None, True, self.invocation.path
+
+    def _take_own_agent(self, parent: "Span") -> None:
         if self.branch:
-            self.seat = Seat()
-        else:  # Each thread or task that calls in from a frame's body is an agent of its own.
-            if parent._by_worker is None:
-                parent._by_worker = WeakKeyDictionary()
-            self.seat = parent._by_worker.setdefault(worker(), Seat())
+            self.agent = Agent()
+        else:  # Each thread or task that calls in from a span's body is an agent of its own.
+            if parent._by_caller is None:
+                parent._by_caller = WeakKeyDictionary()
+            self.agent = parent._by_caller.setdefault(thread_or_task(), Agent())
         if self.entry and parent.open_children:
             self.fan_out(self.path.finished)
 
-    def see(self, policy: Policy | None) -> None:
-        """A further handler has seen this frame start: its Guard's limits apply too."""
-        if self.tree.join(policy) and self.is_open:
-            self._readmit()
+    def join_run(self, clue: Clue | None) -> Run:
+        """Find or start the run, and bind the spans above this one."""
+        parent = self.parent
+        if parent is None:
+            run = self.invocation.enter(clue, self.name, self.labels, self.started_ns)
+            self.agent = self.agent or run.agents.main
+        else:
+            run = parent.bind(clue)
+            self.agent = self.agent or parent.inner_agent or parent.agent
+            self.above = parent.record or parent.above
+        if self.labels:
+            run.label(self.labels)
+        self.run = run
+        return run
 
-    def _readmit(self) -> None:
-        """Check again a call that was admitted under fewer Guards."""
+    def bind(self, clue: Clue | None = None) -> Run:
+        """Join the run, and begin this span's record."""
+        if self.run is not None and self.inner_agent is not None:
+            return self.run
+        run = self.join_run(None if self.kind == "agent" else clue)  # An agent continues no run.
+        with run.lock:
+            self.inner_agent = self.inner_agent or self._begin(run)
+        return run
+
+    def _begin(self, run: Run) -> Agent:
+        """Begin the record, and return the agent of the spans inside."""
+        if self.kind is not None:
+            self.begin_record(run)
+        nested = self.kind == "agent" and self.parent is not None
+        return Agent(self.agent.relay) if nested else self.agent
+
+    def begin_record(self, run: Run, step: int | None = None) -> SpanRecord:
+        assert self.kind is not None
+        self.record = run.open_span(self.above, self.kind, self.name, self.started_ns, step)
+        return self.record
+
+    def add_policy(self, policy: Policy | None) -> None:
+        """A further handler has seen this span start: its Guard's limits apply too."""
+        if self.invocation.add_policy(policy) and self.is_open and self.run is not None:
+            try:
+                self._admit_again(self.run)
+            except CircuitBreakerException as trip:
+                self.close(trip)
+                raise
+
+    def _admit_again(self, run: Run) -> None:
+        """Check a call that was admitted under fewer Guards."""
+
+    def fail_to_start(self, error: BaseException) -> None:
+        """Close a call that never began, since no framework will. Our own fault does not raise."""
+        if isinstance(error, TRIPS):
+            self.close(error)
+        if isinstance(error, TRIPS) or not isinstance(error, Exception):
+            raise error
+        faults.bug(type(self).__name__, error)
+        self.entry = False
+        self.close(outcome="abandoned")
+
+    # Steps, agents and trips.
+
+    def next_step(self) -> int:
+        """Calls that overlap share a step."""
+        return max(self.path.finished, self.invocation.steps_found) + 1
 
     def fan_out(self, start: int) -> None:
-        """Count this frame's steps on from `start`, whatever its siblings finish meanwhile."""
+        """Count this span's steps on from `start`, whatever its siblings finish meanwhile."""
         self.path = Path(start, self.path)
 
     def start_of(self, fan_out: str) -> int:
@@ -132,66 +203,74 @@ class Frame(Struct, eq=False, weakref=True):
 
     def hand_off(self) -> None:
         """This agent passes control to a sibling, whose turns will count as following its own."""
-        if self.nest is not None:
-            self.seat.relay = self.nest.seat.lane
+        if self.inner_agent is not None:
+            self.agent.relay = self.inner_agent.history
 
-    def bind(self, clue: Clue | None = None) -> Run:
-        """Find or start the run, and open the spans of this frame and of those above it."""
-        return (self.nest or self._open_nest(clue)).run
+    @property
+    def is_bound(self) -> bool:
+        return self.run is not None
 
-    def _attach(self, clue: Clue | None) -> Nest:
-        """Join the run, and return the nest that this frame is in."""
-        parent = self.parent
-        if parent is None:
-            outer = self.tree.enter(clue, self.name, self.labels, self.started_ns)
-        else:
-            outer = parent.nest or parent._open_nest(clue)
-        if self.seat is None:
-            self.seat = outer.seat
-        if self.labels:
-            outer.run.label(self.labels)
-        self.run = outer.run
-        return outer
+    @property
+    def trip(self) -> Trip | None:
+        """What stopped its run."""
+        run = self.invocation.run
+        return run.trip if run else None
 
-    def _open_nest(self, clue: Clue | None) -> Nest:
-        if self.kind is None:
-            outer = self._attach(clue)
-            self.nest = outer if self.seat is outer.seat else Nest(outer.run, outer.span, self.seat)
-            return self.nest
-        # An agent's invocation is a run of its own.
-        outer = self._attach(None if self.kind == "agent" else clue)
-        with outer.run.lock:
-            self.nest = self.nest or self._build_nest(outer, self.kind)
-        return self.nest
-
-    def _build_nest(self, outer: Nest, kind: Kind) -> Nest:
-        self.span = outer.run.open_span(outer.span, kind, self.name, self.started_ns)
-        nested = kind == "agent" and self.parent is not None
-        return Nest(outer.run, self.span, Seat(self.seat.relay) if nested else self.seat)
+    def raise_if_tripped(self) -> None:
+        if run := self.invocation.run:
+            run.raise_if_tripped(may_exit=self.may_exit)
 
     def note(self, part: Part, value: object) -> None:
-        """Record text for this frame's span, to be scrubbed and stored."""
-        if self.run is not None and self.span is not None and self.is_open:
-            self.run.tell("text", self.span, part, value)
+        """Record text for this span, to be scrubbed and stored."""
+        if self.run is not None and self.record is not None and self.is_open:
+            self.run.tell("text", self.record, part, value)
+
+    # Pausing.
+
+    @property
+    def unfinished(self) -> set[str]:
+        """The adapter's names for the run's work that failed or paused, and will run again."""
+        run = self.invocation.run
+        return run.unfinished if run else set()
+
+    def suspend(self, keys: Sequence[Hashable]) -> None:
+        """Keep the run, so that a later invocation can `resume` it by any of `keys`."""
+        if run := self.invocation.run:
+            continuations.suspend(run, keys)
+
+    def resume(self, key: Hashable, *, wanted: bool = True) -> bool:
+        """Continue the run suspended under `key`, if there is one. Unless `wanted`, forget it."""
+        if self.invocation.run is not None:
+            return False
+        run = continuations.take_suspended(key, self.started_ns)
+        if run is None or not wanted:
+            return False
+        run.discount_pause()
+        self.invocation.run = run
+        return True
+
+    # Ending.
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
-        """End the frame, as `outcome` if `error` does not tell it. Raises only for an entry."""
+        """End the span, as `outcome` if `error` does not tell it. Closing it again is harmless.
+
+        It raises only for an entry. A span that is dropped while open ends as abandoned.
+        """
         parent = self.parent
         if self.is_open:
             if parent is not None:
                 parent.open_children -= 1
-            if (self.kind is None and parent is not None) or self.tree.process.is_parent:
+            if (self.kind is None and parent is not None) or self.invocation.is_inherited:
                 self.is_open = False
             else:
                 self._end(error, outcome or self._outcome(error))
-        if self.entry and not self.tree.process.is_parent:
-            latch = self.tree.run and self.tree.run.latch
-            if latch and isinstance(error, Exception | None) and not isinstance(error, TRIPS):
-                raise CircuitBreakerException(latch) from error
+        if self.entry and (trip := self.trip) and not self.invocation.is_inherited:
+            swallowed = isinstance(error, Exception | None) and not isinstance(error, TRIPS)
+            if swallowed:
+                raise CircuitBreakerException(trip) from error
 
     def _outcome(self, error: BaseException | None) -> Outcome:
-        latched = self.run is not None and self.run.latch is not None
-        if latched and (self.kind == "agent" or isinstance(error, TRIPS)):
+        if self.run and self.run.trip and (self.kind == "agent" or isinstance(error, TRIPS)):
             return "tripped"
         if error is None or (isinstance(error, SystemExit) and not error.code):
             return "ok"
@@ -205,22 +284,18 @@ class Frame(Struct, eq=False, weakref=True):
             error_type = type(error).__name__
             self.note("error", error_text(error))
         self.is_open = False
-        run = self.run
-        if run is not None:
-            if self.span is not None:
-                run.close_span(self.span, self.path, outcome, error_type)
-            if self.parent is None:
-                self._leave(run, outcome, error_type)
-            elif self.kind == "agent" and self.nest and self.nest.seat.lane:
-                with run.lock:
-                    run.lanes.deliver(self.nest.seat.lane, self.seat, run.policies)
-
-    def _leave(self, run: Run, outcome: Outcome, error_type: str | None) -> None:
-        self._by_worker = None
-        with run.lock:
+        if (run := self.run) is None:
+            return
+        if self.record is not None:
+            run.close_span(self.record, self.path, outcome, error_type)
+        if self.parent is None:
+            self._by_caller = None
             run.leave(outcome, error_type)
-        failed = outcome not in ("ok", "interrupted")
-        self.tree.part_from(run, for_good=failed and self.kind == "agent")
+            failed = outcome not in ("ok", "interrupted")
+            self.invocation.leave(run, for_good=failed and self.kind == "agent")
+        elif self.kind == "agent" and self.inner_agent and self.inner_agent.history:
+            with run.lock:
+                self.agent.hear_from(self.inner_agent.history, run.policies)
 
 
 def error_text(error: BaseException) -> str:
@@ -228,7 +303,7 @@ def error_text(error: BaseException) -> str:
 
 
 def reap() -> None:
-    """Close the frames that were dropped while open."""
+    """Close the spans that were dropped while open."""
     while _dropped:
         with suppress(IndexError):  # Another thread took the last one.
-            contained(_dropped.popleft().close)(Abandoned())
+            faults.contained(_dropped.popleft().close)(Abandoned())

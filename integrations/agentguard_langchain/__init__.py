@@ -1,6 +1,6 @@
 """agentguard for LangChain and LangGraph."""
 
-from agentguard.runtime.extras import needs_extra
+from agentguard.adapter import needs_extra
 
 with needs_extra("langchain"):
     from agentguard_langchain import _hooks

@@ -1,8 +1,8 @@
 """The callback handler. It translates events, and holds no state of any run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Unpack
+from typing import Any, ParamSpec, Unpack
 from uuid import UUID
 from weakref import ref
 
@@ -11,40 +11,44 @@ from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
-from agentguard.engine import trips
-from agentguard.guard import Guard
-from agentguard.providers.usage import pick
-from agentguard.registry import guard_for
-from agentguard.runtime.faults import contain
-from agentguard.settings import Options
-from agentguard.tracking.continuation import Clue
-from agentguard.tracking.model import ModelCall
-from agentguard.tracking.span import NO_LABELS, Frame
-from agentguard.tracking.tool import ToolRun
-from agentguard_langchain import _frames, _translate
+import agentguard
+from agentguard import Guard
+from agentguard.adapter import (
+    Clue,
+    ModelSpan,
+    Options,
+    Span,
+    ToolSpan,
+    contained,
+    guard_for,
+    pending_model,
+    pick,
+    set_pending_model,
+    start_model,
+    start_span,
+    start_tool,
+)
+from agentguard_langchain import _spans, _translate
 from agentguard_langchain._chains import Chain, control_flow, is_branch, open_chain
 
 try:
     from langchain_core.exceptions import ModelError
-except ImportError:  # Before 1.6. The retry middleware then tries again, and the latch refuses it.
+except ImportError:  # Before 1.6. The retry middleware then tries again, and is refused.
     from langchain_core.exceptions import LangChainException as ModelError  # type: ignore[assignment]
 
+P = ParamSpec("P")
 Json = Mapping[str, Any]
 
-last_root: ContextVar["ref[Frame] | None"] = ContextVar("agentguard_last_root", default=None)
+last_root: ContextVar["ref[Span] | None"] = ContextVar("agentguard_last_root", default=None)
 """A handler in a chain's constructor hears only that chain: the hook follows what it calls."""
 
-_last_call: ContextVar["ref[ModelCall] | None"] = ContextVar("agentguard_last_call", default=None)
-"""LangChain does not name a model as the parent of one that it wraps."""
 
-
-class CircuitBreakerException(trips.CircuitBreakerException, ModelError):
+class CircuitBreakerException(agentguard.CircuitBreakerException, ModelError):
     """As a `ModelError` that is not retryable, it passes through the retry middleware."""
 
 
-def _contain(error: Exception, event: str) -> None:
-    # Each callback catches for itself: a decorator would pack and unpack its arguments again.
-    contain(error, event, CircuitBreakerException)
+def _contained(callback: Callable[P, None]) -> Callable[P, None]:
+    return contained(callback, CircuitBreakerException)
 
 
 class AgentGuardHandler(BaseCallbackHandler):
@@ -57,11 +61,14 @@ class AgentGuardHandler(BaseCallbackHandler):
 
     def __init__(self, guard: Guard | None = None, **settings: Unpack[Options]) -> None:
         self.guard = guard_for(guard, settings)
-        _frames.silence.expect()
+        self._guard: Guard | None = self.guard
+        """None in the handler that only follows a run which is guarded already."""
+        _spans.unused.expect()
 
     def __deepcopy__(self, memo: object) -> "AgentGuardHandler":
         return self  # A copied model or agent stays under the same Guard.
 
+    @_contained
     def on_chain_start(
         self,
         serialized: Json | None,
@@ -74,34 +81,28 @@ class AgentGuardHandler(BaseCallbackHandler):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        try:
-            if place := _frames.place(self.guard.policy, run_id, parent_run_id):
-                parent, policy, entry = place
-                name = name or pick(serialized, "name") or "chain"
-                chain = open_chain(parent, policy, name, entry, tags or (), metadata or {})
-                _frames.put(run_id, chain)
-                if chain.entry:
-                    last_root.set(ref(chain))
-                    if chain.parent is None and metadata and "thread_id" in metadata:
-                        chain.join_thread(metadata["thread_id"], inputs)
-        except Exception as error:
-            _contain(error, "on_chain_start")
+        if place := _spans.place(self._guard, run_id, parent_run_id):
+            parent, guard, entry = place
+            name = name or pick(serialized, "name") or "chain"
+            chain = open_chain(parent, guard, name, entry, tags or (), metadata or {})
+            _spans.put(run_id, chain)
+            if chain.entry:
+                last_root.set(ref(chain))
+                if chain.parent is None and metadata and "thread_id" in metadata:
+                    chain.join_thread(metadata["thread_id"], inputs)
 
+    @_contained
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            if type(chain := _frames.get(run_id)) is Chain and chain.is_open:
-                chain.leave_thread(outputs)
-                chain.close()
-        except Exception as error:
-            _contain(error, "on_chain_end")
+        if type(chain := _spans.get(run_id)) is Chain and chain.is_open:
+            chain.leave_thread(outputs)
+            chain.close()
 
+    @_contained
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            if type(chain := _frames.get(run_id)) is Chain and chain.is_open:
-                chain.fail(error)
-        except Exception as ours:
-            _contain(ours, "on_chain_error")
+        if type(chain := _spans.get(run_id)) is Chain and chain.is_open:
+            chain.fail(error)
 
+    @_contained
     def on_chat_model_start(
         self,
         serialized: Json | None,
@@ -116,54 +117,40 @@ class AgentGuardHandler(BaseCallbackHandler):
         batch_size: int | None = None,
         **kwargs: Any,
     ) -> None:
-        try:
-            if place := _frames.place(self.guard.policy, run_id, parent_run_id):
-                parent, policy, entry = place
-                outer = (reference := _last_call.get()) and reference()
-                if outer and outer.is_waiting and (parent is None or outer.order > parent.order):
-                    parent, policy, entry = outer, self.guard.policy, False
-                call = ModelCall(
-                    parent,
-                    policy,
-                    entry=entry,
-                    branch=is_branch(tags) if tags else False,
-                    labels=_translate.labels(metadata) if metadata else NO_LABELS,
-                    request=_translate.request(
-                        serialized, messages[0], metadata or {}, invocation_params or {}, options
-                    ),
-                )
-                _frames.put(run_id, call)
-                _last_call.set(ref(call) if batch_size == 1 else None)
-        except Exception as error:
-            _contain(error, "on_chat_model_start")
+        if place := _spans.place(self._guard, run_id, parent_run_id):
+            parent, guard, entry = place
+            # LangChain does not name a model as the parent of one that it wraps.
+            if (outer := pending_model()) and (parent is None or outer.order > parent.order):
+                parent, guard, entry = outer, self._guard, False
+            request = _translate.request(
+                serialized, messages[0], metadata or {}, invocation_params or {}, options
+            )
+            branch, labels = is_branch(tags), _translate.labels(metadata)
+            span = start_model(parent, guard, request, entry=entry, branch=branch, labels=labels)
+            _spans.put(run_id, span)
+            set_pending_model(span if batch_size == 1 else None)
 
     def on_llm_start(self, serialized: Json | None, prompts: list[str], **kwargs: Any) -> None:
         self.on_chat_model_start(serialized, [prompts], **kwargs)
 
+    @_contained
     def on_llm_new_token(
         self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any
     ) -> None:
-        try:
-            if type(call := _frames.get(run_id)) is ModelCall:
-                call.stream(_translate.piece(token, chunk), self)
-        except Exception as error:
-            _contain(error, "on_llm_new_token")
+        if type(call := _spans.get(run_id)) is ModelSpan:
+            call.stream(_translate.piece(token, chunk), self)
 
+    @_contained
     def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            if type(call := _frames.get(run_id)) is ModelCall:
-                call.stream(_translate.delta(event), (self, "blocks"))
-        except Exception as error:
-            _contain(error, "on_stream_event")
+        if type(call := _spans.get(run_id)) is ModelSpan:
+            call.stream(_translate.delta(event), (self, "blocks"))
 
+    @_contained
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            if type(call := _frames.get(run_id)) is ModelCall and call.is_open:
-                reply, usage, model, free = _translate.reply(response)
-                call.finish(reply, usage, model, free)
-        except Exception as error:
-            _contain(error, "on_llm_end")
+        if type(call := _spans.get(run_id)) is ModelSpan and call.is_open:
+            call.finish(_translate.reply(response))
 
+    @_contained
     def on_tool_start(
         self,
         serialized: Json | None,
@@ -177,30 +164,20 @@ class AgentGuardHandler(BaseCallbackHandler):
         tool_call_id: str | None = None,
         **kwargs: Any,
     ) -> None:
-        try:
-            proposed = tool_call_id is not None
-            if place := _frames.place(self.guard.policy, run_id, parent_run_id, proposed):
-                parent, policy, entry = place
-                tool = ToolRun(
-                    parent,
-                    policy,
-                    entry=entry,
-                    branch=is_branch(tags) if tags else False,
-                    labels=_translate.labels(metadata) if metadata else NO_LABELS,
-                    call=_translate.tool(serialized or {}, input_str, inputs, tool_call_id or ""),
-                )
-                _frames.put(run_id, tool)
-        except Exception as error:
-            _contain(error, "on_tool_start")
+        proposed = tool_call_id is not None
+        if place := _spans.place(self._guard, run_id, parent_run_id, proposed):
+            parent, guard, entry = place
+            call = _translate.tool(serialized or {}, input_str, inputs, tool_call_id or "")
+            branch, labels = is_branch(tags), _translate.labels(metadata)
+            tool = start_tool(parent, guard, call, entry=entry, branch=branch, labels=labels)
+            _spans.put(run_id, tool)
 
+    @_contained
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            if type(tool := _frames.get(run_id)) is ToolRun and tool.is_open:
-                result, failed = _translate.result(output)
-                tool.finish(result, failed)
-        except Exception as error:
-            _contain(error, "on_tool_end")
+        if type(tool := _spans.get(run_id)) is ToolSpan and tool.is_open:
+            tool.finish(*_translate.result(output))
 
+    @_contained
     def on_retriever_start(
         self,
         serialized: Json | None,
@@ -211,32 +188,25 @@ class AgentGuardHandler(BaseCallbackHandler):
         metadata: Json | None = None,
         **kwargs: Any,
     ) -> None:
-        try:
-            if place := _frames.place(self.guard.policy, run_id, parent_run_id):
-                parent, policy, entry = place
-                name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata or {})
-                frame = Frame(parent, policy, name, "retrieval", entry, labels=labels)
-                _frames.put(run_id, frame)
-                frame.bind(Clue((name, query)))
-                frame.note("input", query)
-        except Exception as error:
-            _contain(error, "on_retriever_start")
+        if place := _spans.place(self._guard, run_id, parent_run_id):
+            parent, guard, entry = place
+            name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata)
+            span = start_span(parent, guard, name, "retrieval", entry=entry, labels=labels)
+            _spans.put(run_id, span)
+            span.bind(Clue((name, query)))
+            span.note("input", query)
 
+    @_contained
     def on_retriever_end(
         self, documents: Sequence[Document], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        try:
-            if frame := _frames.get(run_id):
-                frame.note("output", _translate.documents(documents))
-                frame.close()
-        except Exception as error:
-            _contain(error, "on_retriever_end")
+        if span := _spans.get(run_id):
+            span.note("output", _translate.documents(documents))
+            span.close()
 
+    @_contained
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        try:
-            if (frame := _frames.get(run_id)) and frame.is_open:
-                frame.close(error, control_flow(error))
-        except Exception as ours:
-            _contain(ours, "on_llm_error")
+        if (span := _spans.get(run_id)) and span.is_open:
+            span.close(error, control_flow(error))
 
     on_tool_error = on_retriever_error = on_llm_error

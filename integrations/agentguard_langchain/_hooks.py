@@ -1,15 +1,16 @@
 """Guards the calls that were given no handler: all of them, or those inside a guarded run."""
 
 import logging
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.tracers.context import register_configure_hook
 
-from agentguard.guard import Guard
-from agentguard.registry import global_guard
-from agentguard.tracking import ambient
-from agentguard_langchain import _frames
+from agentguard.adapter import (
+    current,
+    global_guard,
+    locators,
+)
+from agentguard_langchain import _spans
 from agentguard_langchain._handler import AgentGuardHandler, last_root
 
 
@@ -17,7 +18,7 @@ class _Follower(AgentGuardHandler):
     """Brings no limits into a run that has some. A call outside any run gets the global Guard."""
 
     def __init__(self) -> None:
-        self.guard = cast(Guard, SimpleNamespace(policy=None))
+        self._guard = None
 
 
 _follower = _Follower()
@@ -29,7 +30,7 @@ class _Hook:
     def get(self) -> AgentGuardHandler | None:
         if (reference := last_root.get()) and (root := reference()) and root.is_open:
             return _follower
-        return _follower if global_guard() or ambient.current() else None
+        return _follower if global_guard() or current() else None
 
 
 def _is_not_our_raise(record: logging.LogRecord) -> bool:
@@ -42,5 +43,5 @@ def _is_not_our_raise(record: logging.LogRecord) -> bool:
 def register() -> None:
     hook: Any = _Hook()
     register_configure_hook(hook, inheritable=True, handle_class=AgentGuardHandler)
-    ambient.locators.append(_frames.current)
+    locators.append(_spans.current_span)
     logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_not_our_raise)

@@ -1,19 +1,28 @@
 """LangChain's messages, parameters and results, in the engine's terms."""
 
 from collections.abc import Mapping, Sequence
-from itertools import filterfalse
 from typing import Any
 
 from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
-from agentguard.adapter import as_label
-from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.records import Usage
-from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
-from agentguard.providers.usage import pick, read_usage
-from agentguard.providers.wire import ROLES, read_args, read_content
+from agentguard.adapter import (
+    CACHE_KEYS,
+    ROLES,
+    Message,
+    ModelReply,
+    ModelRequest,
+    ToolCall,
+    Usage,
+    as_label,
+    as_text,
+    asks_cache,
+    pick,
+    read_args,
+    read_content,
+    read_usage,
+)
 
 _INTERNAL = ("ls_", "lc_", "langgraph_", "langsmith_", "checkpoint_", "_")
 _MAX_TOKENS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
@@ -23,17 +32,11 @@ _NESTED = ("model_kwargs", "extra_body")
 _OPTIONS = frozenset((*_MAX_TOKENS, *_BASE_URLS, *_NESTED, *CACHE_KEYS, "n", "service_tier"))
 _MODEL_NAMES = ("model", "model_name", "model_id")
 
-_MAX_REMEMBERED = 1024
-_not_labels: set[str] = set()
 
-
-def labels(metadata: Mapping[str, Any]) -> Mapping[str, str]:
+def labels(metadata: Mapping[str, Any] | None) -> Mapping[str, str]:
     own = {}
-    for key in filterfalse(_not_labels.__contains__, metadata):
-        if str(key).startswith(_INTERNAL):
-            if len(_not_labels) < _MAX_REMEMBERED:
-                _not_labels.add(key)
-        elif (text := as_label(metadata[key])) is not None:
+    for key, value in (metadata or {}).items():
+        if not str(key).startswith(_INTERNAL) and (text := as_label(value)) is not None:
             own[str(key)] = text
     return own
 
@@ -118,23 +121,23 @@ def delta(event: Mapping[str, Any]) -> str:
     return as_text(pick(added, "text") or pick(added, "reasoning") or pick(added, "args") or "")
 
 
-def reply(response: LLMResult) -> tuple[Message | None, Usage | None, str | None, bool]:
-    """The first choice, the usage of all, the model that answered, and whether it was free."""
+def reply(response: LLMResult) -> ModelReply:
+    """The first choice, with the usage of all."""
     choices = response.generations
     if not choices or not choices[0]:
-        return None, None, None, False
+        return ModelReply(None, None)
     source = getattr(choices[0][0], "message", None)
     if source is None:
         totals = _totals(response)
         # A batch of completions reports its whole usage on the first, and {} on the others.
         said = Message("assistant", choices[0][0].text)
-        return said, read_usage({"usage": totals}), None, totals == {}
+        return ModelReply(said, read_usage({"usage": totals}), free=totals == {})
     about, counts = source.response_metadata, getattr(source, "usage_metadata", None)
     model = about.get("model_name") or about.get("model")
     if not counts:
-        return message(source), read_usage({"usage": _totals(response)}), model, False
+        return ModelReply(message(source), read_usage({"usage": _totals(response)}), model)
     cached = counts.get("total_cost") == 0
-    return message(source), _usage(counts, about.get("service_tier")), model, cached
+    return ModelReply(message(source), _usage(counts, about.get("service_tier")), model, cached)
 
 
 def _totals(response: LLMResult) -> object:

@@ -1,6 +1,6 @@
 """agentguard for LlamaIndex."""
 
-from agentguard.runtime.extras import needs_extra
+from agentguard.adapter import needs_extra
 
 with needs_extra("llamaindex"):
     from agentguard_llamaindex._handler import AgentGuardHandler

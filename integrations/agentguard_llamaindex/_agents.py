@@ -1,28 +1,25 @@
 """FunctionAgent, ReActAgent, CodeActAgent and AgentWorkflow, which share their steps."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.engine.messages import Message, ToolCall
-from agentguard.engine.records import Outcome
-from agentguard.engine.trips import CircuitBreakerException
-from agentguard.providers.requests import ModelRequest
-from agentguard.tracking.model import ModelCall
-from agentguard.tracking.run import Run
-from agentguard.tracking.span import Frame
-from agentguard.tracking.tool import ToolRun
+from agentguard import CircuitBreakerException
+from agentguard.adapter import (
+    Message,
+    ModelRequest,
+    ModelSpan,
+    Outcome,
+    ToolCall,
+    start_span,
+    start_tool,
+)
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._internals import AGENT_TOOL, AGENT_TURN
 from agentguard_llamaindex._nodes import Node, Place
 from agentguard_llamaindex._tools import Tool
 from agentguard_llamaindex._workflows import Flow, exit_to_trip, place_of_flow
-
-_MAX_PAUSED = 256
-_paused: OrderedDict[str, Run] = OrderedDict()
-"""Runs that were cancelled while a tool waited for a person, by that call's id."""
 
 
 class Agents(Flow):
@@ -35,8 +32,8 @@ class Agents(Flow):
         self, span_id: str, place: Place, name: str, args: BoundArguments, team: Mapping[str, Any]
     ) -> None:
         super().__init__(span_id, place, name, args)
-        assert self.frame is not None
-        self._root = self.speaker = self.frame
+        assert self.span is not None
+        self._root = self.speaker = self.span
         self._team = team
         self._agent: Any = None
         self.native = False
@@ -46,7 +43,7 @@ class Agents(Flow):
         self.waiting: dict[str, bool] = {}
         """The calls that have ever waited for an event, and whether each is unfinished."""
         if self.start is not None and (question := self.start.get("user_msg")):
-            self.frame.note("input", _translate.message(question).text)
+            self.span.note("input", _translate.message(question).text)
 
     def open_step(self, span_id: str, step: str, args: BoundArguments) -> Node | None:
         event = args.arguments["ev"]
@@ -62,7 +59,7 @@ class Agents(Flow):
             if self.speaker is not self._root:
                 self.speaker.hand_off()
                 self.speaker.close()
-            self.speaker = Frame(self._root, None, agent.name, kind="agent")
+            self.speaker = start_span(self._root, None, agent.name, "agent")
             self.prompt = []
         self._agent = agent
         self.native = _internals.is_a(agent, "FunctionAgent")
@@ -70,9 +67,8 @@ class Agents(Flow):
 
     def _open_tool(self, span_id: str, event: Any) -> Node:
         name, call_id = event.tool_name, event.tool_id
-        tree = self._root.tree
-        if tree.run is None and (paused := _paused.pop(call_id, None)):
-            tree.run, self.waiting[call_id] = paused, True
+        if self._root.resume(call_id):
+            self.waiting[call_id] = True
         # LlamaIndex may replay a step that has waited, even after it has finished.
         replay = call_id in self.waiting
         known = all(call.known for call in self.calls if call.name == name)
@@ -80,9 +76,9 @@ class Agents(Flow):
         step.agents, step.call_id = self, call_id
         try:
             call = ToolCall(call_id or "", name, event.tool_kwargs, known)
-            step.frame = ToolRun(self.speaker, None, call=call, branch=replay, may_exit=False)
+            step.span = start_tool(self.speaker, None, call, branch=replay, may_exit=False)
         except CircuitBreakerException as trip:
-            if not known or not (tree.run and tree.run.latch):
+            if not known or not self._root.trip:
                 raise
             # As the tool's error, it answers the call, and the agent's next turn is refused.
             step.refusal = trip
@@ -94,12 +90,14 @@ class Agents(Flow):
         super().exit(result)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
-        run, waiting = self._root.run, [call for call, waits in self.waiting.items() if waits]
-        if waiting and run and (outcome or isinstance(error, asyncio.CancelledError)):
+        waiting = [call for call, waits in self.waiting.items() if waits]
+        if (
+            waiting
+            and self._root.is_bound
+            and (outcome or isinstance(error, asyncio.CancelledError))
+        ):
             outcome = "interrupted"
-            _paused.update(dict.fromkeys(waiting, run))
-            while len(_paused) > _MAX_PAUSED:
-                _paused.popitem(last=False)
+            self._root.suspend(waiting)  # A tool waits for a person, and its call will come again.
         if self.speaker is not self._root:
             self.speaker.close(error, outcome)
         self.calls, self.prompt, self.start = (), [], None
@@ -111,10 +109,10 @@ class Turn(Node):
 
     def __init__(self, span_id: str, agents: Agents, agent: Any) -> None:
         super().__init__(span_id, agents)
-        self.frame = agents.speaker
+        self.span = agents.speaker
         self._agents, self._agent = agents, agent
         self._native = agents.native
-        self._unjudged: tuple[ModelCall, str] | None = None
+        self._unjudged: tuple[ModelSpan, str] | None = None
 
     def prepare(self, request: ModelRequest) -> None:
         request.same_agent, request.structured = True, False
@@ -139,7 +137,7 @@ class Turn(Node):
         """If so, they are judged at once, before the agent has added them to its history."""
         return self._native and bool(reply.calls)
 
-    def answered(self, call: ModelCall, reply: Message, *, judged: bool) -> None:
+    def answered(self, call: ModelSpan, reply: Message, *, judged: bool) -> None:
         self._agents.calls = reply.calls
         self._unjudged = None if judged else (call, reply.text)
 
@@ -160,7 +158,7 @@ class Turn(Node):
         return any(f"Tool Name: {name}\n" in _translate.message(first).text for first in listed)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
-        self.is_open = False  # The frame is the agent's, and goes on.
+        self.is_open = False  # The span is the agent's, and goes on.
 
 
 class ToolStep(Tool):
@@ -182,7 +180,7 @@ class ToolStep(Tool):
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
         super().close(error, outcome)
-        exit_to_trip(self.frame, error)
+        exit_to_trip(self.span, error)
 
 
 def _open(

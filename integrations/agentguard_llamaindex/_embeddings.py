@@ -3,18 +3,23 @@
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.cost import tokens
-from agentguard.engine.records import Outcome, Usage
-from agentguard.providers.billing import may_be_billed
-from agentguard.providers.requests import ModelRequest
-from agentguard.runtime.faults import contained
-from agentguard.tracking.model import ModelCall
+from agentguard.adapter import (
+    ModelReply,
+    ModelRequest,
+    ModelSpan,
+    Outcome,
+    Usage,
+    contained,
+    count_tokens,
+    may_be_billed,
+    start_model,
+)
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Node, Place, here, locate
 
 
 class Embedding(Node):
-    frame: ModelCall
+    span: ModelSpan
 
     def __init__(self, span_id: str, place: Place, embedder: Any, texts: list[str]) -> None:
         super().__init__(span_id, place.node)
@@ -31,10 +36,10 @@ class Embedding(Node):
             base_url=_internals.base_url(embedder),
             kind="embedding",
         )
-        self.frame = ModelCall(
-            place.parent, place.policy, request=request, entry=place.entry, may_exit=place.may_exit
+        self.span = start_model(
+            place.parent, place.guard, request, entry=place.entry, may_exit=place.may_exit
         )
-        place.admit(self.frame)
+        place.admit(self.span)
 
     def exit(self, result: object) -> None:
         self._settle(list(self.sent.values()) if self._cached else self._texts)
@@ -46,9 +51,9 @@ class Embedding(Node):
         super().close(error, outcome)
 
     def _settle(self, billed: list[str]) -> None:
-        frame = self.frame
-        counted = sum(tokens.count(text, frame.name) for text in billed)
-        frame.finish(None, Usage(counted), free=not billed, counted=True)
+        span = self.span
+        counted = sum(count_tokens(text, span.name) for text in billed)
+        span.finish(ModelReply(None, Usage(counted), free=not billed, counted=True))
 
 
 @contained

@@ -4,9 +4,12 @@ from collections.abc import AsyncGenerator, Generator
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.engine.records import Kind, Outcome
-from agentguard.runtime.faults import contained
-from agentguard.tracking.continuation import Clue
+from agentguard.adapter import (
+    Clue,
+    Kind,
+    Outcome,
+    contained,
+)
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
 
@@ -22,7 +25,7 @@ class Engine(Group):
 
     def exit(self, result: Any) -> None:
         streaming = type(result).__name__ in ("StreamingResponse", "AsyncStreamingResponse")
-        if streaming and not (self.frame and self.frame.open_children):
+        if streaming and not (self.span and self.span.open_children):
             # The model is called only when the first piece is asked for, in the caller's context.
             pieces = result.response_gen
             if isinstance(pieces, AsyncGenerator):
@@ -31,7 +34,7 @@ class Engine(Group):
             if isinstance(pieces, Generator):
                 result.response_gen = self._relay(pieces)
                 return
-        if self.frame is not None and self.frame.kind == "retrieval":
+        if self.span is not None and self.span.kind == "retrieval":
             self._answer = _translate.documents(result)
         else:
             self._answer = getattr(result, "response", None) or None
@@ -42,7 +45,7 @@ class Engine(Group):
         self.child_closed()
 
     def child_closed(self) -> None:
-        if self._waiting and not (self.frame and self.frame.open_children):
+        if self._waiting and not (self.span and self.span.open_children):
             try:
                 self._waiting.pop()
             except IndexError:  # A chat engine streams in a thread of its own, which came first.
@@ -50,13 +53,13 @@ class Engine(Group):
             self.close()
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
-        frame = self.frame
-        if frame is not None and frame.is_open:
-            if frame.run is None:
-                frame.bind(Clue((frame.name, str(self._query))))
-            frame.note("input", self._query)
+        span = self.span
+        if span is not None and span.is_open:
+            if not span.is_bound:
+                span.bind(Clue((span.name, str(self._query))))
+            span.note("input", self._query)
             if self._answer is not None:
-                frame.note("output", self._answer)
+                span.note("output", self._answer)
         self._answer = None
         super().close(error, outcome)
 

@@ -4,14 +4,15 @@ from typing import Any, Unpack
 
 from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 
-from agentguard.adapter import Silence
-from agentguard.guard import Guard
-from agentguard.registry import guard_for
-from agentguard.settings import Options
-from agentguard.tracking.policy import Policy
+from agentguard import Guard
+from agentguard.adapter import (
+    Options,
+    UnusedHandlerWarning,
+    guard_for,
+)
 from agentguard_llamaindex import _internals
 
-_silence = Silence("Settings.callback_manager.add_handler(AgentGuardHandler())")
+_unused = UnusedHandlerWarning("Settings.callback_manager.add_handler(AgentGuardHandler())")
 
 
 class AgentGuardHandler(BaseCallbackHandler):
@@ -24,7 +25,7 @@ class AgentGuardHandler(BaseCallbackHandler):
     def __init__(self, guard: Guard | None = None, **settings: Unpack[Options]) -> None:
         super().__init__([], [])
         self.guard = guard_for(guard, settings)
-        _silence.expect()
+        _unused.expect()
 
     def __deepcopy__(self, memo: object) -> "AgentGuardHandler":
         return self  # A copied model or agent stays under the same Guard.
@@ -49,9 +50,9 @@ def is_ours(handler: object) -> bool:
     return AgentGuardHandler in type(handler).__mro__
 
 
-def policies_of(*components: object) -> list[Policy]:
-    """The limits of the handlers in `Settings`, and in the managers of `components`."""
-    policies = [h.guard.policy for h in _internals.handlers_of(components) if is_ours(h)]
-    if policies:
-        _silence.heard = True
-    return policies
+def guards_of(*components: object) -> list[Guard]:
+    """The Guards of the handlers in `Settings`, and in the managers of `components`."""
+    guards = [h.guard for h in _internals.handlers_of(components) if is_ours(h)]
+    if guards:
+        _unused.heard = True
+    return guards

@@ -25,7 +25,7 @@ from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_ca
 from llama_index_instrumentation.dispatcher import Dispatcher
 from llama_index_instrumentation.span import active_span_id
 
-from agentguard.runtime.errors import SettingsError
+from agentguard import SettingsError
 
 Json = dict[str, Any]
 

@@ -4,12 +4,17 @@ from collections.abc import AsyncGenerator, Generator
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.engine.messages import Message
-from agentguard.engine.records import Outcome
-from agentguard.engine.trips import CircuitBreakerException
-from agentguard.providers.requests import ModelRequest, as_text
-from agentguard.runtime.faults import contained
-from agentguard.tracking.model import ModelCall
+from agentguard import CircuitBreakerException
+from agentguard.adapter import (
+    Message,
+    ModelReply,
+    ModelRequest,
+    ModelSpan,
+    Outcome,
+    as_text,
+    contained,
+    start_model,
+)
 from agentguard_llamaindex import _internals, _tools, _translate
 from agentguard_llamaindex._agents import Turn
 from agentguard_llamaindex._nodes import Node, Place, Ticket, here, locate, streams
@@ -20,7 +25,7 @@ _OPENAI = "https://api.openai.com/"
 class Leg(Node):
     """One method on the way to the provider, as when `achat` calls `chat`, then `complete`."""
 
-    frame: ModelCall
+    span: ModelSpan
     passed_on = False
     ticket: Ticket | None = None
     """Held only until the stream has it."""
@@ -70,10 +75,10 @@ class Call(Leg):
         self.at_openai = request.provider == "openai" and (request.base_url or "").startswith(
             _OPENAI
         )
-        self.frame = ModelCall(
-            place.parent, place.policy, request=request, entry=place.entry, may_exit=place.may_exit
+        self.span = start_model(
+            place.parent, place.guard, request, entry=place.entry, may_exit=place.may_exit
         )
-        place.admit(self.frame)
+        place.admit(self.span)
 
     @property
     def call(self) -> "Call":
@@ -92,14 +97,14 @@ class Call(Leg):
             else:
                 judge = self._turn.runs_calls_of(reply)
                 self._settle(response, reply, judge=judge)
-                self._turn.answered(self.frame, reply, judged=judge)
+                self._turn.answered(self.span, reply, judged=judge)
         finally:
             Node.close(self)
 
     def _settle(self, response: Any, reply: Message, *, judge: bool) -> None:
         source, self.response = self.response or response, None
         usage, model = (None, None) if source is None else _translate.bill(source)
-        self.frame.finish(reply, usage, model=model, judge=judge)
+        self.span.finish(ModelReply(reply, usage, model), judge=judge)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
         try:
@@ -134,10 +139,10 @@ def _open(span_id: str, llm: Any, args: BoundArguments) -> Node | None:
         if not above.passed_on:
             above.passed_on = True
             leg = Leg(span_id, above, above.call)
-            leg.frame = above.frame
+            leg.span = above.span
             return leg
         # A second request, such as a retry, is billed beside the first.
-        place = Place(above.frame.parent or above.frame, None, place.policies)
+        place = Place(above.span.parent or above.span, None, place.guards)
     options = args.arguments.get("kwargs") or {}
     prompt = _translate.first_argument(args, "messages", "prompt")
     request = _translate.request(llm, prompt or (), options)
@@ -176,7 +181,7 @@ def on_request(event_id: str, options: dict[str, Any]) -> str:
 def on_piece(ticket: Ticket, event: Any) -> None:
     if type(call := ticket.node) is Call:
         try:
-            call.frame.stream(_translate.piece(event.response))
+            call.span.stream(_translate.piece(event.response))
         except CircuitBreakerException:
             _hang_up()
             raise

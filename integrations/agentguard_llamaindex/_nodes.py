@@ -10,13 +10,18 @@ from itertools import count
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from agentguard.engine.records import Kind, Outcome
-from agentguard.registry import global_guard
-from agentguard.tracking import ambient
-from agentguard.tracking.policy import Policy
-from agentguard.tracking.span import Frame
+from agentguard import Guard
+from agentguard.adapter import (
+    Kind,
+    Outcome,
+    Span,
+    add_guard,
+    current,
+    global_guard,
+    start_span,
+)
 from agentguard_llamaindex import _internals
-from agentguard_llamaindex._handler import policies_of
+from agentguard_llamaindex._handler import guards_of
 
 here: ContextVar["Node | None"] = ContextVar("agentguard_llamaindex", default=None)
 
@@ -24,9 +29,9 @@ _order = count()
 
 
 class Node:
-    """One without a frame is dormant: no Guard covers it, until a guarded LLM is called inside."""
+    """One without a span is dormant: no Guard covers it, until a guarded LLM is called inside."""
 
-    frame: Frame | None = None
+    span: Span | None = None
     is_open = True
     structured = False
     """What happens inside asks for structured output."""
@@ -40,8 +45,8 @@ class Node:
         """What `here` goes back to."""
         self.order = next(_order)
 
-    def wake(self, policy: Policy) -> Frame | None:
-        return self.frame
+    def wake(self, guard: Guard) -> Span | None:
+        return self.span
 
     def exit(self, result: object) -> None:
         """The span has returned."""
@@ -50,8 +55,8 @@ class Node:
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
         self.is_open = False
         try:
-            if self.frame is not None:
-                self.frame.close(error, outcome)
+            if self.span is not None:
+                self.span.close(error, outcome)
         finally:
             if self.above is not None:
                 self.above.child_closed()
@@ -69,17 +74,17 @@ class Group(Node):
         # A workflow and a streaming chat engine work in a task or thread that catches `Exception`.
         self.may_exit = place.may_exit and kind != "agent" and "stream_chat-" not in span_id
         if place.guarded:
-            self._open(place.parent, place.policy)
-            place.admit(self.frame)
+            self._open(place.parent, place.guard)
+            place.admit(self.span)
 
-    def _open(self, parent: Frame | None, policy: Policy | None) -> None:
+    def _open(self, parent: Span | None, guard: Guard | None) -> None:
         entry = self._kind is not None
-        self.frame = Frame(parent, policy, self._name, kind=self._kind, entry=entry)
+        self.span = start_span(parent, guard, self._name, self._kind, entry=entry)
 
-    def wake(self, policy: Policy) -> Frame | None:
-        if self.frame is None:
-            self._open(self.above.wake(policy) if self.above else None, policy)
-        return self.frame
+    def wake(self, guard: Guard) -> Span | None:
+        if self.span is None:
+            self._open(self.above.wake(guard) if self.above else None, guard)
+        return self.span
 
 
 class Ticket(str):
@@ -108,24 +113,24 @@ def innermost() -> Node | None:
     return node
 
 
-def current_frame() -> Frame | None:
+def current_span() -> Span | None:
     node = innermost()
-    return node.frame if node else None
+    return node.span if node else None
 
 
 class Place(NamedTuple):
-    parent: Frame | None
+    parent: Span | None
     node: Node | None
     """None where the parent is not ours: a scope, a LangChain tool, or nothing."""
-    policies: Sequence[Policy]
+    guards: Sequence[Guard]
 
     @property
     def guarded(self) -> bool:
-        return self.parent is not None or bool(self.policies)
+        return self.parent is not None or bool(self.guards)
 
     @property
-    def policy(self) -> Policy | None:
-        return self.policies[0] if self.policies else None
+    def guard(self) -> Guard | None:
+        return self.guards[0] if self.guards else None
 
     @property
     def may_exit(self) -> bool:
@@ -136,18 +141,18 @@ class Place(NamedTuple):
         """A tool's body is the user's code, which may call from many threads or tasks at once."""
         return self.node is None or (self.parent is not None and self.parent.kind == "tool")
 
-    def admit(self, frame: Frame | None) -> None:
-        """Put a frame that was built with the first policy under the others."""
-        if frame is not None:
-            for policy in self.policies[1:]:
-                frame.see(policy)
+    def admit(self, span: Span | None) -> None:
+        """Put a span that was started with the first Guard under the others."""
+        if span is not None:
+            for guard in self.guards[1:]:
+                add_guard(span, guard)
 
 
 def locate(*components: object) -> Place:
     """Where a span that starts now belongs, and the Guards that `components` bring to it."""
-    node, parent, policies = innermost(), ambient.current(), policies_of(*components)
+    node, parent, guards = innermost(), current(), guards_of(*components)
     if parent is not None:
-        return Place(parent, node if node and node.frame is parent else None, policies)
-    if not policies and (guard := global_guard()):
-        policies = [guard.policy]
-    return Place(node.wake(policies[0]) if node and policies else None, node, policies)
+        return Place(parent, node if node and node.span is parent else None, guards)
+    if not guards and (guard := global_guard()):
+        guards = [guard]
+    return Place(node.wake(guards[0]) if node and guards else None, node, guards)

@@ -13,10 +13,11 @@ from llama_index.core.instrumentation.events.llm import (
     LLMCompletionInProgressEvent,
 )
 
-from agentguard.engine.trips import CircuitBreakerException
-from agentguard.runtime.errors import SettingsError
-from agentguard.runtime.faults import contained
-from agentguard.tracking import ambient
+from agentguard import CircuitBreakerException, SettingsError
+from agentguard.adapter import (
+    contained,
+    locators,
+)
 from agentguard_llamaindex import (
     _agents,
     _embeddings,
@@ -27,7 +28,7 @@ from agentguard_llamaindex import (
     _workflows,
 )
 from agentguard_llamaindex._handler import is_ours
-from agentguard_llamaindex._nodes import Node, current_frame, here, streams
+from agentguard_llamaindex._nodes import Node, current_span, here, streams
 
 Opener = Callable[[str, Any, BoundArguments], Node | None]
 
@@ -151,11 +152,11 @@ def register() -> None:
     From then on a run is guarded if it has a handler, if it starts inside a guarded run, or if
     `AGENTGUARD=1` or `agentguard.install()` has switched the global Guard on.
     """
-    if current_frame in ambient.locators:
+    if current_span in locators:
         return
     listener = _Listener()
     _internals.hook(listener, is_ours)
-    ambient.locators.append(current_frame)
+    locators.append(current_span)
     if span := _internals.span_being_entered():
         # What we raise now is swallowed, so an LLM's call is admitted when it sends its request.
         span_id, args, owner, _ = span

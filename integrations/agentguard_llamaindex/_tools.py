@@ -5,10 +5,13 @@ from contextvars import ContextVar
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.engine.messages import ToolCall
-from agentguard.engine.records import Outcome
-from agentguard.engine.trips import CircuitBreakerException
-from agentguard.tracking.tool import ToolRun
+from agentguard import CircuitBreakerException
+from agentguard.adapter import (
+    Outcome,
+    ToolCall,
+    ToolSpan,
+    start_tool,
+)
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Node, here, locate
 
@@ -16,7 +19,7 @@ _expected: ContextVar[list[ToolCall] | None] = ContextVar("agentguard_calls", de
 
 
 class Tool(Node):
-    frame: ToolRun | None
+    span: ToolSpan | None
     may_exit = True
     refusal: CircuitBreakerException | None = None
     """Raised in place of the tool's body."""
@@ -29,9 +32,9 @@ class Tool(Node):
 
     def exit(self, result: Any) -> None:
         error = getattr(result, "exception", None) if getattr(result, "is_error", False) else None
-        if error is None and self.frame is not None:
+        if error is None and self.span is not None:
             failed = bool(getattr(result, "is_error", False))
-            self.frame.finish(_translate.tool_result(result), failed=failed)
+            self.span.finish(_translate.tool_result(result), failed=failed)
         self.close(error)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
@@ -78,12 +81,12 @@ def open_call(span_id: str, tool: Any, args: BoundArguments) -> Node | None:
         return None
     node, given = Tool(span_id, above, name), _arguments(tool, args)
     node.methods.add((id(tool), method))
-    node.frame = ToolRun(
+    node.span = start_tool(
         parent,
-        place.policy,
-        call=ToolCall(_claim(name, given) or "", name, given),
+        place.guard,
+        ToolCall(_claim(name, given) or "", name, given),
         entry=place.entry,
         may_exit=place.may_exit,
     )
-    place.admit(node.frame)
+    place.admit(node.span)
     return node

@@ -4,12 +4,20 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
-from agentguard.engine.hashing import digest
-from agentguard.engine.messages import Attachment, Message, Role, ToolCall
-from agentguard.engine.records import Usage
-from agentguard.providers.requests import ModelRequest
-from agentguard.providers.usage import pick, read_usage
-from agentguard.providers.wire import ROLES, read_args, read_call
+from agentguard.adapter import (
+    ROLES,
+    Attachment,
+    Message,
+    ModelRequest,
+    Role,
+    ToolCall,
+    Usage,
+    digest,
+    pick,
+    read_args,
+    read_call,
+    read_usage,
+)
 from agentguard_llamaindex import _internals
 
 _ROLES: dict[object, Role] = {**ROLES, "model": "assistant", "chatbot": "assistant"}

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from inspect import BoundArguments
 from typing import Any
 
-from agentguard.engine.records import Outcome
-from agentguard.engine.trips import CircuitBreakerException, RunawayExit
-from agentguard.runtime.errors import SettingsError
-from agentguard.tracking.policy import Policy
-from agentguard.tracking.span import Frame
+from agentguard import CircuitBreakerException, Guard, SettingsError
+from agentguard.adapter import (
+    Outcome,
+    RunawayExit,
+    Span,
+    start_span,
+)
 from agentguard_llamaindex import _internals
 from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
 
@@ -23,8 +25,8 @@ class Flow(Group):
         super().__init__(span_id, place, name, "agent")
         self.start = args.arguments.get("start_event")
         """None if it resumes a saved context."""
-        if self.frame is not None and self.start is not None:
-            self.frame.bind()
+        if self.span is not None and self.start is not None:
+            self.span.bind()
 
     def open_step(self, span_id: str, step: str, args: BoundArguments) -> Node | None:
         raise NotImplementedError
@@ -40,23 +42,23 @@ def place_of_flow(*components: object) -> Place:
         return Place(None, None, ())
 
 
-def exit_to_trip(frame: Frame | None, error: BaseException | None) -> None:
+def exit_to_trip(span: Span | None, error: BaseException | None) -> None:
     """A `RunawayExit` has ended the loop that it was for. Out of a step, it would hang the run."""
-    if isinstance(error, RunawayExit) and frame and frame.tree.run and frame.tree.run.latch:
-        raise CircuitBreakerException(frame.tree.run.latch) from None
+    if isinstance(error, RunawayExit) and span and span.trip:
+        raise CircuitBreakerException(span.trip) from None
 
 
 class _Branch:
     def __init__(self, trunk: "_Branch | None", start: int | None = None) -> None:
         self.trunk, self._start = trunk, start
         self.steps: set[str] = set()
-        self._anchor: Frame | None = None
+        self._anchor: Span | None = None
 
-    def anchor(self, workflow: Frame) -> Frame:
-        """The parent of its steps' frames, which gives them one seat."""
+    def anchor(self, workflow: Span) -> Span:
+        """The parent of its steps' spans, which makes them one agent."""
         if self._anchor is None:
             above = self.trunk.anchor(workflow) if self.trunk else workflow
-            self._anchor = Frame(above, None, "branch", branch=True)
+            self._anchor = start_span(above, None, "branch", None, branch=True)
             # Only the first level: events that multiply without end must run out of steps.
             if self._start is not None and self.trunk and not self.trunk.trunk:
                 self._anchor.fan_out(self._start)
@@ -79,17 +81,17 @@ class Step(Node):
         self.workflow, self.name, self.branch = workflow, name, branch
         self.events = 0
         branch.steps.add(name)
-        if workflow.frame is not None:
-            self.frame = Frame(branch.anchor(workflow.frame), None, name)
+        if workflow.span is not None:
+            self.span = start_span(branch.anchor(workflow.span), None, name, None)
 
-    def wake(self, policy: Policy) -> Frame | None:
-        if self.frame is None and (workflow := self.workflow.wake(policy)):
-            self.frame = Frame(self.branch.anchor(workflow), None, self.name)
-        return self.frame
+    def wake(self, guard: Guard) -> Span | None:
+        if self.span is None and (workflow := self.workflow.wake(guard)):
+            self.span = start_span(self.branch.anchor(workflow), None, self.name, None)
+        return self.span
 
     def emit(self, event: object) -> None:
         self.events += 1
-        finished = self.frame.path.finished if self.frame else 0
+        finished = self.span.path.finished if self.span else 0
         self.workflow.senders[id(event)] = event, self, finished
 
     def exit(self, result: object) -> None:
@@ -101,7 +103,7 @@ class Step(Node):
         super().close(error, outcome)
         if self.workflow.trip() is not None:
             self.workflow.stopped_steps.add(self.name)
-        exit_to_trip(self.frame, error)
+        exit_to_trip(self.span, error)
 
 
 class Workflow(Flow):
@@ -115,8 +117,7 @@ class Workflow(Flow):
         _internals.report_sent_events(_on_sent)
 
     def trip(self) -> CircuitBreakerException | None:
-        run = self.frame.tree.run if self.frame else None
-        return CircuitBreakerException(run.latch) if run and run.latch else None
+        return CircuitBreakerException(self.span.trip) if self.span and self.span.trip else None
 
     def open_step(self, span_id: str, step: str, args: BoundArguments) -> Node | None:
         if step in self.stopped_steps and (trip := self.trip()):

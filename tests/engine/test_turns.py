@@ -1,17 +1,17 @@
-from agentguard.engine.loops import LoopWatch
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.turns import Turn
+from tests.support.watching import Watched
 
 KEY = bytes(range(32))
 
 
 def made_turn():
-    loops = LoopWatch(LoopLimits(), 4)
+    loops = Watched(LoopLimits(), 4)
     calls = [ToolCall("", "mail", {"to": "ada@example.com"}), ToolCall("", "ask Ada", {}, False)]
     loops.propose(calls, "Writing to Ada", 7, 3)
     loops.answer(0, "Error: Ada is away", False)
-    return loops.turn
+    return loops.reader.turn
 
 
 def test_stored_bytes_hold_no_text_and_no_hash_that_works_without_the_key():

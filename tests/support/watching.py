@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from agentguard.engine.loops import LoopWatch
+from agentguard.engine.actions import TurnReader
+from agentguard.engine.detectors import Detectors
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
@@ -32,12 +33,28 @@ class Stopped(NamedTuple):
     verdict: Verdict
 
 
+class Watched:
+    """One agent's reader and detectors."""
+
+    def __init__(self, limits, agent):
+        self.reader, self.detectors = TurnReader(limits, agent), Detectors(limits)
+
+    def review(self):
+        return None if self.reader.fresh else self.detectors.before_step()
+
+    def propose(self, *turn):
+        return self.detectors.on_turn(self.reader.read(*turn))
+
+    def answer(self, index, result, failed):
+        self.reader.answer(self.reader.turn.actions[index], result, failed)
+
+
 def watch(events, **limits):
     """Each event is a `Did`, a list of them, `Says` or `Hears`. Gives the stop, or None."""
-    loops, requests = LoopWatch(LoopLimits(**limits), 0), 0
+    loops, requests = Watched(LoopLimits(**limits), 0), 0
     for event in events:
         if isinstance(event, Hears):
-            loops.hear(event.text)
+            loops.reader.hear(event.text)
             continue
         if verdict := loops.review():
             return Stopped(verdict.reason, requests, verdict)

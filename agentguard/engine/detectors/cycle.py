@@ -1,22 +1,21 @@
 """Two to six turns that come round again and again. A handoff is a call like any other."""
 
-from agentguard.engine.detectors.history import MAX_PERIOD, History, listed, tool_names
+from agentguard.engine.detectors.base import MAX_PERIOD, Detector, listed, tool_names
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import Turn
 
 
-class Cycle:
-    def __init__(self, history: History) -> None:
-        self._history = history
-
-    def propose(self, turn: Turn) -> Verdict | None:
-        history = self._history
-        echoes = history.echoes
+class Cycle(Detector):
+    def on_turn(self, turn: Turn) -> Verdict | None:
+        recent = self.recent
+        echoes = recent.echoes
+        if not turn.actions or not any(echoes):
+            return None
         for period in range(2, MAX_PERIOD + 1):
             # One turn over and over fits every period, and is the repeat rule's to judge.
             if echoes[period] < period or echoes[1] >= period - 1:
                 continue
-            lap, laps = history.last(period), echoes[period] // period + 1
+            lap, laps = recent.last(period), echoes[period] // period + 1
             limit = self._limit(lap)
             if limit and laps >= limit:
                 return Verdict(
@@ -27,12 +26,12 @@ class Cycle:
                     "max_cycles.",
                     limit,
                     turn.actions[0].tool,
-                    history.span_ids(period * laps),
+                    recent.span_ids(period * laps),
                 )
         return None
 
     def _limit(self, lap: list[Turn]) -> int | None:
-        rules = self._history.rules(lap)
+        rules = self.recent.rules(lap)
         if own := [rule.max_cycles for rule in rules if rule.max_cycles]:
             return min(own)
-        return self._history.limits.stretched(self._history.limits.max_cycles, rules)
+        return self.recent.limits.stretched(self.recent.limits.max_cycles, rules)

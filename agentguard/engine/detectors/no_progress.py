@@ -3,26 +3,27 @@
 from collections import deque
 from operator import attrgetter
 
-from agentguard.engine.detectors.history import History
+from agentguard.engine.detectors.base import Detector, RecentTurns
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import RECENT_CALLS, Action, Turn
 
 _result = attrgetter("tool", "result")
 
 
-class NoProgress:
+class NoProgress(Detector):
     """A wasted turn earns strikes, and any turn that gets somewhere clears them.
 
     Strikes alone stop nothing. An agent in trouble may still answer, or try something new, and
     many do; only a second rehash in a row is refused.
     """
 
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, recent: RecentTurns) -> None:
+        super().__init__(recent)
         self._earlier: deque[Action] = deque(maxlen=RECENT_CALLS)
         self._strikes = self._turns = 0
 
-    def settle(self, turn: Turn, failed: bool) -> None:
+    def on_results(self, turn: Turn) -> None:
+        failed = not turn.worked()
         strikes = self._strikes_for(turn, failed) if failed or turn.rehash else 0
         if strikes:
             self._strikes += strikes
@@ -34,24 +35,23 @@ class NoProgress:
     def _strikes_for(self, turn: Turn, failed: bool) -> int:
         results, seen = list(map(_result, turn.actions)), list(map(_result, self._earlier))
         wasted = failed or all(each[1] and each in seen for each in results)
-        if not wasted or any(rule.polls for rule in self._history.rules([turn])):
+        if not wasted or any(rule.polls for rule in self.recent.rules([turn])):
             return 0
         unchanged = bool(seen) and all(each == seen[-1] for each in results)
         return 2 * failed + unchanged + turn.rehash
 
-    def propose(self, turn: Turn) -> Verdict | None:
-        """Judge a turn that is a rehash."""
-        if not self._strikes:
+    def on_turn(self, turn: Turn) -> Verdict | None:
+        if not (turn.rehash and self._strikes):
             return None
-        history = self._history
-        if not history.last(2)[0].rehash:
+        recent = self.recent
+        if not recent.last(2)[0].rehash:
             return None  # After new attempts that failed, going back once is how agents recover.
-        rules = history.rules([turn])
+        rules = recent.rules([turn])
         own = [rule.max_no_progress for rule in rules if rule.max_no_progress]
-        limit = min(own, default=history.limits.max_no_progress)
+        limit = min(own, default=recent.limits.max_no_progress)
         if not limit or self._strikes < limit or any(rule.polls for rule in rules):
             return None
-        if history.periodic(self._turns + 1):
+        if recent.periodic(self._turns + 1):
             return None  # An exact repeat or cycle has a limit of its own.
         tool = turn.actions[0].tool
         return Verdict(
@@ -61,5 +61,5 @@ class NoProgress:
             "To allow more attempts, raise max_no_progress.",
             limit,
             tool,
-            history.span_ids(self._turns + 1),
+            recent.span_ids(self._turns + 1),
         )

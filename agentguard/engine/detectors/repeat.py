@@ -1,38 +1,41 @@
 """The same call, or the same set of parallel calls, again and again."""
 
-from agentguard.engine.detectors.history import History, listed, tool_names
+from agentguard.engine.detectors.base import Detector, RecentTurns, listed, tool_names
 from agentguard.engine.rules import ToolRule
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import Turn
 
 
-class Repeat:
+class Repeat(Detector):
     """Results play no part: a write that returns a new id each time is still a loop."""
 
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, recent: RecentTurns) -> None:
+        super().__init__(recent)
         self._key = b""
         self._calls = self._turns = 0
 
-    def poll_moved(self) -> None:
-        self._calls = self._turns = 1
+    def on_results(self, turn: Turn) -> None:
+        if self.recent.poll_moved:
+            self._calls = self._turns = 1
 
-    def propose(self, turn: Turn) -> Verdict | None:
+    def on_turn(self, turn: Turn) -> Verdict | None:
+        if not turn.actions:
+            return None
         self._turns += 1
         for action in turn.actions:
             if action.key != self._key:
                 self._key, self._calls, self._turns = action.key, 1, 1
                 continue
             self._calls += 1
-            rules = [self._history.limits.rule(action.tool)]
+            rules = [self.recent.limits.rule(action.tool)]
             if limit := self._reached(self._calls, rules):
                 what = f"{action.tool} was called {self._calls} times in a row"
                 return self._verdict(what, rules, limit, action.tool, self._turns)
-        return self._same_set(turn) if self._history.echoes[1] else None
+        return self._same_set(turn) if self.recent.echoes[1] else None
 
     def _same_set(self, turn: Turn) -> Verdict | None:
-        count = self._history.echoes[1] + 1
-        rules = self._history.rules([turn])
+        count = self.recent.echoes[1] + 1
+        rules = self.recent.rules([turn])
         if limit := self._reached(count, rules):
             names = tool_names([turn])
             what = f"{len(turn.actions)} calls ({listed(names)}) were made {count} turns in a row"
@@ -40,7 +43,7 @@ class Repeat:
         return None
 
     def _reached(self, count: int, rules: list[ToolRule]) -> int | None:
-        general = self._history.limits.max_repeats
+        general = self.recent.limits.max_repeats
         limit = min(filter(None, (rule.repeats(general) for rule in rules)), default=general)
         return limit if limit and count >= limit else None
 
@@ -54,4 +57,4 @@ class Repeat:
             advice = "To wait longer, raise max_repeats in its ToolRule."
         elif any(rule.max_repeats for rule in rules):
             advice = "To allow more, raise max_repeats in its ToolRule."
-        return Verdict("repeat", what, advice, limit, tool, self._history.span_ids(turns))
+        return Verdict("repeat", what, advice, limit, tool, self.recent.span_ids(turns))

@@ -2,21 +2,22 @@
 
 from collections import deque
 
-from agentguard.engine.rules import LoopLimits
+from agentguard.engine.detectors.base import Detector, RecentTurns
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import Turn
 
 _REPLIES_PER_STRIKE = 2  # Sampling one prompt ten times is a technique, not a loop.
 
 
-class SameReply:
-    def __init__(self, limits: LoopLimits) -> None:
-        self._limit = limits.max_no_progress
+class SameReply(Detector):
+    def __init__(self, recent: RecentTurns) -> None:
+        super().__init__(recent)
+        self._limit = recent.limits.max_no_progress
         self._reply: bytes | None = None
         self._step = self._count = 0
         self._span_ids: deque[int] = deque(maxlen=32)
 
-    def add(self, turn: Turn) -> None:
+    def on_turn(self, turn: Turn) -> None:
         if turn.reply != self._reply:
             self._reply, self._count = turn.reply, 0
             self._span_ids.clear()
@@ -26,7 +27,7 @@ class SameReply:
             self._count += 1
             self._span_ids.append(turn.span_id)
 
-    def review(self) -> Verdict | None:
+    def before_step(self) -> Verdict | None:
         if not self._limit or self._count < self._limit * _REPLIES_PER_STRIKE:
             return None
         return Verdict(

@@ -9,8 +9,11 @@ _PROSE_SPAN = 2_000
 _DATA_SPAN = 16_000  # Equal rows, zeros and padding can be what was asked for.
 
 
-class StreamWatch:
-    """Only exact repetition counts, so a table or list whose rows differ at all never trips."""
+class StreamDetector:
+    """It reads the text of one reply, not turns, so it is not among `DETECTORS`.
+
+    Only exact repetition counts, so a table or list whose rows differ at all never trips.
+    """
 
     def __init__(self, limits: LoopLimits) -> None:
         self._limit = limits.max_no_progress

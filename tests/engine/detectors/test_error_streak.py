@@ -1,9 +1,8 @@
 import pytest
 
-from agentguard.engine.loops import LoopWatch
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits, ToolRule
-from tests.support.watching import Did, Hears, Says, each, watch
+from tests.support.watching import Did, Hears, Says, Watched, each, watch
 
 LIMIT = LoopLimits().max_error_streak
 
@@ -103,7 +102,7 @@ def test_a_tools_own_test_replaces_the_built_in_one():
 
 
 def test_a_test_that_raises_leaves_the_rules_working():
-    loops = LoopWatch(LoopLimits(tools={"f": ToolRule(is_error=lambda result: 1 / 0)}), 0)
+    loops = Watched(LoopLimits(tools={"f": ToolRule(is_error=lambda result: 1 / 0)}), 0)
     for step in 1, 2:
         assert loops.propose([ToolCall("", "f", {})], "", step, step) is None
         with pytest.raises(ZeroDivisionError):
@@ -112,7 +111,7 @@ def test_a_test_that_raises_leaves_the_rules_working():
 
 
 def test_a_retry_that_works_replaces_the_failure():
-    loops = LoopWatch(LoopLimits(max_error_streak=2), 0)
+    loops = Watched(LoopLimits(max_error_streak=2), 0)
     for step in range(1, 9):
         loops.propose([ToolCall("", "f", {"n": step})], "", step, step)
         loops.answer(0, "timeout", True)

@@ -1,6 +1,5 @@
-from agentguard.engine.loops import LoopWatch
 from agentguard.engine.rules import LoopLimits, ToolRule
-from tests.support.watching import Did, Hears, Says, each, watch
+from tests.support.watching import Did, Hears, Says, Watched, each, watch
 
 
 def test_the_same_reply_to_the_same_nudge_is_stopped():
@@ -18,7 +17,7 @@ def test_the_same_label_for_many_inputs_is_healthy():
 
 
 def test_a_batch_of_equal_replies_is_one_step():
-    loops = LoopWatch(LoopLimits(), 0)
+    loops = Watched(LoopLimits(), 0)
     for span_id in range(200):
         loops.propose([], "positive", span_id, 1)
     assert loops.review() is None

@@ -1,6 +1,6 @@
 import pytest
 
-from agentguard.engine.loops import StreamWatch
+from agentguard.engine.detectors.stream import StreamDetector
 from agentguard.engine.rules import LoopLimits
 
 SENTENCE = "I will now check the file again. "
@@ -8,7 +8,7 @@ PARAGRAPH = " ".join(f"Point {letter * 3} needs a closer look." for letter in "a
 
 
 def cut_at(text, piece=300, **limits):
-    stream = StreamWatch(LoopLimits(**limits))
+    stream = StreamDetector(LoopLimits(**limits))
     for start in range(0, len(text), piece):
         if verdict := stream.feed(text[start : start + piece]):
             assert verdict.reason == "no_progress"

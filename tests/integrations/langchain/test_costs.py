@@ -24,7 +24,7 @@ from packaging.version import Version
 import agentguard
 from agentguard import Guard, ToolRule
 from agentguard.engine.sinks import Sink
-from agentguard_langchain import AgentGuardHandler, _frames, _translate
+from agentguard_langchain import AgentGuardHandler, _spans, _translate
 from tests.integrations.langchain.fakes import Instant
 from tests.integrations.langchain.rig import FETCH, QUESTION, Rig
 from tests.support.server import Reply, Tokens
@@ -224,7 +224,7 @@ def test_a_stream_that_is_dropped_ends_its_run_and_leaves_nothing(rig):
     gc.collect()
     handler.guard.flush()
     assert [run.outcome for run in agentguard.runs()] == ["cancelled"]
-    assert not any(entry.frame.is_open for entry in _frames._by_id.values())
+    assert not any(span.is_open for span, _ in _spans._by_id.values())
 
 
 def test_a_call_whose_end_is_never_reported_is_closed_and_charged(rig):

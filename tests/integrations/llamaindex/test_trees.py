@@ -17,7 +17,7 @@ from llama_index_instrumentation.dispatcher import Dispatcher
 import agentguard_langchain
 from agentguard import SettingsError
 from agentguard.engine.sinks import Sink
-from agentguard.tracking.span import Frame
+from agentguard.tracking.span import Span
 from agentguard_llamaindex import _internals, _nodes, _translate, register
 from tests.integrations.llamaindex import flows
 from tests.integrations.llamaindex.rig import FETCH, stopped, turns
@@ -168,9 +168,9 @@ async def test_prompts_arguments_and_results_reach_the_text_sink(rig):
     assert [(m.role, m.call_id) for m in added] == [("assistant", None), ("tool", call.calls[0].id)]
 
 
-def live_frames():
+def live_spans():
     gc.collect()
-    return sum(issubclass(type(each), Frame) for each in gc.get_objects())
+    return sum(issubclass(type(each), Span) for each in gc.get_objects())
 
 
 @pytest.mark.parametrize("busy_with", ["a stream", "a tool"])
@@ -197,7 +197,7 @@ def test_streams_and_runs_that_are_dropped_leave_nothing_behind(rig):
     llm = rig.llm()
     engine = rig.index().as_query_engine(llm=llm, streaming=True)
     guard.flush()
-    before = live_frames()
+    before = live_spans()
 
     async def left_running():
         flows.repeating(lambda ctx: asyncio.Event().wait()).run()
@@ -217,7 +217,7 @@ def test_streams_and_runs_that_are_dropped_leave_nothing_behind(rig):
         gc.collect()
         guard.flush()
     assert (len(rig.runs), all_ended(rig)) == (8, True)
-    assert (live_frames() <= before, len(_nodes.streams), _nodes.here.get()) == (True, 0, None)
+    assert (live_spans() <= before, len(_nodes.streams), _nodes.here.get()) == (True, 0, None)
 
 
 def test_a_refusal_leaves_other_handlers_balanced(rig):
