@@ -1,1 +1,0 @@
-from agentguard.runtime.state import after_fork as after_fork
