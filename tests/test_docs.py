@@ -36,6 +36,16 @@ def test_the_python_examples_run(page, processes, tmp_path):
     assert process.exitcode == 0
 
 
+def test_the_tutorial_prints_what_it_shows(capsys):
+    def without_figures(text):
+        return re.sub(r"\b[0-9A-Z]{26}\b|\$[\d.]+|\d+ steps", "", text).split()
+
+    run_page("tutorial.md")
+    shown = [text for text in examples("tutorial.md", "text") if text.startswith("Reason")]
+    assert len(shown) == 2
+    assert without_figures(capsys.readouterr().out) == without_figures("".join(shown))
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "toml")])
 def test_the_toml_examples_load(page):
     for example in examples(page, "toml"):
