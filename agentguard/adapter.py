@@ -42,52 +42,6 @@ from agentguard.tracking.model import ModelSpan
 from agentguard.tracking.span import NO_LABELS, Placement, Span
 from agentguard.tracking.tool import ToolSpan
 
-__all__ = [
-    "CACHE_KEYS",
-    "NO_LABELS",
-    "ROLES",
-    "Attachment",
-    "Clue",
-    "Kind",
-    "Message",
-    "ModelReply",
-    "ModelRequest",
-    "ModelSpan",
-    "Options",
-    "Outcome",
-    "Role",
-    "RunawayExit",
-    "Span",
-    "ToolCall",
-    "ToolSpan",
-    "UnusedHandlerWarning",
-    "Usage",
-    "add_guard",
-    "as_label",
-    "as_text",
-    "asks_cache",
-    "contained",
-    "count_tokens",
-    "current",
-    "digest",
-    "global_guard",
-    "guard_for",
-    "locators",
-    "may_be_billed",
-    "needs_extra",
-    "pending_model",
-    "pick",
-    "read_args",
-    "read_call",
-    "read_content",
-    "read_usage",
-    "set_pending_model",
-    "start",
-    "start_model",
-    "start_span",
-    "start_tool",
-]
-
 S = TypeVar("S", bound=Span)
 
 MAX_LABEL_LENGTH = 256
