@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Copies, because NLTK refuses to read the data that LlamaIndex ships through hard links.
-INSTALL := $(BIN)/uv pip install --quiet --link-mode copy --python $(BIN)/python -c constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --link-mode copy --compile-bytecode --python $(BIN)/python -c constraints.txt
 PROJECT := pyproject.toml constraints.txt $(wildcard integrations/autoload/*agentguard*)
 
 .PHONY: demo dashboard test lint bench soak check-install check-phoenix pins
