@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -49,6 +49,15 @@ class NoTurn(sqlite3.OperationalError):
 class _Connection(sqlite3.Connection):
     def stream(self, query: str, parameters: Row = ()) -> sqlite3.Cursor:
         return self.execute(query, parameters)
+
+    def send(self, query: str, parameters: Row = ()) -> None:
+        self.execute(query, parameters)
+
+    def lock(self, *names: str, shared: bool = False) -> None:
+        """A write has the whole file to itself."""
+
+    def now(self) -> float:
+        return time.time()
 
     def insert(self, statement: str, rows: Sequence[Row]) -> None:
         # `executemany` would give up the GIL at each row, and wait for a busy agent to return it.
@@ -116,6 +125,14 @@ class SqliteDatabase:
         except FileNotFoundError:
             return False
 
+    def revision(self) -> object:
+        found = []
+        for path in (self.path, self._log):
+            with suppress(OSError):
+                status = path.stat()
+                found += [status.st_mtime_ns, status.st_size]
+        return found
+
     @contextmanager
     def write(self) -> Iterator[_Connection]:
         deadline = time.monotonic() + self._timeout
@@ -160,10 +177,13 @@ class SqliteDatabase:
             return None
         uri = f"{self.path.absolute().as_uri()}?immutable=1"
         frozen = sqlite3.connect(uri, uri=True, factory=_Connection)
-        if frozen.execute("PRAGMA user_version").fetchone()[0] == len(self._migrations):
+        if self._version(frozen) == len(self._migrations):
             return frozen
-        frozen.close()
-        return None
+        copy = sqlite3.connect("", isolation_level=None, factory=_Connection)  # A temporary file.
+        with closing(frozen):
+            frozen.backup(copy)
+        self._migrate(copy)
+        return copy
 
     def compact(self, *tables: str) -> bool:
         with self.write() as connection:
