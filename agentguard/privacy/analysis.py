@@ -18,9 +18,9 @@ from agentguard.privacy.recognizers.fields import Fields
 from agentguard.privacy.recognizers.keys import Hint
 from agentguard.privacy.recognizers.names import Names
 from agentguard.privacy.recognizers.values import keyed_value
+from agentguard.privacy.spelling import PLACEHOLDER
 from agentguard.runtime.errors import UserError
 
-_PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]{0,39}_\d+>")
 _WORD = re.compile(rf"{LETTER}{{2,40}}+")
 
 
@@ -93,7 +93,7 @@ class Analyzer:
 
     def _less_allowed(self, text: str, findings: Iterable[Finding]) -> Iterable[Finding]:
         """Allowing "Acme" keeps that word, but not the e-mail address or password that holds it."""
-        spans = [placeholder.span() for placeholder in _PLACEHOLDER.finditer(text)]
+        spans = [placeholder.span() for placeholder in PLACEHOLDER.finditer(text)]
         spans += self._allowed.spans(text) if self._allowed else ()
         if not spans:
             return findings

@@ -56,6 +56,12 @@ class Scrubber:
         }
         return map_texts(value, None, lambda text, hint: scrubbed[text, hint])
 
+    def scrub_repeats(self, value: Any, placeholders: Placeholders) -> Any:
+        """A copy of a scrubbed `value`, less what the run has found since it was scrubbed."""
+        return map_texts(
+            value, None, lambda text, _: self._replace(text, Decoded(text), (), placeholders, False)
+        )
+
     def _find(self, text: str, key: tuple[bytes, Hint | None]) -> tuple[Finding, ...]:
         """History is sent again at every turn, so offsets are cached, under the text's hash."""
         findings = self._found.get(key)

@@ -1,12 +1,21 @@
 """Text as words, for the scrubber and for the labels' rules, which cannot import Presidio."""
 
 import re
+import unicodedata
+
+PLACEHOLDER = re.compile(r"<([A-Z][A-Z0-9_]{0,39})_(\d+)(?:_FIRST|_MIDDLE|_LAST)?>")
+"""Its groups are the kind and the number."""
 
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
+
+
+def without_accents(text: str) -> str:
+    parts = unicodedata.normalize("NFKD", text)
+    return "".join(part for part in parts if not unicodedata.combining(part))
 
 
 def parts_of(identifier: str) -> list[str]:

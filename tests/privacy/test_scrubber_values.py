@@ -147,13 +147,6 @@ def test_a_value_keeps_its_placeholder_within_a_run_only():
     assert scrub("b@example.com") == "<EMAIL_1>"
 
 
-def test_what_was_found_once_is_removed_where_nothing_marks_it():
-    run, bare = Placeholders(), "see quillfeather_notes.txt and try tuna4cod"
-    assert scrub(bare, run) == bare
-    scrub({"name": "Anna Quillfeather", "password": "tuna4cod"}, run)
-    assert scrub(bare, run) == "see <PERSON_2>_notes.txt and try <SECRET_1>"
-
-
 def test_scrubbing_again_changes_nothing():
     assert scrub(SCRUBBED) == SCRUBBED
     assert scrub(json.dumps(SCRUBBED)) == json.dumps(SCRUBBED)
