@@ -1,21 +1,37 @@
-"""Metadata is kept for good, so a label or name that looks personal becomes a pseudonym."""
+"""Metadata is kept for good, so a label or name that may be private becomes a pseudonym."""
 
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
 from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
 from agentguard.privacy.keys import existing_key, store_key
-from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_sensitive
+from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_pseudonym, is_safe_key, is_sensitive
 
 _MAX_CACHED = 4096
 _MAX_CACHED_LENGTH = 256
 
 _PROCESS_KEY = os.urandom(32)
+
+
+class Unchosen(str):
+    """A label's value that came from a framework's metadata, where a program may put anything.
+
+    Budgets use it as it is. It leaves the process as a pseudonym, unless its key is a safe one.
+    """
+
+    __slots__ = ()
+
+
+def choose(labels: dict[str, str], keys: Iterable[str]) -> None:
+    """Treat the values under `keys` as if the user had given them as labels."""
+    for key in keys:
+        if key in labels:
+            labels[key] = str(labels[key])
 
 
 def pseudonym(key: bytes, text: str) -> str:
@@ -35,14 +51,17 @@ class Pseudonyms:
         """The name of a run, span, tool or model, or a label's key."""
         return self._known.get(text) or self._judge(text, str(text), None)
 
-    def value(self, key: str, value: str) -> str:
+    def value(self, key: str, value: object) -> str:
         """A label's value. Its key may tell what it is."""
-        return self._known.get((key, value)) or self._judge((key, value), value, key)
+        text = str(value)
+        if isinstance(value, Unchosen) and text and not (is_safe_key(key) or is_pseudonym(text)):
+            return pseudonym(self.key, text)
+        return self._known.get((key, text)) or self._judge((key, text), text, key)
 
     def labels(self, labels: Mapping[str, object]) -> dict[str, str]:
         # The copy is atomic, and the run's own thread may be adding a label.
         pairs = dict(labels).items()
-        return {self.name(key): self.value(str(key), str(value)) for key, value in pairs}
+        return {self.name(key): self.value(str(key), value) for key, value in pairs}
 
     def trip_message(self, run: RunRecord, trip: Trip) -> str:
         """It may quote any tool of the turns that make up the loop."""

@@ -6,8 +6,10 @@ groups and filters.
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from agentguard.privacy import vocabulary
+from agentguard.privacy.recognizers.keys import hint_of
 from agentguard.privacy.spelling import parts_of
 
 PSEUDONYM_PREFIX = "anon-"
@@ -67,9 +69,23 @@ _NUMBER = re.compile(
 )
 
 
+def is_pseudonym(text: str) -> bool:
+    return bool(_PSEUDONYM.fullmatch(text))
+
+
+@lru_cache(maxsize=1024)
+def is_safe_key(key: str) -> bool:
+    """Whether programs use `key` for a deployment, an account or a request, and for nothing else.
+
+    The whole key must match: `plan` is safe, and `treatment_plan` is not.
+    """
+    plain = re.sub(r"[-_. ]", "", key).lower()
+    return plain in vocabulary.SAFE_KEYS or plain.removesuffix("id") in vocabulary.SAFE_KEYS
+
+
 def is_sensitive(text: str, key: str | None = None) -> bool:
     """Whether a name, or the value of the label `key`, may be personal, secret or free text."""
-    if not text or _PSEUDONYM.fullmatch(text):
+    if not text or is_pseudonym(text):
         return False
     if len(text) > _MAX_LENGTH or not text.isprintable():
         return True
@@ -98,6 +114,8 @@ def _without_accents(text: str) -> str:
 def _told_by_key(key_words: list[str], value: str) -> bool:
     if not key_words or key_words[-1] in vocabulary.CATEGORY_KEYS:
         return False
+    if _marks_text(key_words):
+        return True
     if vocabulary.TELLING_KEYS.intersection([*key_words, "".join(key_words[-2:])]):
         return True
     if key_words[-1] == "name":
@@ -113,6 +131,15 @@ def _told_by_key(key_words: list[str], value: str) -> bool:
         return not is_company and len(parts_of(value)) > 1
     # `user=u_1842` is an id, and `user=jdoe` is somebody.
     return key_words[-1] in vocabulary.PERSON_KEYS and not any(map(str.isdigit, value))
+
+
+def _marks_text(key_words: list[str]) -> bool:
+    """Whether the scrubber would remove a value under this key, or under the start of it."""
+    hints = [hint_of("_".join(key_words[: n + 1])) for n in range(len(key_words))]
+    # Under `customer` or `model_name`, the value decides whether it is a person.
+    if hints[-1] and hints[-1].kind in ("SECRET", "ADDRESS"):
+        return True
+    return any(hint and hint.sure and hint.kind != "THING" for hint in hints)
 
 
 def _has_long_number(text: str, key_words: list[str]) -> bool:

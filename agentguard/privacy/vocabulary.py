@@ -2,12 +2,21 @@
 
 from agentguard.privacy.spelling import words
 
+# Without separators. Each may also end in `id`. A person's id and a session's are not here: one
+# may be a login or a national number, and the other may open an account.
+SAFE_KEYS = words("""
+    customer tenant org organization organisation team workspace project plan tier
+    env environment stage region deployment service app application feature workflow agent graph
+    assistant model modelname provider channel locale language experiment variant demo
+    version appversion agentversion promptversion modelversion release build commit revision
+    thread conversation request trace correlation run job task
+""")
+
+# Besides the keys that mark a value in text. These need no look at the value, and may stand
+# anywhere in a label's key.
 TELLING_KEYS = words("""
-    email mail phone telephone tel mobile msisdn fax address addr street postcode zip zipcode
-    ssn sin nino nin passport license licence taxid nationalid iban card cc cvv pan pin otp mrn
-    accountnumber routingnumber dob birth birthday birthdate ip ipaddress username surname
-    firstname lastname fullname nickname login password passwd pwd secret token apikey accesskey
-    privatekey credential credentials authorization cookie diagnosis
+    email mail address addr sin nin license licence taxid nationalid card cc pin birth ip ipaddress
+    fullname token diagnosis
 """)
 
 # `email_template` and `card_type` say what kind of thing it is, not whose.

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentguard.privacy.keys import store_key
-from agentguard.privacy.labels import Pseudonyms, pseudonyms_for
+from agentguard.privacy.labels import Pseudonyms, Unchosen, choose, pseudonyms_for
 from agentguard.privacy.shapes import is_sensitive
 from agentguard.store.filters import RunFilter
 from tests.support.records import Script
@@ -157,10 +157,58 @@ def test_ordinary_names_stay_readable(text):
         ("model_name", "gpt-4o", False),
         ("email_template", "welcome", False),
         ("prompt", "v3", False),
+        ("vaultPassphrase", "abc", True),
+        ("smtp-pass", "abc", True),
+        ("ENCRYPTION_KEY", "abc", True),
+        ("auth", "abc", True),
+        ("recovery_code", "abc", True),
+        ("born", "1984-12-31", True),
+        ("key_account", "acme", False),
     ],
 )
 def test_a_key_can_tell_what_its_value_is(key, value, caught):
     assert is_sensitive(value, key) == caught
+
+
+@pytest.mark.parametrize(
+    "word",
+    """phone telephone tel mobile msisdn fax street postcode zip zipcode ssn nino passport iban cvv
+    pan otp mrn accountnumber routingnumber dob birthday birthdate username surname firstname
+    lastname nickname login password passwd pwd secret apikey accesskey privatekey credential
+    credentials authorization cookie email token card""".split(),  # noqa: SIM905
+)
+def test_a_telling_word_may_stand_anywhere_in_a_key(word):
+    assert all(is_sensitive("x", key) for key in (word, f"old_{word}", f"my_{word}_hint"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "readable"),
+    [
+        ("customer", "acme", True),
+        ("Tenant-ID", "t_17", True),
+        ("promptVersion", "v3", True),
+        ("thread_id", "7", True),
+        ("thread_id", "+14155550132", False),
+        ("customer", "jo@example.com", False),
+        ("treatment_plan", "chemo", False),
+        ("密码plan", "gold", False),
+        ("session_id", "abc123", False),
+        ("user_id", "00000023T", False),
+        ("locker", "4821", False),
+        ("locker", "", True),
+    ],
+)
+def test_an_unchosen_value_is_readable_only_under_a_safe_key(key, value, readable):
+    (shown,) = Pseudonyms(b"k" * 32).labels({key: Unchosen(value)}).values()
+    assert (shown == value) == readable
+    assert type(shown) is str
+
+
+def test_one_runs_choice_of_a_key_does_not_show_anothers_value():
+    names, chosen = Pseudonyms(b"k" * 32), {"desk": Unchosen("b7"), "pet": Unchosen("rex")}
+    choose(chosen, ["desk", "absent"])
+    assert names.labels(chosen) == {"desk": "b7", "pet": names.value("email", "rex")}
+    assert names.labels({"desk": Unchosen("b7")}) == {"desk": names.value("email", "b7")}
 
 
 def test_random_ids_stay_readable():
