@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from agentguard.payloads import protocol
+from agentguard.payloads import protocol, waiter
 from agentguard.payloads.endpoint import LOCK_NAME, Endpoint, listen, withdraw
 from agentguard.payloads.inbox import Batch, Inbox
 from agentguard.payloads.memory import RUN_MEMORY_SECONDS, RunScrubber
@@ -24,6 +24,7 @@ IDLE_SECONDS = 60.0
 """With no sender connected. While one is, its runs may go on, and need their placeholders."""
 
 _TICK_SECONDS = 0.5
+_WAITER_CHECK_SECONDS = 10.0
 
 
 class _HomeDeleted(Exception):
@@ -40,18 +41,22 @@ class Worker:
         self._queue: deque[Batch] = deque()
         # Why the texts that the store calls pending will never come.
         self._stranded: Reason | None = "worker_died"
+        self._waiter_due = 0.0
         self.asked_to_leave = False
 
     def work(self) -> None:
+        self._tidy()
         busy_at = time.monotonic()
         while True:
-            self._tidy()
             self._admit(0 if self._queue else _TICK_SECONDS)
             if self._queue:
                 self._scrub(self._queue[0])
-                self._inbox.finish(self._queue.popleft())
+                batch = self._queue.popleft()
+                self._tidy()  # Before a sender that waits is told that its text is safe.
+                self._inbox.finish(batch)
                 busy_at = time.monotonic()
                 continue
+            self._tidy()
             patience = RUN_MEMORY_SECONDS if self._inbox.clients else IDLE_SECONDS
             idle = self.asked_to_leave or time.monotonic() - busy_at > patience
             if idle and self._inbox.close():
@@ -59,12 +64,22 @@ class Worker:
 
     def _tidy(self) -> None:
         self._check_home()
-        self._scrubber.forget_old_runs()
         with suppress(*STORE_ERRORS):  # The next tick tries again.
             self._texts.erase_expired()
             if self._stranded and not self._queue:
                 self._texts.give_up_pending(self._stranded)
                 self._stranded = None
+            self._keep_a_waiter()
+        self._scrubber.forget_old_runs()
+
+    def _keep_a_waiter(self) -> None:
+        """It starts with the first text, since we may be killed and not leave in good order."""
+        # A service manager that has signalled all our processes would wait for a new one in vain.
+        if self.asked_to_leave or time.monotonic() < self._waiter_due:
+            return
+        if self._texts.next_expiry_ns() is not None:
+            self._waiter_due = time.monotonic() + _WAITER_CHECK_SECONDS
+            waiter.ensure(self._home)
 
     def _admit(self, timeout: float) -> None:
         """Queue what has come, and tell readers that it is on its way."""

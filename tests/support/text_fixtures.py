@@ -1,7 +1,19 @@
 import pytest
 
 from agentguard.payloads.outbox import outbox_for
-from tests.support.worker import require_model, stop_worker
+from tests.support.worker import dismiss_waiters, require_model, stop_worker
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiter_outlives_the_suite(tmp_path_factory):
+    yield
+    dismiss_waiters(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(autouse=True)
+def _no_waiter_outlives_its_test(tmp_path):
+    yield
+    dismiss_waiters(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from agentguard.payloads import retention
+from agentguard.payloads import retention, waiter
 from agentguard.payloads.outbox import _outboxes
 from agentguard.privacy.options import ScrubOptions, find_model
 from tests.support.needs import require
@@ -15,15 +15,26 @@ def require_model():
     require(find_model(ScrubOptions()), "a name model: run `agentguard setup`")
 
 
-def workers(home):
+def workers(home, module="agentguard.payloads.worker"):
     """The workers of `home`, those that are still starting included."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             words = process.cmdline()
-            if str(home) in words and any("agentguard.payloads.worker" in word for word in words):
+            if str(home) in words and any(module in word for word in words):
                 found.append(process)
     return found
+
+
+def waiters(home):
+    return workers(home, waiter.__name__)
+
+
+def dismiss_waiters(folder):
+    """Each ends by itself once its lock is gone."""
+    for lock in folder.rglob(waiter.LOCK_NAME):
+        with suppress(OSError):
+            lock.unlink()
 
 
 def kill_worker(home):
