@@ -4,11 +4,33 @@ A parameter is `?`. What databases spell differently comes from the `Dialect`. M
 written with SQLite's column types, for which another database puts its own.
 """
 
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+from agentguard.runtime.errors import UserError
+
 Row = Sequence[Any]
+
+ERRORS = (OSError, sqlite3.Error, UserError)
+"""What a full disk, a damaged file, a newer format or a server that is down raises."""
+
+
+class DatabaseError(UserError):
+    """A server cannot be used. The message names it, without its password."""
+
+
+class Unreachable(DatabaseError):
+    """It may pass by itself: the server is down, busy or failing over."""
+
+
+class Unconfirmed(Unreachable):
+    """No answer came to a commit, so the transaction may have been written."""
+
+
+class BadValue(DatabaseError):
+    """A column cannot hold a value."""
 
 
 class Schema(NamedTuple):
@@ -44,11 +66,20 @@ class Connection(Protocol):
 
     def execute(self, query: str, parameters: Row = (), /) -> Cursor: ...
 
+    def send(self, query: str, parameters: Row = (), /) -> None:
+        """Like `execute`, with no round trip of its own. It may fail as late as the commit."""
+
+    def lock(self, *names: str, shared: bool = False) -> None:
+        """Keep other writers that lock any of these names waiting, unless both are `shared`."""
+
+    def now(self) -> float:
+        """The database's clock, in seconds since 1970."""
+
     def stream(self, query: str, parameters: Row = (), /) -> Iterable[Any]:
         """The rows of a query that may return more than memory holds."""
 
     def insert(self, statement: str, rows: Sequence[Row], /) -> None:
-        """Run a statement with `VALUES {}` on rows that have distinct keys."""
+        """Send a statement with `VALUES {}` on rows that have distinct keys."""
 
     def new_keys(self, table: str, column: str, count: int, /) -> Sequence[int]:
         """Unused values for an `INTEGER PRIMARY KEY`. Insert them before asking for more."""
@@ -61,6 +92,9 @@ class Database(Protocol):
 
     def exists(self) -> bool:
         """False if there is plainly nothing to read."""
+
+    def revision(self) -> object:
+        """A value that changes whenever the data may have."""
 
     def read(self) -> AbstractContextManager[Connection]:
         """One consistent view."""

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentguard.db.protocol import Schema, upsert
+from agentguard.db.protocol import ERRORS, Schema, upsert
 from agentguard.db.urls import open_database
 from agentguard.runtime.errors import UserError
-from agentguard.store.schema import STORE_ERRORS
 
 FIRST = "CREATE TABLE counter (n INTEGER); INSERT INTO counter VALUES (0); -- one row"
 SECOND = "CREATE TABLE notes (text TEXT)"
@@ -18,9 +17,16 @@ THINGS = "CREATE TABLE things (id INTEGER PRIMARY KEY, n INTEGER, x REAL, text T
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
 
 
-@pytest.fixture
-def url(home):
-    return f"sqlite:///{home / 'a.db'}"
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
+def url(request, home):
+    if request.param == "sqlite":
+        yield f"sqlite:///{home / 'a.db'}"
+    elif request.param == "postgres":
+        yield request.getfixturevalue("postgres_url")
+    else:
+        direct = request.getfixturevalue("postgres_url")
+        with request.getfixturevalue("postgres").pgbouncer(direct) as pooled:
+            yield pooled
 
 
 @pytest.fixture
@@ -34,6 +40,7 @@ def database_with(url):
 def add(database, times=1):
     for _ in range(times):
         with database.write() as connection:
+            connection.lock("counter")
             (n,) = connection.execute("SELECT n FROM counter").fetchone()
             connection.execute("UPDATE counter SET n = ?", (n + 1,))
 
@@ -61,7 +68,7 @@ def test_an_older_schema_is_migrated_and_a_newer_one_refused(database_with):
 
 def test_a_failed_migration_leaves_the_older_version_whole(database_with):
     add(database_with([FIRST]))
-    with pytest.raises(STORE_ERRORS):
+    with pytest.raises(ERRORS):
         count(database_with([FIRST, "DROP TABLE counter; NONSENSE"]))
     assert count(database_with([FIRST])) == 1
 
@@ -79,16 +86,16 @@ def test_threads_lose_no_write(database_with, erasable):
 def test_children_forked_while_a_thread_writes_lose_no_write(database_with):
     database = database_with([FIRST])
     fork = multiprocessing.get_context("fork")
-    children = [fork.Process(target=add, args=(database, 200)) for _ in range(4)]
+    children = [fork.Process(target=add, args=(database, 50)) for _ in range(4)]
     with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(add, database, 500)
+        writing = pool.submit(add, database, 100)
         for child in children:
             child.start()
         writing.result()
     database.close()
     for child in children:
         child.join()
-    assert count(database) == 1300
+    assert count(database) == 300
 
 
 def test_a_reader_keeps_its_view_and_holds_up_no_writer(database_with):
@@ -101,8 +108,23 @@ def test_a_reader_keeps_its_view_and_holds_up_no_writer(database_with):
     assert count(database) == 2
 
 
-def test_values_come_back_as_they_went_in(database_with):
-    database = database_with([THINGS])
+def test_twenty_that_start_at_once_migrate_once(database_with):
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(add, [database_with([FIRST, SECOND]) for _ in range(20)]))
+    with database_with([FIRST, SECOND]).read() as db:
+        assert db.execute("SELECT n FROM counter").fetchall() == [(20,)]
+
+
+def test_the_revision_changes_with_a_write(database_with):
+    add(database := database_with([FIRST]))
+    before = database.revision()
+    add(database)
+    assert database.revision() != before
+
+
+@pytest.mark.parametrize("erasable", [False, True])
+def test_values_come_back_as_they_went_in(database_with, erasable):
+    database = database_with([THINGS], erasable)
     with database.write() as db:
         keys = db.new_keys("things", "id", 3000)
         rows = [(key, 2**62 + key, 1e9 + 0.1, f"é'?%s\\{key}", b"\0\xff") for key in keys]

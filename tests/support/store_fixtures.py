@@ -1,9 +1,13 @@
+"""Fixtures for the store, on SQLite and on PostgreSQL."""
+
 import pytest
 
 from agentguard.runtime import faults
 from agentguard.store import losses
 from agentguard.store.queries import Store
 from agentguard.store.recorder import recorder_for
+
+pytest_plugins = ["tests.support.postgres"]
 
 
 @pytest.fixture

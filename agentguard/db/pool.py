@@ -1,0 +1,110 @@
+"""The connections of this process to a PostgreSQL server.
+
+psycopg's own pool runs threads that a fork leaves behind, and reports a wrong password as a
+timeout.
+"""
+
+import atexit
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+from psycopg.adapt import Buffer, Loader
+from psycopg.pq import TransactionStatus
+
+from agentguard.db._internals import TimedConnection
+from agentguard.runtime.state import after_fork
+
+MAX_CONNECTIONS = 8
+
+
+class _Sum(Loader):
+    """PostgreSQL's sums are `numeric`, where SQLite's are integers."""
+
+    def load(self, data: Buffer) -> int | float:
+        text = bytes(data)
+        return float(text) if b"." in text else int(text)
+
+
+class Pool:
+    """A connection keeps no state between transactions, so PgBouncer may stand in between."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._idle: list[TimedConnection] = []
+        self._room = threading.BoundedSemaphore(MAX_CONNECTIONS)
+
+    @contextmanager
+    def borrow(self, timeout: float) -> Iterator[TimedConnection]:
+        room, idle = self._room, self._idle
+        if not room.acquire(timeout=timeout):
+            raise psycopg.OperationalError(f"all {MAX_CONNECTIONS} connections are busy")
+        connection = None
+        try:
+            connection = self._reuse() or self._connect(timeout)
+            connection.seconds = timeout
+            yield connection
+        finally:
+            room.release()
+            if connection and connection.pgconn.transaction_status == TransactionStatus.IDLE:
+                idle.append(connection)
+            elif connection:  # That rolls back, with no wait for a server that may be frozen.
+                connection.close()
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _reuse(self) -> TimedConnection | None:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return None
+            try:
+                for _ in range(2):  # A server that hung up has left its reason, and then the end.
+                    connection.pgconn.consume_input()
+                return connection
+            except psycopg.OperationalError:
+                connection.close()
+
+    def _connect(self, timeout: float) -> TimedConnection:
+        connection = TimedConnection.connect(
+            self._url,
+            autocommit=True,
+            prepare_threshold=None,
+            client_encoding="utf8",
+            fallback_application_name="agentguard",
+            connect_timeout=math.ceil(min(timeout, 5)),
+        )
+        connection.adapters.register_loader("numeric", _Sum)
+        return connection
+
+
+_pools: dict[str, Pool] = {}
+_inherited: list[TimedConnection] = []
+
+
+def pool_for(url: str) -> Pool:
+    return _pools.get(url) or _pools.setdefault(url, Pool(url))
+
+
+def close_all() -> None:
+    for pool in list(_pools.values()):
+        pool.close()
+
+
+def _leave_to_parent() -> None:
+    for pool in _pools.values():
+        _inherited.extend(pool._idle)  # Closing one would end the parent's session.
+        pool._start_afresh()
+
+
+after_fork(_leave_to_parent)
+atexit.register(close_all)
