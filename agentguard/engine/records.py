@@ -11,7 +11,17 @@ from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
 
 Kind = Literal["agent", "model", "tool", "retrieval", "embedding", "custom"]
-Outcome = Literal["running", "ok", "error", "tripped", "cancelled", "interrupted", "abandoned"]
+Outcome = Literal[
+    "running",
+    "ok",
+    "error",
+    "tripped",
+    "landed",  # A run, or an agent in it, that met a limit and answered with what it had.
+    "refused",  # A tool call that never ran: its model was told why, and the run went on.
+    "cancelled",
+    "interrupted",
+    "abandoned",
+]
 
 
 class Usage(NamedTuple):
@@ -96,6 +106,7 @@ class RunRecord:
     revenue_nanos: int | None = None
     success: bool | None = None
     """The user's own judgement, from `run.mark`."""
+    service: str | None = None
     spans: list[SpanRecord] = field(default_factory=list, repr=False)
     """This list and the next two only grow, so a reader can keep its place in them."""
     ended_spans: list[SpanRecord] = field(default_factory=list, repr=False)

@@ -14,7 +14,13 @@ Reason = Literal[
     "max_seconds",
     "budget",
     "ledger_down",
+    "cooldown",
+    "stopped",
+    "paused",
 ]
+
+LOOPS: frozenset[Reason] = frozenset({"repeat", "cycle", "error_streak", "no_progress"})
+"""The reasons of the loop rules."""
 
 
 @dataclass(frozen=True, slots=True)
