@@ -22,9 +22,6 @@ from agentguard.tracking import ambient
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.span import Span, reap
 
-# Only the main thread can, and a threaded server may build every Guard in another.
-shutdown.catch_sigterm()
-
 _pickled: WeakValueDictionary[bytes, "Guard"] = WeakValueDictionary()
 
 

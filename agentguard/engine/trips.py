@@ -13,6 +13,7 @@ Reason = Literal[
     "max_cost",
     "max_seconds",
     "budget",
+    "budget_warning",
     "ledger_down",
     "cooldown",
     "stopped",
