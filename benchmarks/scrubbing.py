@@ -1,10 +1,11 @@
 """Recall, speed and memory of the scrubber, beside stock Presidio with the same model.
 
-    python -m benchmarks.scrubbing [recall] [speed] [scaling] [slow] [memory]
+    python -m benchmarks.scrubbing [recall] [structured] [code] [speed] [scaling] [slow] [memory]
 
 Times are CPU time. The labelled sentences and the tool results are read from ../shared/data.
 """
 
+import ast
 import gc
 import gzip
 import json
@@ -13,6 +14,7 @@ import random
 import re
 import subprocess
 import sys
+import sysconfig
 import time
 from collections import Counter
 from functools import cache
@@ -22,6 +24,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As in the worker, and for 
 
 from agentguard.privacy.options import MAX_FIELD_CHARS, ScrubOptions
 from agentguard.privacy.scrubber import Placeholders, Scrubber
+from benchmarks import agent_text
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 KINDS = (
@@ -59,11 +62,24 @@ SLOW_UNITS = (
     "1 Elm St ",
     "é",
     "(pin) VALUES ('",
+    "dob  pin  ssn\n",
+    "pin | a\n",
+    "pin,dob\n\n",
+    "\n-",
+    "<tr><td>pin",
+    "mysql -p ",
+    "--pin 'set ",
+    "name: pin value: ",
+    '.fill("pin", "',
+    "\n1:\n2:",
+    "pin one ",
+    "0a",
+    "def f(ann): pin=Anna ",
 )
 
 
-def read(name):
-    with gzip.open(DATA / name / "dev.jsonl.gz", "rt", encoding="utf-8") as lines:
+def read(name, file="dev.jsonl.gz"):
+    with gzip.open(DATA / name / file, "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 
 
@@ -111,7 +127,7 @@ def stock():
 
 
 def removed_offsets(text, scrubbed):
-    kept = re.split(r"<[A-Z][A-Z_]+(?:_\d+)?>", scrubbed)
+    kept = re.split(r"<[A-Z][A-Z_]+(?:_\d+(?:_[A-Z]+)?)?>", scrubbed)
     match = re.fullmatch("(.*?)".join(map(re.escape, kept)), text, re.DOTALL)
     return {i for group in range(1, len(kept)) for i in range(*match.span(group))}
 
@@ -149,6 +165,50 @@ def recall():
         for kind in (*filter(mine.get, (*KINDS, "ORGANIZATION", "GPE")), "unlabelled"):
             shares = (f"{side[kind][0]:6.1%} ({side[kind][1]:6.1%})" for side in (mine, theirs))
             print(f"  {kind:15} n={mine[kind][2]:<6}", *shares)
+
+
+def score_values(scrub, items):
+    """The share of private values that are gone, in all and by kind, and of useful ones kept."""
+    total, right = Counter(), Counter()
+    for item in items:
+        scrubbed = scrub(item["text"])
+        for private in item["remove"]:
+            for kind in ("removed", private["kind"]):
+                total[kind] += 1
+                right[kind] += not any(part in scrubbed for part in private["parts"])
+        total["kept"] += len(item["keep"])
+        right["kept"] += sum(value in scrubbed for value in item["keep"])
+    return {kind: (right[kind] / n, n) for kind, n in total.items()}
+
+
+def structured():
+    sets = {"agent text": read("pii", "agent-text.jsonl.gz"), "held out": agent_text.items()}
+    for title, items in sets.items():
+        print(title)
+        for kind, (share, n) in sorted(score_values(ours(), items).items()):
+            print(f"  {kind:15} n={n:<6} {share:6.1%}")
+
+
+def library_files(count=150, seed=0):
+    """A sample of the standard library's modules, without its tests and what is installed."""
+    root = Path(sysconfig.get_path("stdlib"))
+    skipped = {"test", "tests", "idle_test", "site-packages"}
+    files = sorted(
+        file
+        for file in root.rglob("*.py")
+        if skipped.isdisjoint(file.relative_to(root).parts) and 500 < file.stat().st_size < 60_000
+    )
+    return random.Random(seed).sample(files, count)
+
+
+def code():
+    scrub, files, broken = ours(), library_files(), []
+    for file in files:
+        try:
+            ast.parse(scrub(file.read_text(encoding="utf-8")))
+        except SyntaxError:
+            broken.append(file.name)
+    print(f"{1 - len(broken) / len(files):.1%} of {len(files)} Python files still parse", *broken)
 
 
 def seconds(scrub, texts):
@@ -219,5 +279,6 @@ def memory():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("recall", "speed", "scaling", "slow", "memory"):
-        {f.__name__: f for f in (recall, speed, scaling, slow, memory)}[part]()
+    parts = {f.__name__: f for f in (recall, structured, code, speed, scaling, slow, memory)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

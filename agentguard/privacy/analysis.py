@@ -3,20 +3,24 @@
 import re
 import time
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from presidio_analyzer import RecognizerResult
 
+from agentguard.privacy import code, masking
 from agentguard.privacy.lexicon import Sort
 from agentguard.privacy.matching import Pattern, any_word
 from agentguard.privacy.model import shared_model
 from agentguard.privacy.options import Recognizer, ScrubOptions
 from agentguard.privacy.placeholders import Placeholders
-from agentguard.privacy.recognizers import network, numbers, phones, secrets
+from agentguard.privacy.recognizers import dictation, network, numbers, phones, secrets
 from agentguard.privacy.recognizers.addresses import Addresses
-from agentguard.privacy.recognizers.base import LETTER, Family, Finder, Finding
+from agentguard.privacy.recognizers.base import LETTER, Family, Finding, Search
+from agentguard.privacy.recognizers.commands import Commands
 from agentguard.privacy.recognizers.fields import Fields
-from agentguard.privacy.recognizers.keys import Hint
+from agentguard.privacy.recognizers.keys import THING, Hint
 from agentguard.privacy.recognizers.names import Names
+from agentguard.privacy.recognizers.tables import Tables
 from agentguard.privacy.recognizers.values import keyed_value
 from agentguard.privacy.spelling import PLACEHOLDER
 from agentguard.runtime.errors import UserError
@@ -32,26 +36,45 @@ class Analyzer:
         self._allowed = Pattern(any_word(options.allow)) if options.allow else None
         self._lexicon = model.lexicon
         self.names = Names(model)
-        self._families = (
-            Family("yours", 1.0, map(_users_finder, options.recognizers)),
-            Family("secrets", 0.9, secrets.FINDERS),
-            Family("network", 0.8, network.FINDERS),
-            Family("numbers", 0.7, numbers.FINDERS),
-            Family("fields", 0.6, [Fields(self._lexicon)]),
-            Family("phones", 0.5, phones.FINDERS),
-            Family("addresses", 0.4, [Addresses(self._lexicon)]),
-            Family("names", 0.3, [self.names]),
-        )
+        self._yours = Family("yours", 1.0, map(_users_search, options.recognizers))
+        self._secrets = Family("secrets", 0.9, secrets.SEARCHES)
+        self._shapes = Family("shapes", 0.7, (*network.SEARCHES, *numbers.SEARCHES))
+        self._tables = Family("tables", 0.6, Tables(self._lexicon).searches())
+        keyed = (*Fields(self._lexicon).searches(), *Commands(self._lexicon).searches())
+        self._fields = Family("fields", 0.6, keyed)
+        self._phones = Family("phones", 0.5, (*phones.SEARCHES, *dictation.SEARCHES))
+        self._addresses = Family("addresses", 0.4, Addresses(self._lexicon).searches())
+        self._people = Family("names", 0.3, [Search("", self.names)])
 
     def find(self, text: str, hint: Hint | None) -> list[Finding]:
         """What the text shows by itself, under a key that gives `hint`."""
-        results = [result for family in self._families for result in family.analyze(text)]
-        if hint:
-            keyed = keyed_value(self._lexicon, hint, text, 0, len(text))
-            results += [RecognizerResult(kind, start, end, 0.6) for start, end, kind in keyed]
+        margin = masking.line_numbers(text)
+        results = self._read(masking.blanked(text, margin, " "), hint)
+        if margin:  # What looks like line numbers may be a table's first column, or hold a path.
+            results += self._tables.analyze(text) + self._read(_only(text, margin), None)
+        results = _less_code(text, [result for result in results if result.entity_type != THING])
+        results += self._yours.analyze(text)
         results.sort(key=lambda result: (result.start, -result.end, -result.score))
         found = (Finding(result.start, result.end, result.entity_type) for result in results)
         return _merged(self._less_allowed(text, found))
+
+    def _read(self, text: str, hint: Hint | None) -> list[RecognizerResult]:
+        """Read structure, then shapes, then the words that structure has not accounted for."""
+        cells, fields = self._tables.analyze(text), self._fields.analyze(text)
+        if hint:
+            keyed = keyed_value(self._lexicon, hint, text, 0, len(text))
+            fields += [RecognizerResult(kind, start, end, 0.6) for start, end, kind in keyed]
+        spaced = masking.without_cjk(text)
+        plain = masking.without_ids(spaced)
+        shapes = self._secrets.analyze(spaced) + self._shapes.analyze(plain)
+        shapes += self._phones.analyze(plain)
+        settled = cells + [field for field in fields if field.entity_type in ("PERSON", THING)]
+        words = masking.blanked(
+            plain if self._lexicon.english else text, ((r.start, r.end) for r in settled), "|"
+        )
+        return (
+            cells + fields + shapes + self._addresses.analyze(words) + self._people.analyze(words)
+        )
 
     def teach(self, text: str, findings: Iterable[Finding], placeholders: Placeholders) -> None:
         """Have the run watch for these values where nothing else would give them away."""
@@ -77,7 +100,7 @@ class Analyzer:
     def with_repeats(
         self, text: str, findings: Iterable[Finding], placeholders: Placeholders
     ) -> list[Finding]:
-        repeats = self._less_allowed(text, placeholders.repeats(text))
+        repeats = self._less_allowed(text, _less_identifiers(text, [*placeholders.repeats(text)]))
         joined: list[Finding] = []
         for finding in _merged(sorted([*findings, *repeats], key=lambda f: (f.start, -f.end))):
             last = joined[-1] if joined else None
@@ -103,6 +126,30 @@ class Analyzer:
         return [finding for finding in findings if kept.find(0, finding.start, finding.end) >= 0]
 
 
+def _only(text: str, spans: list[tuple[int, int]]) -> str:
+    edges = [0, *chain.from_iterable(spans), len(text)]
+    return masking.blanked(text, zip(edges[::2], edges[1::2], strict=True), "|")
+
+
+def _less_code(text: str, results: list[RecognizerResult]) -> list[RecognizerResult]:
+    if not (results and code.is_source(text)):
+        return results
+    return [r for r in results if r.score > 0.6 or not code.is_identifier(text, r.start, r.end)]
+
+
+def _less_identifiers(text: str, repeats: list[Finding]) -> list[Finding]:
+    """Somebody called Ada makes no name of the variable `ada`, or of those letters in a hash."""
+    if not any(kind == "PERSON" for _, _, kind in repeats):
+        return repeats
+    plain, source = masking.without_ids(text), code.is_source(text)
+    return [
+        Finding(start, end, kind)
+        for start, end, kind in repeats
+        if kind != "PERSON"
+        or not (plain[start] == "_" or (source and code.is_identifier(text, start, end)))
+    ]
+
+
 def _merged(findings: Iterable[Finding]) -> list[Finding]:
     """Join sorted findings that overlap, so that no part of either is left."""
     merged: list[Finding] = []
@@ -116,7 +163,7 @@ def _merged(findings: Iterable[Finding]) -> list[Finding]:
     return merged
 
 
-def _users_finder(recognizer: Recognizer) -> Finder:
+def _users_search(recognizer: Recognizer) -> Search:
     pattern = recognizer.compile()
 
     def find(text: str) -> Iterator[Finding]:
@@ -131,4 +178,4 @@ def _users_finder(recognizer: Recognizer) -> Finder:
             if start < end:
                 yield Finding(start, end, recognizer.name)
 
-    return find
+    return Search("", find)

@@ -18,7 +18,7 @@ _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "/": "/"}
 _ESCAPE = re.compile(
     r"""(?=[\\%&:\x1b\x80-\U0010ffff])(?:
     (?P<path>:(?<=\b[A-Za-z]:)(?:\\\\|\\(?![nrt]|u[0-9a-f]{4}))[\w$]++(?:\\{1,4}[\w.$-]++){0,40})
-    |(?P<colour>(?:\x1b|\\{1,4}(?:u001[bB]|x1b|033))\[[\d;]{0,20}m)
+    |(?P<colour>(?:\x1b|\\{1,4}(?:u001[bB]|x1[bB]|033|e(?=\[\d)))(?:\[[\d;:?]{0,40}[A-Za-z]|\(B))
     |(?P<unicode>\\{1,8}u[0-9a-fA-F]{4})
     |(?P<bytes>(?:\\{1,4}x[0-9a-fA-F]{2}){1,4096}|(?:%[0-9a-fA-F]{2}){1,4096})
     |(?P<control>\\{1,8}[nrt/])
@@ -26,7 +26,8 @@ _ESCAPE = re.compile(
     |(?P<path_separator>\\\\)
     |(?P<entity>&(?:\#\d{2,5}|\#x[0-9a-fA-F]{2,4}|[A-Za-z]{2,6});)
     |(?P<accented>[^\x00-\x7f](?<=[\u0300-\u036f]))
-    |(?P<odd>[\xa0\xad\u2000-\u2015\u202a-\u202f\u2060\u2212\ud800-\udfff\ufeff\uff01-\uff5e])
+    |(?P<odd>[\xa0\xad\u2000-\u2015\u202a-\u202f\u2060\u2212\ud800-\udfff\ufeff\uff01-\uff5e]
+        |\d(?<![0-9]))
     )""",
     re.VERBOSE,
 )
@@ -102,6 +103,8 @@ def _plain(character: str) -> str:
         return "”"
     if character in "\u2010\u2011\u2012\u2013\u2212":
         return "-"
+    if character.isdecimal():
+        return str(int(character))
     if "\uff01" <= character <= "\uff5e":
         return unicodedata.normalize("NFKC", character)
     return {"Zs": " ", "Cf": "", "Mn": "", "Cs": "\ufffd"}.get(

@@ -29,6 +29,23 @@ class Pattern:
             yield match.span(self._group)
 
 
+class PatternSet:
+    """RE2 patterns that are all tried in one pass over a text."""
+
+    def __init__(self, sources: Iterable[str]) -> None:
+        self._set = re2.Set.SearchSet(_OPTIONS)
+        for source in (*sources, ""):
+            self.size = self._set.Add(source)
+        self._set.Compile()
+
+    def matching(self, text: str) -> list[int]:
+        """The indexes of those that match, in order."""
+        matched = self._set.Match(text.encode(errors="replace"))
+        if not matched:  # RE2 reports its own failure as no match, but the last matches any text.
+            raise MemoryError("RE2 could not search the text")
+        return sorted(matched)[:-1]
+
+
 def _as_decoded(match: re.Match[str]) -> str:
     """Decoding makes a dash or a full-width letter plain, so the one in a pattern must follow."""
     plain = Decoded(match[1] or "").text

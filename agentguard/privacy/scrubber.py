@@ -1,7 +1,5 @@
 """Replace what is private in a string or a JSON-like value with placeholders."""
 
-import re
-from collections.abc import Iterator
 from typing import Any
 
 from presidio_anonymizer import AnonymizerEngine
@@ -9,6 +7,7 @@ from presidio_anonymizer.entities import OperatorConfig, RecognizerResult
 
 from agentguard.privacy.analysis import Analyzer
 from agentguard.privacy.caching import fingerprint, keep_recent
+from agentguard.privacy.code import quoting_numbers
 from agentguard.privacy.decoding import Decoded
 from agentguard.privacy.options import CUT_MARK, MAX_FIELD_CHARS, READ_CHARS, ScrubOptions
 from agentguard.privacy.placeholders import Placeholders
@@ -21,8 +20,6 @@ __all__ = ["Placeholders", "Scrubber"]
 _CACHED_TEXTS = 10_000
 _CACHED_FINDINGS = 100_000
 _FINDINGS_AT_ONCE = 8  # Presidio's anonymizer takes quadratic time in the number that it is given.
-_JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*"|\[\s*["\d])')
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 _Field = tuple[str, Hint | None]
 
@@ -89,8 +86,7 @@ class Scrubber:
             if (first := decoded.original_offset(start)) < keep:
                 placeholder = placeholders.of(kind, decoded.text[start:end])
                 changes.append(Finding(first, decoded.original_offset(end), placeholder))
-        if changes and _JSON_START.match(text):
-            changes = list(_quoting_numbers(text, changes))
+        changes = list(quoting_numbers(text, changes))
         pieces, position = [], 0
         for index in range(0, len(changes), _FINDINGS_AT_ONCE):
             batch = changes[index : index + _FINDINGS_AT_ONCE]
@@ -111,20 +107,3 @@ class Scrubber:
         return self._anonymizer.anonymize(
             text[offset : changes[-1].end], results, operators, merge_entities_with_spaces=False
         ).text
-
-
-def _quoting_numbers(text: str, changes: list[Finding]) -> Iterator[Finding]:
-    """Serialised JSON stays valid: a number's placeholder becomes a string."""
-    strings = (string.span() for string in _JSON_STRING.finditer(text))
-    start = end = 0
-    for change in changes:
-        while end <= change.start:
-            start, end = next(strings, (len(text), len(text) + 1))
-        if change.end <= start and re.fullmatch(r"-?[\d.]+", text[change.start : change.end]):
-            rest = re.match(r"[\d.]*", text[change.end : change.end + 20])
-            sign = text[change.start - 1] == "-"
-            yield Finding(
-                change.start - sign, change.end + (rest.end() if rest else 0), f'"{change.kind}"'
-            )
-        else:
-            yield change

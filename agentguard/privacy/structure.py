@@ -1,10 +1,20 @@
 """The texts within a JSON-like value, each with what its key or its column says about it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
-from agentguard.privacy.recognizers.keys import Hint, are_titles, hint_of, hint_within
+from agentguard.privacy.recognizers.commands import marked_arguments
+from agentguard.privacy.recognizers.keys import (
+    Hint,
+    are_titles,
+    hint_of,
+    hint_of_label,
+    hint_of_labels,
+    hint_within,
+    is_label_key,
+    is_value_key,
+)
 from agentguard.runtime.errors import UserError
 
 MAX_DEPTH = 200
@@ -25,9 +35,15 @@ def map_texts(value: Any, hint: Hint | None, change: Change, depth: int = 0) -> 
     if isinstance(value, Mapping):
         return _map_items(value, hint, change, depth + 1)
     if isinstance(value, list | tuple | set | frozenset):
-        columns = _title_hints(value)
+        columns, marked = _title_hints(value), _argument_hints(value)
         items = [
-            _map_row(item, _pair_hints(item) or (columns if at else []), hint, change, depth + 1)
+            _map_row(
+                item,
+                _pair_hints(item) or (columns if at else []),
+                marked.get(at, hint),
+                change,
+                depth + 1,
+            )
             for at, item in enumerate(value)
         ]
         return tuple(items) if isinstance(value, tuple) else items
@@ -44,9 +60,17 @@ def _title_hints(rows: object) -> list[Hint | None]:
     """A spreadsheet comes as a list of rows, the first of which names the columns."""
     match rows:
         case [[str(), str(), *_] as titles, [_, _, *_], *_]:
-            hints = [hint_of(title) if isinstance(title, str) else None for title in titles]
+            hints = [hint_of_label(title) if isinstance(title, str) else None for title in titles]
             return hints if are_titles(hints) else []
     return []
+
+
+def _argument_hints(items: Collection[object]) -> dict[int, Hint]:
+    """A command comes as a list of arguments: ["mongosh", "--password", "…"]."""
+    arguments = [item for item in items if isinstance(item, str)]
+    if len(arguments) < len(items):
+        return {}
+    return {at: hint for at, _, hint in marked_arguments(arguments)}
 
 
 def _pair_hints(item: object) -> list[Hint | None]:
@@ -68,24 +92,32 @@ def _map_row(
     return tuple(items) if isinstance(row, tuple) else items
 
 
+def _column_hints(columns: object) -> list[Hint | None]:
+    """Each column is a title, or a record that names it."""
+    if not isinstance(columns, list):
+        return []
+    return [_sibling_hint(c) if isinstance(c, Mapping) else hint_of_label(str(c)) for c in columns]
+
+
+def _sibling_hint(record: Mapping[Any, Any]) -> Hint | None:
+    """As in {"name": "API_KEY", "value": …} and {"selector": "#password", "text": …}."""
+    return hint_of_labels(v for k, v in record.items() if isinstance(v, str) and is_label_key(k))
+
+
 def _map_items(
     value: Mapping[Any, Any], hint: Hint | None, change: Change, depth: int
 ) -> dict[Any, Any]:
-    # As in {"name": "API_KEY", "value": …}, which AWS writes with capitals.
-    label = next((value[key] for key in ("name", "key", "Name", "Key") if key in value), None)
-    titles = value.get("columns")
-    columns = [hint_of(str(title)) for title in titles] if isinstance(titles, list) else []
+    columns = _column_hints(value.get("columns") or value.get("headers"))
     copy: dict[Any, Any] = {}
     for key, item in value.items():
-        named = key in ("value", "Value") and isinstance(label, str)
-        own = hint_within(hint, str(label if named else key))
+        own = (is_value_key(key) and _sibling_hint(value)) or hint_within(hint, str(key))
         if key == "auth" and isinstance(item, list | tuple):  # A user and a password.
             own = Hint("SECRET", True)
         new_key = map_texts(key, None, change, depth)
         # Two spellings of one value share a placeholder, and neither entry may be lost.
         while new_key in copy:
             new_key = f"{new_key} ({len(copy)})"
-        if columns and key in ("rows", "data") and isinstance(item, list):
+        if columns and key in ("rows", "data", "values", "records") and isinstance(item, list):
             copy[new_key] = [_map_row(row, columns, own, change, depth + 1) for row in item]
         else:
             copy[new_key] = map_texts(item, own, change, depth)

@@ -1,7 +1,7 @@
 """Street addresses: find the street, then take in the flat, the town and the postcode around it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from agentguard.privacy.lexicon import Lexicon, Sort
 from agentguard.privacy.recognizers.base import (
@@ -12,8 +12,10 @@ from agentguard.privacy.recognizers.base import (
     UPPER,
     WORD,
     Finding,
+    Search,
     before,
     either,
+    rule,
 )
 from agentguard.privacy.spelling import words
 
@@ -88,36 +90,33 @@ _TYPE_AT_END = re.compile(rf"(?:{_TYPES_APART}|{_TYPES_JOINED})\Z")
 # 5850 Nerudova 894
 _UNTYPED = re.compile(rf"(?=\d){_EDGE}{_HOUSE} ((?:{_ANY} ){{1,4}}){_HOUSE}")
 # on Elm Street
-_NAMED_STREET = re.compile(
-    rf"\b(?:on|at|off|to) ((?:{_PROPER} ){{1,3}}(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd"
-    rf"|Lane)\b)"
-)
+_STREET = "(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane)"
+_NAMED_STREET = re.compile(rf"\b(?:on|at|off|to) ((?:{_PROPER} ){{1,3}}{_STREET}\b)")
 _PART = rf"(?:{_PROPER}|{_HOUSE}\.?)"
 _CORNER = re.compile(
     rf"\b(?i:(?:the )?(?:corner|intersection) of) ((?:{_ANY} |{_HOUSE}\.? ){{1,6}}?(?:and"
     rf"|&)(?:(?: {_PART}){{1,5}}|(?: {WORD}){{1,2}}))"
 )
 # lives at 12 Fairacre
-_INTRODUCED = re.compile(
-    r"\b(?i:address(?:es)?(?: is| to| as)?:?|(?:live[sd]?|living|resides?|located|situated"
+_INTRODUCTION = (
+    r"(?i:address(?:es)?(?: is| to| as)?:?|(?:live[sd]?|living|resides?|located|situated"
     r"|staying) (?:at|on)"
-    r"|(?:ship(?:ped)?|deliver(?:ed)?|mail(?:ed)?|moved?|sen[dt])(?: it| this| them)? to)\s{1,3}"
-    rf"({_HOUSE}(?: {_PART}){{1,6}}|(?:{_PROPER} ){{1,4}}{_HOUSE})"
+    r"|(?:ship(?:ped)?|deliver(?:ed)?|mail(?:ed)?|moved?|sen[dt])(?: it| this| them)? to)"
+)
+_INTRODUCED = re.compile(
+    rf"\b{_INTRODUCTION}\s{{1,3}}({_HOUSE}(?: {_PART}){{1,6}}|(?:{_PROPER} ){{1,4}}{_HOUSE})"
 )
 _AT = re.compile(
     rf"\b(?:at|on) ((?:{_HOUSE} ){{1,2}}{_PROPER}(?: {_PROPER}){{0,3}}"
     rf"|(?:{_PROPER} ){{1,3}}\d{{1,3}}(?=[,.]?(?:\s|\Z)))"
 )
 # Springfield, IL 62704
-_TOWN_LINE = re.compile(
+_TOWN_LINE = (
     rf"\b(?:{CAPITALISED} ){{0,2}}{CAPITALISED},? (?:A[KLRZ]|C[AOT]|D[CE]|FL|GA|HI|I[ALN]|K[SY]|LA"
     rf"|M[ADEINOST]|N[CDEHJMVY]|O[HKR]|PA|RI|S[CD]|T[NX]|UT|V[AT]|W[AIVY]),? {{1,2}}\d{{5}}"
     rf"(?:-\d{{4}})?\b"
 )
-_STATE_AND_ZIP = re.compile(r"[A-Z]{2},? {1,2}\d{5}")
-_LONE_POSTCODE = re.compile(
-    r"\b(?:[A-Z]{1,2}\d[A-Z\d]? \d[ABD-HJLNP-UW-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d)\b"
-)
+_LONE_POSTCODE = r"\b(?:[A-Z]{1,2}\d[A-Z\d]? \d[ABD-HJLNP-UW-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d)\b"
 
 # What a street takes in around it.
 _HOUSES_BEFORE = re.compile(rf"(?:{_UNIT},? |{_EDGE}\d{{1,6}}[A-Za-z]?,? ){{1,2}}\Z")
@@ -135,30 +134,55 @@ _ABBREVIATED = re.compile(r"(?i)(?:\b(?:st|rd|ave|dr|blvd)|\d)\Z")
 _ALSO_ENGLISH = tuple(words("via place route r. al. plaza str. str gate tee ring"))
 _LONGEST_TOWN = 12
 
+_Check = Callable[[re.Match[str]], bool]
+
 
 class Addresses:
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
-        # Each layout, the group that is the street, and what else must be true of it.
-        self._layouts: tuple[tuple[re.Pattern[str], int, Callable[[re.Match[str]], bool]], ...] = (
-            (_NUMBER_FIRST, 0, self._is_english_street),
-            (_TYPE_FIRST, 0, self._is_latin_street),
-            (_UNTYPED, 0, self._is_bare_street),
-            (_AT, 1, self._is_bare_street),
-            (_INTRODUCED, 1, self._is_introduced_street),
-            (_NAMED_STREET, 1, bool),
-            (_CORNER, 0, lambda match: not re.fullmatch(r"[a-z &]+", match[1])),
-        )
 
-    def __call__(self, text: str) -> Iterator[Finding]:
-        for start, end in self._streets(text):
-            houses = _HOUSES_BEFORE.search(text, max(0, start - 32), start)
-            units = _UNITS_AFTER.match(text, end)
-            end = self._town_end(text, units.end() if units else end)
-            yield Finding(houses.start() if houses else start, end, "ADDRESS")
-        if _STATE_AND_ZIP.search(text):
-            yield from (Finding(*town.span(), "ADDRESS") for town in _TOWN_LINE.finditer(text))
-        yield from (Finding(*code.span(), "POSTCODE") for code in _LONE_POSTCODE.finditer(text))
+    def searches(self) -> list[Search]:
+        def layout(needs: str, pattern: re.Pattern[str], group: int, check: _Check) -> Search:
+            """`group` is the street, and `check` is what else must be true of it."""
+            return self._search(
+                needs, lambda text: (m.span(group) for m in pattern.finditer(text) if check(m))
+            )
+
+        house = r"\d[A-Za-z]?"
+        types = rf"{_PLAIN_TYPES}|{_OTHER_TYPES}"
+        return [
+            self._search(
+                r"(?i)(box|postfach|postbus|bag|apt\.?|suite|apartment) #?\d|[adf]po,? a", _certain
+            ),
+            self._search(rf"({_TYPES_APART}|{_TYPES_JOINED}) \d", self._numbers_last),
+            layout(
+                rf"{house},? (\S+ ){{0,9}}({types})\b", _NUMBER_FIRST, 0, self._is_english_street
+            ),
+            layout(rf"(^|\W){_TYPES_FIRST} ", _TYPE_FIRST, 0, self._is_latin_street),
+            layout(rf"{house} (\S+ ){{1,4}}\d", _UNTYPED, 0, self._is_bare_street),
+            layout(r"\b(at|on) (\S+ ){0,9}\d", _AT, 1, self._is_bare_street),
+            layout(
+                rf"\b{_INTRODUCTION}\s+(\S+ ){{0,12}}\d", _INTRODUCED, 1, self._is_introduced_street
+            ),
+            layout(rf" {_STREET}\b", _NAMED_STREET, 1, bool),
+            layout(
+                "(?i)(corner|intersection) of",
+                _CORNER,
+                0,
+                lambda m: not re.fullmatch(r"[a-z &]+", m[1]),
+            ),
+            rule("ADDRESS", _TOWN_LINE, needs=r"[A-Z]{2},? +\d{5}"),
+            rule("POSTCODE", _LONE_POSTCODE, needs=_LONE_POSTCODE),
+        ]
+
+    def _search(self, needs: str, streets: Callable[[str], Iterable[tuple[int, int]]]) -> Search:
+        return Search(needs, lambda text: (self._around(text, *street) for street in streets(text)))
+
+    def _around(self, text: str, start: int, end: int) -> Finding:
+        houses = _HOUSES_BEFORE.search(text, max(0, start - 32), start)
+        units = _UNITS_AFTER.match(text, end)
+        end = self._town_end(text, units.end() if units else end)
+        return Finding(houses.start() if houses else start, end, "ADDRESS")
 
     def _sorts(self, phrase: str) -> list[Sort]:
         return [self._lexicon.look_up(word).sort for word in re.findall(WORD, phrase)]
@@ -171,15 +195,10 @@ class Addresses:
                 return True
         return False
 
-    def _streets(self, text: str) -> Iterator[tuple[int, int]]:
-        for match in _CERTAIN.finditer(text):
-            street = _STREET_BEFORE_UNIT.search(text, max(0, match.start() - 80), match.start())
-            yield (street or match).start(), match.end()
+    def _numbers_last(self, text: str) -> Iterator[tuple[int, int]]:
         for number in _NUMBER_LAST.finditer(text):
             if street := self._street_before(text, number.start()):
                 yield street.start(), number.end()
-        for pattern, group, is_street in self._layouts:
-            yield from (match.span(group) for match in pattern.finditer(text) if is_street(match))
 
     def _is_english_street(self, match: re.Match[str]) -> bool:
         """Not "3 hours to drive" or "2 long str"."""
@@ -236,6 +255,12 @@ class Addresses:
             if sort != Sort.GRAMMAR and ((on_line and not stop) or sort == Sort.PLACE):
                 end = position
         return end
+
+
+def _certain(text: str) -> Iterator[tuple[int, int]]:
+    for match in _CERTAIN.finditer(text):
+        street = _STREET_BEFORE_UNIT.search(text, max(0, match.start() - 80), match.start())
+        yield (street or match).start(), match.end()
 
 
 def _may_be_in_town(word: str, sort: Sort, lower_case: bool) -> bool:

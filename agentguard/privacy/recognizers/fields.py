@@ -1,12 +1,22 @@
-"""Keys and their values within text: JSON, YAML, code, headers, URLs, XML, tables and prose."""
+"""Keys and their values within text: JSON, YAML, code, headers, URLs, XML, forms and prose."""
 
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate
 
 from agentguard.privacy.decoding import QUOTES
 from agentguard.privacy.lexicon import Lexicon, Sort
-from agentguard.privacy.recognizers.base import Finding
-from agentguard.privacy.recognizers.keys import Hint, are_titles, hint_of, hint_within
+from agentguard.privacy.masking import CJK
+from agentguard.privacy.recognizers.base import QUOTED, Finding, Search
+from agentguard.privacy.recognizers.keys import (
+    LABEL_KEY,
+    VALUE_KEY,
+    Hint,
+    hint_of,
+    hint_of_labels,
+    hint_within,
+)
 from agentguard.privacy.recognizers.values import keyed_value
 
 _QUOTE = f"[{QUOTES}]"
@@ -16,27 +26,53 @@ _KEY_REVERSED = re.compile(
     rf"[ \t*]{{0,24}}+(?:rts ?:)?\]?{_QUOTE}?([\w.-]{{1,64}}+(?: [A-Za-z']{{1,16}}+){{0,2}})(.?)"
 )
 _ELEMENT = re.compile(r"<([\w:.-]{2,64}+)(?: [^<>]{0,200}+)?>([^<>]{1,16000}+)</")
-_OPTION = re.compile(r"--(?<!\S--)([a-z][a-z-]{1,40}+) (?!-)")
-_NAMED_VALUE = re.compile(
-    rf"\b(?i:name|key){_QUOTE}?[:=] ?{_QUOTE}?([\w.-]{{2,64}}+){_QUOTE}?,?\s{{1,40}}+"
-    rf"{_QUOTE}?(?i:value){_QUOTE}?[:=] ?"
+# What may stand in a record that names a field under one key and gives its value under another.
+_IN_A_RECORD = re.compile(
+    rf"(?<![\w/.-])(?:(?P<label_key>{LABEL_KEY})|(?P<value_key>{VALUE_KEY}))"
+    rf"(?:{_QUOTE}? {{0,20}}+(?:=>|[:=]) ?|(?<=[a-z])>)"
+    rf"(?(label_key)(?:(?P<quote>{_QUOTE})(?P<quoted>(?:(?!(?P=quote)).){{0,120}}+)"
+    r"|(?P<bare>[\w./#-]{1,80}+(?: [\w-]{1,20}+(?![:=])){0,4}+)))"
+    r"|[{}]|\n[ \t]{0,80}+(?:- |\n)|<\w{1,20} "
+)
+_LABEL = rf"(?P<quote>{_QUOTE})(?P<label>(?:(?!(?P=quote)).){{2,120}}+)(?P=quote)"
+_TYPES = r"(?:fill|type|send_?[kK]eys|set_?[vV]alue|press_?[sS]equentially|input_?[tT]ext|val)"
+_LABELS_BEFORE_VALUES = {
+    # page.fill("#password", …)
+    rf"{_TYPES}\(": rf"\b{_TYPES}\({_LABEL}, ?(?={_QUOTE})",
+    # page.getByLabel("Password").fill(…), password_box.send_keys(…)
+    rf"\)\s*\.({_TYPES}\(|value ?=)": rf"{_LABEL}(?:, [^()\n]{{1,40}}| ?\}})?\){{1,2}}\s{{0,40}}+"
+    rf"\.(?:{_TYPES}\(|value ?= ?)(?={_QUOTE})",
+    rf"\w\.{_TYPES}\(": rf"\b(?P<label>\w{{2,64}}+)\.{_TYPES}\((?={_QUOTE}[^,\n]{{0,200}}\))",
+    # textbox "Password" [ref=e12]: …
+    "(box|button) ": rf"\b(?:textbox|combobox|spinbutton) {_LABEL}(?: \[[^\]\n]{{1,80}}+\]){{0,6}}+"
+    r"(?:: | value[=:] ?|:\n(?: {1,80}- /.{0,200}+\n){0,4} {1,80}- text: )",
+    # <dt>Date of birth</dt><dd>…
+    "</(dt|label|b|strong|span)>": r">(?P<label>[^<>\n]{2,48}+)"
+    r"(?:</(?:dt|label)>|(?<=:)</(?:b|strong|span)>)\s{0,80}+(?:<\w[^<>]{0,200}+>\s{0,80}+){0,3}+",
+}
+_TYPED_INTO = re.compile(
+    rf"(?i:typed?|enter(?:ed)?|input|fill(?:ed)?):? {_QUOTE}([^\n{QUOTES}]{{1,200}}+){_QUOTE} "
+    rf"(?:into|in|as) (?:the )?{_QUOTE}?([\w#-]{{1,40}}+(?: [\w-]{{1,20}}+){{0,3}}+)"
 )
 _TUPLE = re.compile(
-    rf"(?:\(|\[\[|\], ?\[)b?{_QUOTE}([\w-]{{2,64}}+){_QUOTE}, ?"
+    rf"(?:\(|\[\[|\], ?\[)b?{_QUOTE}([\w.-]{{2,64}}+){_QUOTE}, ?"
     rf"(?=b?{_QUOTE}[^\n{QUOTES}]{{1,4000}}+{_QUOTE}[)\]])"
 )
+_SAID_KEY = (
+    r"pass(?:word|code|phrase|wd)|pwd?|pin|otp|cv[vc]|(?:api|secret|access) (?:key|token)|token"
+    r"|secret|(?:security|verification|recovery|one-time|door|access|zip|postal) code|postcode|zip"
+    r"|user ?name"
+)
 _SAID = re.compile(
-    r"(?i)\b(pass(?:word|code|phrase)|pin|cv[vc]|(?:api|secret|access) (?:key|token)|token|secret"
-    r"|(?:security|verification|zip|postal) code|postcode|zip|user ?name)"
-    r"(?P<verb>(?: (?:for|of|on)(?: [\w.@-]{1,40}){1,3}?)? (?:is now|is|was|to)\b:?\n?)?(?: {1,4}"
-    r"|(?<=\n))"
+    rf"(?ai)\b({_SAID_KEY})"
+    r"(?P<verb>(?: (?:for|of|on)(?: [\w.@-]{1,40}){1,3}?)?"
+    r" (?:(?:(?:is|was|has been) )?(?:reset|set|changed) to|is now|is still|is|was|to)\b:?\n?)?"
+    r"(?: {1,4}|(?<=\n))"
 )
 
-_QUOTED = re.compile(
-    "[bru]?(?:" + "|".join(f"{q}([^{q}]{{0,16000}}+)(?:{q}|\\Z)" for q in QUOTES) + ")"
-)
+_QUOTED = re.compile(QUOTED)
 _JSON_TOKEN = re.compile(rf"[{{}}]|(\d++)|{_QUOTED.pattern}")
-_AFTER_A_STRING = re.compile(r"\s*(?:[,+%]\s|\)\s*(?:\n|$)|\n)")
+_AFTER_A_STRING = re.compile(r"\s*(?:[,+%]\s|[)\]]{1,3}[:,]?\s*(?:\n|$)|\n)")
 _BLOCK = re.compile(r"[|>][+-]?\r?\n( +)(\S[^\n]*+(?:\n\1[^\n]*+)*+)")
 _LIST_START = re.compile(r"\[\s{0,80}+|\r?\n\s{0,80}+- ")
 _LIST_NEXT = re.compile(r"\s{0,80}+(?:,|- )\s{0,80}+")
@@ -45,7 +81,8 @@ _PARAMETER = re.compile(rf"[^\s&#<>){QUOTES}]++")
 _BARE = re.compile(r"[^\n\r\"”‟{}<|=]{1,400}+")
 _ONE_WORD = re.compile(r"[\w.-]{1,64}+(?![@(])")
 _BARE_SECRET = re.compile(
-    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|</)[^\s{QUOTES}]"
+    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|</|(?<=[!-~])[{CJK}])"
+    rf"[^\s{QUOTES}]"
     rf"|{_QUOTE}\w)++)"
 )
 _REST_OF_LINE = re.compile(rf"[^\r\n{QUOTES}]++")
@@ -60,43 +97,53 @@ _VARIABLE = re.compile(
     r"(?:[_.][a-z_.]*)?"
 )
 
-_HEADER = re.compile(
-    r"(?m)(?:^|(?<=[\[ :][\"']))(?![ \t\d])"
-    r"(?:[\w \"”().#/-]{0,48}+[,;|\t]){1,64}+[\w \"”().#/-]{0,48}+\r?(?=\n)"
-)
-# Blank lines are passed over, and a quoted cell may hold line breaks.
-_ROW = re.compile(r'(?:\n[ \r]*+(?=\n))*+\n((?:(?<=[,;\t\n])["”][^"”]{0,4000}+["”]|[^\n])++)')
-
-# Columns that are named before their rows: SQL's INSERT, a query's result or a sheet as JSON.
-_COLUMNS = re.compile(
-    r"(?P<sheet>\[\s{0,80}+)?"
-    rf"[(\[](?P<titles>(?:[\w\s`{QUOTES}]{{1,80}}+,){{0,64}}+[\w\s`{QUOTES}]{{1,80}}+)[)\]]"
-    rf"(?:\s{{0,80}}+(?i:values)|,\s{{0,80}}+{_QUOTE}(?:rows|data){_QUOTE}: ?\["
-    r"|(?(sheet)(?P<first_row>,)|(?!)))\s{0,80}+[(\[]"
-)
-# A string, a number, or what is no value: NULL, a parameter, NOW().
-_CELL = re.compile(
-    rf"\s{{0,80}}+(?:{_QUOTED.pattern}|(-?\d[\d.]{{0,40}}+)|[\w$?:%]{{1,40}}+(?:\(\))?)"
-    r"\s{0,80}+(?=[,)\]])"
-)
-_NEXT_ROW = re.compile(r"[)\]],\s{0,80}+[(\[]")
-
 
 class Fields:
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
 
-    def __call__(self, text: str) -> Iterator[Finding]:
-        yield from self._pairs(text)
-        yield from self._tables(text)
-        yield from self._listed_rows(text)
+    def searches(self) -> list[Search]:
+        return [
+            Search("[:=]", self._pairs),
+            Search(r"<[\w:.-]{2,}( [^<>]*)?>[^<>]+</", self._elements),
+            Search(rf"\b{VALUE_KEY}({_QUOTE}? *[:=]|>)", self._records),
+            Search(rf"[(\[]b?{_QUOTE}[\w.-]+{_QUOTE}, ?b?{_QUOTE}", self._tuples),
+            Search(rf"{_QUOTE} (into|in|as) ", self._typed),
+            Search(rf"(?i)\b({_SAID_KEY})[ \n]", self._sentences),
+            *(
+                Search(needs, partial(self._labelled, re.compile(pattern)))
+                for needs, pattern in _LABELS_BEFORE_VALUES.items()
+            ),
+        ]
+
+    def _elements(self, text: str) -> Iterator[Finding]:
         for element in _ELEMENT.finditer(text):
             if hint := hint_of(element[1]):
                 yield from self._within(hint, element, 2)
-        for pattern in (_OPTION, _NAMED_VALUE, _TUPLE):
-            for match in pattern.finditer(text):
-                if (hint := hint_of(match[1])) and (pattern is not _TUPLE or hint.kind == "SECRET"):
-                    yield from self._values_at(hint, text, match.end(), match[1])
+
+    def _tuples(self, text: str) -> Iterator[Finding]:
+        for pair in _TUPLE.finditer(text):
+            if (hint := hint_of(pair[1])) and hint.kind == "SECRET":
+                yield from self._values_at(hint, text, pair.end(), pair[1])
+
+    def _records(self, text: str) -> Iterator[Finding]:
+        """`name: DB_PASSWORD` marks the `value` of its record, which may come before or after."""
+        for labels, position in _labels_and_values(text):
+            if hint := hint_of_labels(labels):
+                yield from self._values_at(hint, text, position, "")
+
+    def _labelled(self, pattern: re.Pattern[str], text: str) -> Iterator[Finding]:
+        for match in pattern.finditer(text):
+            if hint := hint_of_labels([match["label"]]):
+                yield from self._value_at(hint, text, match.end(), "")
+
+    def _typed(self, text: str) -> Iterator[Finding]:
+        for typed in _TYPED_INTO.finditer(text):
+            # The field's name may run on into the sentence.
+            if hint := hint_of_labels(accumulate(typed[2].split(), "{} {}".format)):
+                yield from self._within(hint, typed, 1)
+
+    def _sentences(self, text: str) -> Iterator[Finding]:
         for said in _SAID.finditer(text):
             if hint := hint_of(said[1]):
                 yield from self._said(hint, said)
@@ -196,45 +243,23 @@ class Fields:
             words = _SEVERAL_WORDS.match(text, start) if hint.sure else None
             yield Finding(start, start + len(words[0].rstrip()) if words else end, "SECRET")
 
-    def _tables(self, text: str) -> Iterator[Finding]:
-        """The columns of CSV or Markdown under a telling header."""
-        done = 0
-        for header in _HEADER.finditer(text):
-            if header.start() < done:
-                continue
-            delimiter = max(",;|\t", key=header[0].count)
-            titles = header[0].split(delimiter)
-            hints = [hint_of(title) if len(title.split()) < 4 else None for title in titles]
-            arguments = ", " in header[0] and not titles[-1].strip()
-            if not any(hints) or arguments or sum(bool(title.strip()) for title in titles) < 2:
-                continue
-            cell = re.compile(
-                rf"(?<=[\n{delimiter}]) *+"
-                rf'(?:["”]((?:[^"”]|""|””)*+)["”]|([^{delimiter}\r"]*+))'
-            )
-            done = header.end()
-            while row := _ROW.match(text, done):
-                cells = list(cell.finditer(text, *row.span(1)))
-                if len(cells) != len(hints) and (len(cells) < 2 or done == header.end()):
-                    break
-                done = row.end()
-                for hint, value in zip(hints, cells, strict=False):
-                    if hint:
-                        yield from self._within(hint, value)
 
-    def _listed_rows(self, text: str) -> Iterator[Finding]:
-        position = 0
-        while columns := _COLUMNS.search(text, position):
-            hints = [hint_of(title) for title in columns["titles"].split(",")]
-            if columns["first_row"] and not are_titles(hints):
-                hints = []
-            position, index = columns.end(), 0
-            while index < len(hints) and (cell := _CELL.match(text, position)):
-                if cell.lastindex and (hint := hints[index]):
-                    yield from self._within(hint, cell)
-                position, index = cell.end() + 1, index + 1
-                if row := _NEXT_ROW.match(text, cell.end()):
-                    position, index = row.end(), 0
+def _labels_and_values(text: str) -> Iterator[tuple[list[str], int]]:
+    """Each record's labels, and where its value starts. A key that comes again starts the next."""
+    labels: dict[str, str] = {}
+    position = None
+    for part in _IN_A_RECORD.finditer(text):
+        key = part["label_key"]
+        if not (key or part["value_key"]) or key in labels or (position and not key):
+            if position:
+                yield list(labels.values()), position
+            labels, position = {}, None
+        if key:
+            labels[key] = part["quoted"] or part["bare"] or ""
+        elif part["value_key"]:
+            position = part.end()
+    if position:
+        yield list(labels.values()), position
 
 
 def _secret_span(text: str, position: int, limit: int) -> tuple[int, int]:

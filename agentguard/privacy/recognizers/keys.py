@@ -1,6 +1,7 @@
 """What a key says about its value: `apiKey`, `DB_PASSWORD`, `Date of birth`, `billing.zip`."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,52 +14,73 @@ class Hint(NamedTuple):
     """Whether the key alone decides. If not, the value must look the part too."""
 
 
-_NUMBER = "(numbers?|no|num)"
-_WHICH = "( (hash|confirm|confirmation|old|new|value|string|plain|raw|prod|live|data|id|b))?"
+THING = "THING"
+"""The kind of a value that is nobody's, though it may be named after someone: a product, a plan."""
+
+_NUMBER = "(numbers?|no|num|nr|nbr)"
+_WHICH = (
+    "( (hash|digest|confirm|confirmation|again|repeat|old|new|value|string|plain|plaintext|raw"
+    "|prod|live|data|id|base|b))?"
+)
 
 # Each pattern is matched against the end of the key's words, and the first to match decides.
 _KEYS: dict[Hint | None, tuple[str, ...]] = {
     None: (
         "(page|next|prev|continuation|sync|eos|bos|pad|unk|sep|stop|start|end|max|per) token",
+        "(cache|idempotency|dedup|partition|primary|foreign|sort|row|object|issue|project) key",
         "(ip|ipv|mac|e ?mail|memory|base|server|host|bind|listen|remote|local|web) addr(ess)?",
     ),
     Hint("SECRET", True): (
-        rf"(\w*pass(word|wd|phrase|code)s?|\w*secrets?|pwd|psw){_WHICH}",
-        "(db|database|user|admin|root|smtp|mail|ftp|redis|mysql|pg|proxy|auth) pass",
+        rf"(\w*pass ?(word|wd|phrase|code)s?|\w*secrets?|pwd|psw|pswd|pword){_WHICH}",
+        "(db|database|user|admin|root|smtp|imap|e?mail|s?ftp|redis|mysql|pg|mongo|rabbitmq|ldap|bind"
+        "|proxy|auth|ssh|sudo|become|vpn|wifi|login|default|require|\\w*store|\\w*key) ?(pass|pw)",
         rf"(\w*api|access|secret|private|signing|encryption|licen[cs]e|account) ?keys?{_WHICH}",
-        "(auth|master|app|subscription|routing|client|shared|ssh) ?keys?",
+        "(auth|master|app|subscription|routing|client|shared|ssh) ?keys?|psk|masterauth",
         f"(access|refresh|auth|api|bearer|session|id|bot|security|csrf|oauth) ?tokens?{_WHICH}",
-        "authorization|cookies?|credentials?|cv[vc]|otp|seed phrase|mnemonic|security answer",
-        "(security|verification|recovery|pin) codes?",
+        "authorization|cookies?|credentials?|cv[vc]|t?otp|seed phrase|mnemonic|security answer",
+        "(security|verification|recovery|backup|pin|otp|mfa|fa|one time|door|access) codes?",
+        "passwort|kennwort|mot de passe|senha",
     ),
     Hint("SECRET", False): (
         r"\w*token|key|auth|pass|pw|pin|sig|signature|hmac|jwt|bearer|\w*sess(ion)?id",
     ),
-    Hint("SSN", True): (f"(ssn|social security)( {_NUMBER})?",),
+    Hint("SSN", True): (f"(ssn|social security|social insurance)( {_NUMBER})?",),
     Hint("GOVERNMENT_ID", True): (
         f"(passport|(drivers?|driver s|driving) licen[cs]e|national insurance)( ({_NUMBER}|id))?",
-        "(tax|taxpayer|national|government) (id|number)|licen[cs]e (number|no|plate)",
-        "tin|ein|nino|mrn",
+        f"(tax|taxpayer|national|government|gov|nhs|ni|dl|medicare|medical record) (id|{_NUMBER})",
+        f"licen[cs]e ({_NUMBER}|plate)|(id card|identity|policy|insurance) {_NUMBER}",
+        "i?tin|ein|nino|nin|mrn|cpf|dni|pesel|bsn|aadhaa?r",
     ),
-    Hint("BANK_ACCOUNT", True): (f"iban|(account|acct|routing) ?{_NUMBER}|bank account|sort code",),
-    Hint("CARD", True): (f"(card|cc) ?{_NUMBER}|credit card|pan",),
-    Hint("BIRTH_DATE", True): ("dob|birth ?(date|day|year)|(date|year) of birth|born( on)?",),
+    Hint("BANK_ACCOUNT", True): (
+        f"iban|(account|acct|acc|routing) ?{_NUMBER}|bank (account|acct)|sort code",
+    ),
+    Hint("BANK_ACCOUNT", False): ("account|acct|routing",),
+    Hint("CARD", True): (f"(card|cc) ?{_NUMBER}|(credit|debit) card|pan",),
+    Hint("BIRTH_DATE", True): (
+        "dob|d o b|bday|birth( ?(date|day|year|dt))?|(date|year) ?of ?birth|born( on| at)?",
+        "geburtsdatum|date de naissance|fecha de nacimiento",
+    ),
     Hint("PHONE", True): (
-        f"((tele|cell|mobile)?phones?|tel|mobile|cell|fax|msisdn|whatsapp) ?({_NUMBER}|home|work)?",
-        f"contact {_NUMBER}",
+        "((tele|cell|mobile)?phones?|tel|telefon|mobile|mob|cell|fax|pager|msisdn|whatsapp)"
+        f" ?({_NUMBER}|home|work)?",
+        f"(contact|callback) {_NUMBER}|caller id",
     ),
     Hint("POSTCODE", True): ("zip( ?code)?|post(al)? ?code",),
     Hint("ADDRESS", True): (f"street( (address|name))?|address ?line|(house|apartment) {_NUMBER}",),
     Hint("ADDRESS", False): ("address(es)?|addr|(ship|deliver|bill) to|residence",),
-    Hint("USERNAME", True): ("user ?name|login|screen name",),
+    Hint("USERNAME", True): ("user ?name|login( name)?|screen name|s ?am ?account ?name",),
+    Hint(THING, True): (
+        "(product|item|plan|sku|service|package|library|app|brand|tool|image)( (name|title))?",
+    ),
     Hint("PERSON", True): (
-        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname",
+        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname|vorname|nachname",
         "(patient|passenger|guest|employee|person|holder|legal) name|(card|account) ?holder",
     ),
     Hint("PERSON", False): (
-        r"\w*names?|manager|person|people|spouse|from|to|b?cc|by|attn|who",
+        r"\w*names?|manager|person|people|spouse|from|to|b?cc|by|attn|who|next of kin",
         "(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger)s?",
-        "(guest|attendee|participant|employee|reviewer|member|signer)s?",
+        "(guest|attendee|participant|employee|reviewer|member|signer|holder|payee|payer)s?",
+        "(applicant|candidate|student|requester|reporter|tenant|buyer|beneficiary|travell?er)s?",
     ),
 }
 _COMPILED = {hint: re.compile(f"(?:^| )(?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
@@ -66,6 +88,18 @@ _FLAG = re.compile(r"(?:is|has|use|show|require|requires|num|n) ")
 _LONGEST = 64
 _SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
 _NAME_PARTS = frozenset({"first", "last", "middle", "given", "family"})
+
+# A record may name a field under one key and hold its value under another.
+LABEL_KEY = (
+    r"(?i:(?:(?:parameter|param|attribute|field|header|option|var|aria)[_-]?)?(?:name|key|label)"
+    r"|id|type|field|setting|variable|variable_name|property|parameter|header|placeholder"
+    r"|selector|locator|xpath|element|target|question)"
+)
+VALUE_KEY = r"(?i:(?:[a-z]{1,12}[_-]?)?values?|val|text|string|keys|answer)"
+_LABEL_KEY, _VALUE_KEY = re.compile(LABEL_KEY), re.compile(VALUE_KEY)
+_AFTER_A_LABEL = re.compile(
+    r"(?:[\W_]|(?i:input|field|textbox|box|text|entry|required|optional))++\Z"
+)
 
 
 def are_titles(hints: list[Hint | None]) -> bool:
@@ -82,7 +116,31 @@ def hint_within(outer: Hint | None, key: str) -> Hint | None:
         return Hint("PERSON", True)
     if outer.kind == "ADDRESS" and key.startswith("line"):
         return Hint("ADDRESS", True)
+    if key.isdigit():  # A data frame's column, by row number.
+        return outer
     return outer if outer.sure and outer.kind in ("SECRET", "BIRTH_DATE", "PHONE") else own
+
+
+def is_label_key(key: object) -> bool:
+    return isinstance(key, str) and bool(_LABEL_KEY.fullmatch(key))
+
+
+def is_value_key(key: object) -> bool:
+    return isinstance(key, str) and bool(_VALUE_KEY.fullmatch(key))
+
+
+def hint_of_labels(labels: Iterable[str]) -> Hint | None:
+    """What a field's labels say together, such as its `type`, its `name` and its selector."""
+    hints = [hint for hint in map(hint_of_label, labels) if hint and hint.kind != THING]
+    return max(hints, key=lambda hint: hint.sure, default=None)
+
+
+def hint_of_label(label: str) -> Hint | None:
+    """The hint of a title or a selector: `Account #`, `Birthday (optional)`, `#password-input`."""
+    label = label.rstrip()[-_LONGEST:]
+    if label.endswith("#"):
+        return hint_of(label + " number")
+    return hint_of(_AFTER_A_LABEL.sub("", re.sub(r"\([^()'\"]*\)", "", label))) or hint_of(label)
 
 
 def hint_of(key: str) -> Hint | None:

@@ -63,7 +63,7 @@ THING_AFTER = re.compile(
     rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
     r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands"
     r"|Bay|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award"
-    r"|Act)\b"
+    r"|Act)\b| v?\d+\.\d+\.\d+\b(?<!\d{4})"
 )
 PLACE_BEFORE = re.compile(
     r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel) \Z"

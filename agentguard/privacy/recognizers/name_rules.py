@@ -211,6 +211,8 @@ class Passage:
         alike = word.capital == following.capital and word.shouted == following.shouted
         # "Add" is someone's name too, but "Add Alex Davis" is whole without it.
         whole = following.entry.given and self._capitals_beside(index + 1)[-1:] != [word]
+        if word.sort == Sort.PLACE:  # A name that no list has may lie near its country.
+            return alike and word.capital and not (word.entry.certain or following.entry.given)
         return alike and word.sort >= (
             Sort.POSSIBLE if word.capital and not whole else Sort.UNKNOWN
         )

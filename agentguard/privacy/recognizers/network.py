@@ -3,7 +3,7 @@
 import re
 from ipaddress import ip_address
 
-from agentguard.privacy.recognizers.base import Rule, after, before
+from agentguard.privacy.recognizers.base import after, before, rule
 from agentguard.privacy.spelling import words
 
 _FILE_ENDINGS = words("png jpg jpeg gif svg webp js css service")
@@ -29,7 +29,10 @@ def _email(match: re.Match[str]) -> bool:
 def _ip(match: re.Match[str]) -> bool:
     text = match[0]
     if ":" not in text:
-        if re.search(r"(?i)(?:version\W{0,4}|==|[a-z]{3}e/)$", before(match, 12)):
+        if re.search(
+            r"(?i)(?:(?:version|linux|kernel|build|firmware)\W{0,4}|==|[a-z]{3}e/)$",
+            before(match, 12),
+        ):
             return False
         text = ".".join(str(int(part)) for part in text.split("."))
     elif len(re.sub(r"\W", "", text)) < 5 or not re.search(r"\d", text):
@@ -41,37 +44,44 @@ def _ip(match: re.Match[str]) -> bool:
     return not (address.is_loopback or address.is_unspecified or text.startswith("255."))
 
 
-FINDERS = (
-    Rule(
+SEARCHES = (
+    rule(
         "EMAIL",
         r"(?<![^\W_])\w(?:[\w.+%-]|['’](?=\w)){0,127}+@[^\W_][\w-]{0,62}+"
         r"(?:\.[^\W_][\w-]{0,62}+){0,8}",
         _email,
-        needs=r"@\w",
+        needs=r"\S@[\w[:^ascii:]]",
     ),
-    Rule(
+    rule(
         "EMAIL",
         r"(?i)\b[\w.+-]{1,64}+ ?[\[(]at[\])] ?[\w-]{1,63}+"
         r"(?:(?:\.| ?[\[(]dot[\])] ?)[\w-]{1,63}+){1,4}",
         needs=r"[\[(](?i:at)[\])]",
     ),
-    Rule(
+    rule(
+        "EMAIL",
+        r"(?i)\b\w{1,40}+(?: (?:dot|underscore|dash) \w{1,40}+){0,4} at \w{1,40}+"
+        r"(?: dot \w{1,40}){0,2} dot (?:com|org|net|edu|gov|io|uk|de)\b",
+        needs=r"(?i) at \w+ dot ",
+    ),
+    rule(
         "IP",
         r"(?<![A-Za-z\d])(?<!\d\.)\d{1,3}(?:\.\d{1,3}){3}(?![A-Za-z\d]|\.\d)",
         _ip,
-        needs=r"\.\d+\.\d",
+        needs=r"\d\.\d+\.\d+\.\d",
     ),
-    Rule(
+    rule(
         "IP",
         r"(?i)(?<!\w)(?:[\da-f]{1,4}|(?=::))(?::[\da-f]{0,4}){1,7}:(?:\d{1,3}(?:\.\d{1,3}){3}"
         r"|[\da-f]{1,4}|(?<=::))(?!\w)",
         _ip,
-        needs=r"::|:\w{1,4}:\w{1,4}:",
+        needs=r"::|(:[[:xdigit:]]{1,4}){6}",
     ),
-    Rule("MAC", r"(?i)(?<![\w:-])[\da-f]{2}(?::[\da-f]{2}){5}(?![\w:])", needs=r":\w\w:\w\w:"),
-    Rule(
+    rule("MAC", r"(?i)(?<![\w:-])[\da-f]{2}(?::[\da-f]{2}){5}(?![\w:])", needs=r"(:\w\w){5}"),
+    rule(
         "USERNAME",
         r"(?:/home/(?<![\w.]/home/)|/Users/|\\Users\\{1,4})(\w[\w.-]{1,63}+)",
         lambda match: match[1].lower() not in _SHARED_ACCOUNTS,
+        needs=r"/home/|Users[/\\]",
     ),
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from presidio_analyzer import predefined_recognizers as presidio
 
-from agentguard.privacy.recognizers.base import MONTH, Finding, Rule, before
+from agentguard.privacy.recognizers.base import MONTH, NUMBER_WORD, Finding, Search, before, rule
 
 _START = r"(?<![A-Za-z\d])(?<!\d\.)"
 _END = r"(?![A-Za-z\d]|\.\d)"
@@ -20,10 +20,16 @@ _NATIONAL = (
     presidio.SgFinRecognizer(),
 )
 
+_DAY = (
+    r"(?:\d\d?(?:st|nd|rd|th)?|(?i:(?:twenty|thirty)[ -])?"
+    r"(?i:first|second|third|(?:four|fif|six|seven|eigh|nin|ten|eleven|twelf|[a-z]{3,5}teen"
+    r"|twentie|thirtie)th))"
+)
+_YEAR = rf"(?:\d{{4}}|(?i:nineteen|twenty|two thousand(?: and)?)(?:[ -]{NUMBER_WORD}\b){{0,2}})"
 DATE = (
-    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?(?:st|nd|rd|th)?[ -](?:of )?{MONTH}\b\.?"
-    rf"(?:,?[ -]\d{{2,4}})?"
-    rf"|{MONTH}\.? \d\d?(?:st|nd|rd|th)?\b(?:,? \d{{4}})?|(?:19|20)\d{{6}})"
+    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d{{4}}年\d\d?月\d\d?日"
+    rf"|{_DAY}\.?[ /-]?(?:of )?{MONTH}(?![a-z])\.?(?:,?[ /-]?(?:{_YEAR}|\d\d))?"
+    rf"|{MONTH}\.? (?:the )?{_DAY}\b(?:,? {_YEAR})?|(?:19|20)\d{{6}})"
 )
 _CUES = {
     "SSN": r"ssn|ss#|social security|social insurance",
@@ -137,30 +143,32 @@ def _national(match: re.Match[str]) -> bool:
     )
 
 
-FINDERS = (
-    _cards,
-    _ibans,
-    Rule("CARD", rf"{_START}(?<!-)[3-6]\d{{3}}(?:-\d{{4}}){{3}}(?![\w-])"),
-    Rule(
+_NATIONAL_SHAPES = (
+    r"\b(?:[A-Z\d]\d{7}[A-Z]|[A-Z]{5}\d{4}[A-Z]|[A-Z]{6}\d\d[A-Z\d]{8}|\d{6}[-A]\d{3}[A-Z\d])\b"
+)
+_NATIONAL_INSURANCE = r"\b[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b"
+_WALLET = r"\b(?:bc1|[13])[A-Za-z0-9]{25,59}\b"
+_BORN = r"\b(?:(?i:born|birth(?:day|date)?|b-?day|d\.?o\.?b)\b|b\. )"
+
+SEARCHES = (
+    Search(r"\d{12}|\d{4}[ .-]+\d{4,6}[ .-]+\d{4}", _cards),
+    Search(r"(?i)(^|[^a-z\d])[a-z]{2}\d\d([ -]?[a-z\d]){11}", _ibans),
+    rule("CARD", rf"{_START}(?<!-)[3-6]\d{{3}}(?:-\d{{4}}){{3}}(?![\w-])", needs=r"(-\d{4}){3}"),
+    rule(
         "SSN",
         rf"{_START}(?<!\d-)\d{{3}}(?:-\d\d-|\.\d\d\.|(?<!\d \d{{3}}) \d\d )\d{{4}}{_END}(?!-\d)",
+        needs=r"\d{3}[ .-]\d\d[ .-]\d{4}",
     ),
-    _cued,
-    Rule("GOVERNMENT_ID", r"\b[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b"),
-    Rule("GOVERNMENT_ID", rf"{_START}\d{{3}}\.\d{{3}}\.\d{{3}}-\d\d{_END}"),
-    Rule(
-        "GOVERNMENT_ID",
-        r"\b(?:[A-Z\d]\d{7}[A-Z]|[A-Z]{5}\d{4}[A-Z]|[A-Z]{6}\d\d[A-Z\d]{8}"
-        r"|\d{6}[-A]\d{3}[A-Z\d])\b",
-        _national,
-    ),
-    Rule(
-        "BANK_ACCOUNT",
-        r"\b(?:bc1|[13])[A-Za-z0-9]{25,59}\b",
-        lambda match: _WALLETS.validate_result(match[0]),
-    ),
-    Rule(
+    Search(rf"(?i)\b({'|'.join(_CUES.values())})([^a-z_\d]\D*)?\d", _cued),
+    rule("BANK_ACCOUNT", rf"(?i:account) (\d{{8,11}}){_END}", needs=r"(?i)account \d{8}"),
+    rule("GOVERNMENT_ID", _NATIONAL_INSURANCE, needs=_NATIONAL_INSURANCE),
+    rule("GOVERNMENT_ID", rf"{_START}\d{{3}}\.\d{{3}}\.\d{{3}}-\d\d{_END}", needs=r"\.\d{3}-\d\d"),
+    rule("GOVERNMENT_ID", _NATIONAL_SHAPES, _national, needs=_NATIONAL_SHAPES),
+    rule("BANK_ACCOUNT", _WALLET, lambda match: _WALLETS.validate_result(match[0]), needs=_WALLET),
+    # The date may be the answer to a question, on the next line.
+    rule(
         "BIRTH_DATE",
-        rf"\b(?i:born|birth(?:day|date)?|d\.?o\.?b)\b[^\d\n]{{0,30}}?\s?({DATE})",
+        rf"{_BORN}(?:[^\d\n?]{{0,40}}\?\s{{1,4}}+)?[^\d\n]{{0,30}}?\s?({DATE})",
+        needs=_BORN,
     ),
 )

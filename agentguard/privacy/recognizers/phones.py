@@ -2,7 +2,7 @@
 
 import re
 
-from agentguard.privacy.recognizers.base import Rule, after, before, either
+from agentguard.privacy.recognizers.base import after, before, either, rule
 from agentguard.privacy.recognizers.numbers import digits
 
 _START = r"(?=[\d+(])(?<![A-Za-z\d])(?<![\d][.,:/-])"
@@ -34,7 +34,7 @@ _OTHER_BEFORE = re.compile(
     r"(?i)(?:\b(?:id|order|invoice|ticket|isbn|sku|part|serial|line|ref)s?\W{0,4}|[$€£] ?)$"
 )
 _NOT_A_PHONE = re.compile(
-    r"(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d(?!\d).*|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)?\d\d"
+    r"(?:1[5-9]|20)\d\d([-./ ])[01]?\d\1[0-3]?\d(?!\d).*|[0-3]?\d([-./])[0-3]?\d\2(?:19|20)?\d\d"
     r"(?: .*)?"
     r"|\d+\.\d+|(?:1[5-9]|20)\d\d ?- ?(?:1[5-9]|20)\d\d|\d{1,3}(?: 000)+|\d{1,3}(?:\.\d{1,3}){3}"
 )
@@ -84,15 +84,28 @@ def _looks_dialled(number: str, count: int, preceding: str, following: str) -> b
     return bool(placed and count <= 12 and re.fullmatch(grouped, number))
 
 
-FINDERS = (
-    Rule(
-        "PHONE", rf"\+(?<![\w+]\+)(?: (?=\d{{1,3}} ))?(?=\(?[1-9]){_GROUPS}{_END}", _international
+SEARCHES = (
+    rule(
+        "PHONE",
+        rf"\+(?<![\w+]\+)(?: (?=\d{{1,3}} ))?(?=\(?[1-9]){_GROUPS}{_END}",
+        _international,
+        needs=r"\+([ ().-]*\d){8}",
     ),
-    Rule("PHONE", _START + _NORTH_AMERICAN + _END, _outside_array),
-    Rule("PHONE", rf"{_START}(?=[\d ().-]{{6}}){_GROUPS}{_END}", _national),
-    Rule(
+    rule(
+        "PHONE",
+        _START + _NORTH_AMERICAN + _END,
+        _outside_array,
+        needs=r"\d{3}[ )./-]+\d{3}[ .-]*\d{4}",
+    ),
+    rule(
+        "PHONE",
+        rf"{_START}(?=[\d ().-]{{6}}){_GROUPS}{_END}",
+        _national,
+        needs=r"(\d[ ().-]*){6}",
+    ),
+    rule(
         "PHONE",
         r"\b(?:(?i:ext\.?|extension) ?|x(?=\d-|\d{5}\b))(\d-?\d{3,4})\b",
-        needs=r"(?i)ext|x\d",
+        needs=r"(?i)\b(ext\.?|extension|x) ?\d-?\d{3}",
     ),
 )

@@ -1,22 +1,39 @@
 """Credentials that their shape gives away. Those that only a key gives away are in `fields`."""
 
 import re
+from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 
+from kingfisher_sdk import Scanner
+
 from agentguard.privacy.decoding import QUOTES
-from agentguard.privacy.recognizers.base import Rule, before, either
+from agentguard.privacy.masking import UUID_OR_HASH
+from agentguard.privacy.recognizers.base import Finding, Search, before, either, rule
 
 _EDGE = r"(?<![A-Za-z0-9])"
+# Kingfisher wants a token whole and valid. These prefixes also give away one that is cut short.
 _ISSUERS = (
     r"sk-|[srp]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|gl(?:pat|rt|dt|sa)[-_]|xox[a-z][-.]"
     r"|xapp-|hf_|gsk_|xai-|pplx-|r8_|npm_|pypi-|lsv2_|ls__|llx-|tvly-|pcsk_|nvapi-|dop_v1_|dapi"
     r"|shp(?:at|ss|ca)_|sq0[a-z]{3}-|AIza|ya29\.|GOCSPX-|SG\.|hv[sb]\.|dckr_pat_|lin_api_|ntn_"
     r"|sk_|key-|secret_|sbp_|ATATT"
 )
+_ACCESS_KEYS = r"A[KS]IA[A-Z0-9]{16}|SK[0-9a-f]{32}|[0-9a-f]{32}-us\d\d?"
+_WEBHOOK = r"(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)"
+_CRYPT = r"\$(?:2[aby]|argon2i?d?|apr1|[156y])\$"
 _ID_KEY = re.compile(
     r"(?:(?:\b|_)(?i:ids?|hash|etag|digest|checksum|cursor|integrity)|Ids?)\W{1,5}$"
     r"|sha\d+[-:=]$|base64,$"
 )
+_SAYS_SECRET = re.compile(
+    r"(?i)(?<!cache_)(?:key|token|secret|\b(?:pat|api|live)|_(?:pat|api))[_-]"
+)
+_ID_PREFIXES = (
+    r"resp|msg|rs|fc|ws|ci|ig|ctc|mcp[lr]?|cntr|call|run|req|job|task|txn?|doc|file|blob|obj|img"
+    r"|tmp|temp|test|data|log|app|pkg|lib|sha\d?|hash|git|rev|ref|head|u?id|user|v\d+"
+)
+_ULID_LENGTH = 26
 _OBJECT_ID = re.compile(r"[a-z]{2,10}[_-](?:[a-z]{2,8}_)?[A-Za-z0-9]{14,34}")
 # Braces that open on a quote are no template: they hold a serialised object.
 _REFERENCE = re.compile(
@@ -55,43 +72,99 @@ def _random(match: re.Match[str]) -> bool:
     return changes > 0.42 * len(classes) and in_words < 0.4 * len(token)
 
 
+def _prefixed(match: re.Match[str]) -> bool:
+    """Whether a prefix and a random body, from a vendor that nobody lists, is no object's id."""
+    prefix, body = match["prefix"], match["body"]
+    if _ID_KEY.search(before(match, 24)) or not re.search(r"\d[A-Za-z]+\d", body):
+        return False
+    if _SAYS_SECRET.search(prefix):
+        return True
+    if UUID_OR_HASH.fullmatch(body):
+        return len(body) >= 40 and bool(re.fullmatch(rf"(?!(?:{_ID_PREFIXES})_)\w{{2,4}}_", prefix))
+    if body.isupper():
+        return prefix.isupper() and len(body) != _ULID_LENGTH
+    return len(body) > 34 and not re.match(rf"(?:{_ID_PREFIXES})[_-]", prefix)
+
+
 def _literal(match: re.Match[str]) -> bool:
     return not is_reference(match[1])
 
 
-FINDERS = (
+_TOKEN = re.compile(r"[\w+/.:=~-]{16,4096}+", re.ASCII)
+
+
+@cache
+def _scanner() -> Scanner:
+    return Scanner(base64=False)
+
+
+def _vendors_tokens(text: str) -> Iterator[Finding]:
+    """Kingfisher knows several hundred shapes. It is shown no keys, which are read elsewhere."""
+    for run in _TOKEN.finditer(text):
+        token = run[0].rstrip(".:")
+        for secret in {found.secret for found in _scanner().scan(token) if found.visible}:
+            if not UUID_OR_HASH.fullmatch(secret):
+                for place in re.finditer(rf"{re.escape(secret)}[\w-]*+", token):
+                    yield Finding(run.start() + place.start(), run.start() + place.end(), "SECRET")
+
+
+SEARCHES = (
+    Search(r"[\w+/.:=~-]{16}", _vendors_tokens),
     # The block may have been cut short, so its end line is optional.
-    Rule(
+    rule(
         "SECRET",
         r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
         r"(?:(?:[^-]|-(?!----)){0,16000}+-----END [A-Z0-9 ]{0,50}-----|[\w\s+/=:,-]*+)",
+        needs="PRIVATE KEY",
     ),
-    Rule("SECRET", r"(?<![\w-])eyJ[\w-]{8,}+(?:\.[\w-]++){1,4}", needs="eyJ"),
-    Rule("SECRET", rf"{_EDGE}(?:{_ISSUERS})[\w-]{{10,}}+(?:\.[\w-]{{16,}}+){{0,3}}", _issued),
-    Rule("SECRET", rf"{_EDGE}(?:A[KS]IA[A-Z0-9]{{16}}|SK[0-9a-f]{{32}}|[0-9a-f]{{32}}-us\d\d?)\b"),
-    Rule("SECRET", r"(?<!\d)\d{8,10}:AA[\w-]{30,}+", needs=":AA"),
-    Rule("SECRET", r"(?<![A-Za-z0-9+_-])[A-Za-z0-9+_-][A-Za-z0-9+/_-]{31,}+={0,2}", _random),
-    Rule(
+    rule("SECRET", r"(?<![\w-])eyJ[\w-]{8,}+(?:\.[\w-]++){1,4}", needs="eyJ"),
+    rule(
+        "SECRET",
+        rf"{_EDGE}(?:{_ISSUERS})[\w-]{{10,}}+(?:\.[\w-]{{16,}}+){{0,3}}",
+        _issued,
+        needs=rf"(^|[^A-Za-z0-9])({_ISSUERS})[\w-]{{10}}",
+    ),
+    rule(
+        "SECRET",
+        r"(?<![\w./-])((?P<prefix>[A-Za-z](?:[A-Za-z0-9]{1,12}+[_-]){1,3})"
+        r"(?P<body>[A-Za-z0-9]{24,}+))(?![\w/-]|\.\w)",
+        _prefixed,
+        needs=r"[_-][A-Za-z0-9]{24}",
+    ),
+    rule("SECRET", rf"{_EDGE}(?:{_ACCESS_KEYS})\b", needs=_ACCESS_KEYS),
+    rule("SECRET", r"(?<!\d)\d{8,10}:AA[\w-]{30,}+", needs=":AA"),
+    rule(
+        "SECRET",
+        r"(?<![A-Za-z0-9+_-])[A-Za-z0-9+_-][A-Za-z0-9+/_-]{31,}+={0,2}",
+        _random,
+        needs=r"[\w+/-]{32}",
+    ),
+    rule(
         "SECRET",
         rf"\b{either('bearer basic')} +([\w.~+/-]{{8,}}+=*+)",
         lambda match: _not_words(match[1]) or re.search(r"[\d=]", match[1]),
-        needs="(?i)bearer|basic",
+        needs="(?i)(bearer|basic) ",
     ),
     # A password may hold an unescaped @, so the last one ends it.
-    Rule(
+    rule(
         "SECRET",
         r"://[^\s/:\"']{0,128}:(?!\d{1,5}/)((?:(?!://)[^\s\"”]){1,256})@",
         _literal,
+        needs=r"://\S*@",
     ),
-    Rule("SECRET", r"://([\w-]{20,256})@"),
-    Rule("SECRET", r"(?i:auth)\W{0,4}[(\[]\W[\w.@-]{1,64}\W, ?['\"”‛]([^'\"”‛\n]{1,256})\W[)\]]"),
-    Rule("SECRET", r"(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)/([\w/-]++)"),
-    Rule("SECRET", r" (?:-u|--user) ['\"]?[\w.@-]{1,64}:(?!\d+\s)([^\s'\"”]++)", _literal),
-    Rule(
+    rule("SECRET", r"://([\w-]{20,256})@", needs=r"://\S*@"),
+    rule(
         "SECRET",
-        r"(?:mysql(?<![/.-]mysql)\w{0,6} [^\n]{0,120}?(?<= )-p|sshpass -p ?)['\"]?([^\s'\"]++)",
-        _literal,
+        r"(?i:auth|login|credentials?)\W{0,4}[(\[]\W[\w.@-]{1,64}\W, ?['\"”‛]([^'\"”‛\n]{1,256})"
+        r"\W[)\]]",
+        needs=r"(?i)(auth|login|credentials?)\W*[(\[]",
     ),
-    Rule("SECRET", r"(?i:identified by|with password) ['‛]([^'‛\n]{1,256})", _literal),
-    Rule("SECRET", r"\$(?:2[aby]|argon2i?d?|[156y])\$[\w$./+=,]{20,}+"),
+    rule("SECRET", rf"{_WEBHOOK}/([\w/-]++)", needs=_WEBHOOK),
+    rule(
+        "SECRET",
+        r"(?i:identified(?: with \w{1,40})? by|with password) ['‛]([^'‛\n]{1,256})",
+        _literal,
+        needs="(?i)identified |with password",
+    ),
+    rule("SECRET", rf"{_CRYPT}[\w$./+=,]{{20,}}+", needs=_CRYPT),
 )

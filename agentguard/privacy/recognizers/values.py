@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
-from agentguard.privacy.lexicon import Lexicon, Sort
+from agentguard.privacy.lexicon import Entry, Lexicon, Sort
+from agentguard.privacy.masking import UUID_OR_HASH
 from agentguard.privacy.recognizers.base import UK_OR_CANADIAN_POSTCODE, WORD, Finding
-from agentguard.privacy.recognizers.keys import Hint
+from agentguard.privacy.recognizers.keys import THING, Hint
 from agentguard.privacy.recognizers.name_cues import PARTICLES, ROLES
 from agentguard.privacy.recognizers.numbers import DATE, digits
 from agentguard.privacy.recognizers.secrets import is_reference
 from agentguard.privacy.spelling import words
 
 _NOTHING = words(
-    """none null nil true false undefined nan n/a na unknown str string int bytes bool any optional
-    required text varchar char integer not yes no"""
+    """none null nil true false undefined nan nat n/a na unknown str string int bytes bool any
+    optional required text varchar char integer not yes no 0 1"""
 )
 _NUMBER = re.compile(r"(?:[A-Za-z]{1,5}[ -]?)?\d[A-Za-z\d]*+(?:[ .-][A-Z]*+\d[A-Z\d]*+)*+")
 _SHAPES = {
@@ -24,6 +26,7 @@ _SHAPES = {
     ),
 }
 _FEWEST_DIGITS = {"PHONE": 6, "CARD": 8, "POSTCODE": 2, "BIRTH_DATE": 1}
+_TITLE = re.compile(r"[A-Z][A-Za-z]*+(?: [A-Z][A-Za-z]*+){0,4}")
 _PERSON_ENTRY = re.compile(rf"(?<![\w@./-]){WORD}(?:\.? {WORD}){{0,5}}+(?![\w@(]|\.\w)")
 
 
@@ -33,6 +36,8 @@ def keyed_value(lexicon: Lexicon, hint: Hint, text: str, start: int, end: int) -
     value = raw.strip()
     start += len(raw) - len(raw.lstrip())
     if not value.strip("-:") or value.lower() in _NOTHING or is_reference(value):
+        return
+    if hint.kind != "SECRET" and UUID_OR_HASH.fullmatch(value):
         return
     if hint.kind == "PERSON" and not (hint.sure and len(value) < 80):
         yield from _people(lexicon, value[:2000], start)
@@ -50,6 +55,10 @@ def _private_length(lexicon: Lexicon, hint: Hint, value: str) -> int:
             private = bool(re.fullmatch(r"[\w.-]{3,40}", value)) and not lexicon.is_ordinary(value)
         case "ADDRESS":
             private = len(value) < 300 and (hint.sure or _looks_postal(value))
+        case "BANK_ACCOUNT" if not hint.sure:
+            private = value.isdigit() and 8 <= len(value) <= 11  # A cloud account has 12.
+        case kind if kind == THING:
+            private = _is_title(lexicon, value)
         case kind:
             shape = _SHAPES.get(kind, _NUMBER).match(value)
             return (
@@ -64,11 +73,22 @@ def _looks_secret(lexicon: Lexicon, value: str) -> bool:
         return False
     if value.isdigit():
         return 4 <= len(value) <= 8
-    if len(value) > 9 and value.isalpha() and lexicon.look_up(value).unheard_of:
+    if len(value) > 9 and value.isalpha() and value.islower() and lexicon.look_up(value).unheard_of:
         return True
     sample = value[:200]
     mixed = len(value) >= 6 and re.search(r"[A-Za-z]\d|\d[A-Za-z]", sample)
     return bool(mixed) or len(re.findall(r"[a-z][A-Z]", sample)) > 4
+
+
+def _is_title(lexicon: Lexicon, value: str) -> bool:
+    """Whether it is all the name of a thing, unlike "Mug for Priya" or "Priya Raman"."""
+    if not _TITLE.fullmatch(value):
+        return False
+    entries = [lexicon.look_up(word) for word in value.split()]
+    return all(entry.sort > Sort.GRAMMAR for entry in entries) and not any(
+        first.given and first.sort >= Sort.LIKELY and second.sort >= Sort.UNKNOWN
+        for first, second in pairwise(entries)
+    )
 
 
 def _looks_postal(value: str) -> bool:
@@ -86,6 +106,10 @@ def _people(lexicon: Lexicon, value: str, offset: int) -> Iterator[Finding]:
                 yield Finding(offset + entry.start(), offset + entry.end(), "PERSON")
 
 
+def _is_no_name(entry: Entry) -> bool:
+    return entry.sort < Sort.PLACE or entry.certain
+
+
 def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
     if phrase.lower() == phrase.upper():  # A script without capitals, and perhaps without spaces.
         openings = (phrase.split()[0], phrase[:1], phrase[:2])
@@ -93,9 +117,11 @@ def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
         return Sort.NAME if listed and (" " in phrase or len(phrase) < 6) else Sort.WORD
     parts = [p for p in re.findall(WORD, phrase) if len(p) > 1 and p.lower() not in PARTICLES]
     found = [lexicon.look_up(part) for part in parts]
-    if not found or min(found).sort < Sort.RARE or ROLES.intersection(map(str.lower, parts)):
+    if not found or any(map(_is_no_name, found)) or ROLES.intersection(map(str.lower, parts)):
         return Sort.WORD
     several = len(found) > 1
+    if min(found).sort == Sort.PLACE and max(found).sort < Sort.NAME:
+        return Sort.WORD
     if not all(part[0].isupper() and not part.isupper() for part in parts):
         clear = any(e.sort == Sort.NAME and (e.personal or several) for e in found)
         return Sort.NAME if clear else Sort.WORD

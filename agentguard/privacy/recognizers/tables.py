@@ -1,0 +1,116 @@
+"""A column's title marks its cells, however the table is drawn."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from agentguard.privacy.lexicon import Lexicon, Sort
+from agentguard.privacy.recognizers import table_layouts as layouts
+from agentguard.privacy.recognizers.base import Finding, Search
+from agentguard.privacy.recognizers.keys import (
+    Hint,
+    are_titles,
+    hint_of_label,
+    is_label_key,
+    is_value_key,
+)
+from agentguard.privacy.recognizers.table_layouts import Cell, Row
+from agentguard.privacy.recognizers.values import keyed_value
+from agentguard.privacy.spelling import parts_of
+
+_LONGEST_TITLE = 5
+_TITLE = re.compile(r"[^\W\d](?:[^\W\d]|[ .#()/%$€£-]){0,60}+\d?")
+_EMPHASIS = re.compile(r"\s*+(\*\*|`)(.+)\1\s*")
+
+
+class Tables:
+    def __init__(self, lexicon: Lexicon) -> None:
+        self._lexicon = lexicon
+
+    def searches(self) -> list[Search]:
+        return [
+            Search(layouts.NEEDS_LINES, self._drawn),
+            Search("(?i)<tr[ >]", self._html),
+            Search(layouts.NEEDS_LISTS, self._listed),
+        ]
+
+    def _drawn(self, text: str) -> Iterator[Finding]:
+        """Tables in lines of text. A line of two cells may instead hold a field and its value."""
+        position, last_pair = 0, None
+        while line := layouts.FIRST_LINE.search(text, position):
+            position = line.end()
+            titles = layouts.titles(line)
+            filled = [cell for cell in titles if _text(text, cell)]
+            if len(filled) == 2 and not self._heads_columns(
+                text, filled[1], position, among_pairs=layouts.continues(line, last_pair)
+            ):
+                if not layouts.is_sentence(line):
+                    yield from self._pair(text, *filled)
+                    last_pair = line
+            elif len(filled) > 1 and _tell(text, titles) and layouts.is_header(line):
+                rows, position = layouts.rows_under(line, titles)
+                yield from self._columns(text, titles, rows)
+
+    def _html(self, text: str) -> Iterator[Finding]:
+        for rows in layouts.html_tables(text):
+            first = rows[0]
+            if len(first) == 2 and not self._heads_columns(text, first[1], first[1][1]):
+                pairs = (self._pair(text, *row) for row in rows if len(row) == 2)
+                yield from chain.from_iterable(pairs)
+            else:
+                yield from self._columns(text, first, rows[1:])
+
+    def _listed(self, text: str) -> Iterator[Finding]:
+        for titles, rows, declared in layouts.listed_tables(text):
+            if declared or are_titles([_hint(text, title) for title in titles]):
+                yield from self._columns(text, titles, rows)
+
+    def _heads_columns(self, text: str, second: Cell, end: int, among_pairs: bool = False) -> bool:
+        """Whether the second of a row's two cells is a title, as in `password | role`."""
+        title = _text(text, second)
+        if not _TITLE.fullmatch(title):
+            return False
+        if _hint(text, second) or is_value_key(title):
+            return True
+        worded = all(self._lexicon.look_up(part).sort <= Sort.POSSIBLE for part in parts_of(title))
+        return not among_pairs and (worded or bool(layouts.UNDER_TITLES.match(text, end)))
+
+    def _pair(self, text: str, label: Cell, value: Cell) -> Iterable[Finding]:
+        return self._cell(_hint(text, label), text, value)
+
+    def _columns(self, text: str, titles: Row, rows: Iterable[Row]) -> Iterator[Finding]:
+        hints = [_hint(text, title) for title in titles]
+        fields = _field_columns(text, titles)
+        for row in rows:
+            for hint, cell in zip(hints, row, strict=False):
+                yield from self._cell(hint, text, cell)
+            if fields and len(row) > max(fields):
+                yield from self._pair(text, row[fields[0]], row[fields[1]])
+
+    def _cell(self, hint: Hint | None, text: str, cell: Cell) -> Iterable[Finding]:
+        if hint is None:
+            return ()
+        emphasised = _EMPHASIS.fullmatch(text, *cell)
+        return keyed_value(self._lexicon, hint, text, *(emphasised.span(2) if emphasised else cell))
+
+
+def _text(text: str, cell: Cell) -> str:
+    return text[cell[0] : cell[1]].strip(" \t\r\n*`\"”'")
+
+
+def _hint(text: str, title: Cell) -> Hint | None:
+    name = _text(text, title)
+    return hint_of_label(name) if name.count(" ") < _LONGEST_TITLE else None
+
+
+def _tell(text: str, titles: Row) -> bool:
+    return any(_hint(text, title) for title in titles) or bool(_field_columns(text, titles))
+
+
+def _field_columns(text: str, titles: Sequence[Cell]) -> tuple[int, int] | None:
+    """In a table of settings, the column that names each and the column that holds its value."""
+    names = [_text(text, title) for title in titles]
+    value = next((at for at, name in enumerate(names) if is_value_key(name)), 0)
+    if not value:
+        return None
+    return max((at for at in range(value) if is_label_key(names[at])), default=value - 1), value
