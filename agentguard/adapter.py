@@ -27,6 +27,7 @@ from agentguard.engine.messages import Attachment, Message, ModelReply, Role, To
 from agentguard.engine.records import Kind, Outcome, Usage
 from agentguard.engine.trips import RunawayExit
 from agentguard.guard import Guard
+from agentguard.privacy.labels import Unchosen
 from agentguard.providers.billing import may_be_billed
 from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
 from agentguard.providers.usage import pick, read_usage
@@ -91,9 +92,9 @@ def pending_model() -> ModelSpan | None:
 
 
 def as_label(value: object) -> str | None:
-    """Only a short scalar can name a customer or a task."""
+    """A value of a framework's metadata. Only a short scalar can name a customer or a task."""
     if isinstance(value, _LABEL_TYPES) and len(text := str(value)) <= MAX_LABEL_LENGTH:
-        return text
+        return Unchosen(text)
     return None
 
 

@@ -1,11 +1,12 @@
 """The entry point. A subcommand's module is imported only when it runs, so `--help` is instant."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import click
 
-from agentguard.runtime.errors import UserError
+from agentguard.runtime.errors import SettingsError, UserError
 from agentguard.runtime.extras import MissingExtra
 
 COMMANDS = {
@@ -47,9 +48,16 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="agentguard")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Stop runaway agents, and see what each step cost.
 
     Settings come from AGENTGUARD_* variables and agentguard.toml; AGENTGUARD_HOME
     chooses the store.
     """
+    from agentguard.payloads import retention
+    from agentguard.settings import load
+
+    if context.invoked_subcommand != "purge":  # It says how much it erased.
+        with suppress(SettingsError):  # For the command to report.
+            retention.enforce(load().home)

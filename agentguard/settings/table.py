@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     prices: Mapping[str, str | Mapping[str, Dollars]] | None
     tools: Mapping[str, ToolRule] | None
     home: str | os.PathLike[str]
+    label_keys: Sequence[str]
     payloads: bool
     payload_ttl: str | timedelta
     ner_model: str | os.PathLike[str] | None
@@ -87,6 +88,7 @@ class Settings:
         default_factory=lambda: platformdirs.user_data_path("agentguard", appauthor=False),
         metadata={"read": values.folder},
     )
+    label_keys: tuple[str, ...] = _scalar((), values.words)
     payloads: bool = _scalar(True, switch)
     payload_ttl: float = _scalar(values.MAX_TTL_SECONDS, values.retention)
     ner_model: str | None = _scalar(None, optional(values.text))

@@ -24,6 +24,7 @@ class Policy:
         self.enforces = settings.mode == "enforce"
         self.loop_limits = settings.loop_limits
         self.fees = {name: rule.fee_nanos for name, rule in settings.tools.items() if rule.fee}
+        self.label_keys = {*settings.label_keys, *(b.by for b in settings.budgets if b.by)}
         self.prices = PriceBook(settings.prices)
         self.spend_limits = spend_limits(settings)
         self.sinks = sinks
