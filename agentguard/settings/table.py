@@ -57,6 +57,7 @@ class Options(TypedDict, total=False):
     pagerduty_url: str
     otlp: bool
     otlp_text: bool
+    dashboard_token: str | None
 
 
 def _scalar(default: object, read: Reader[object], *, secret: bool = False) -> Any:
@@ -101,6 +102,7 @@ class Settings:
     pagerduty_url: str = _scalar("https://events.pagerduty.com/v2/enqueue", values.web_address)
     otlp: bool = _scalar(False, switch)
     otlp_text: bool = _scalar(False, switch)
+    dashboard_token: str | None = _scalar(None, optional(values.text), secret=True)
 
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Where each setting that is not at its default came from."""
@@ -137,7 +139,7 @@ READERS: dict[str, Reader[object]] = {
 def _show(name: str, value: Any) -> str:
     if value is None or value in ((), {}):
         return "none"
-    if name == "pagerduty_key":
+    if name in ("pagerduty_key", "dashboard_token"):
         return "(set)"
     if name == "ledger":
         return without_secrets(value)
