@@ -13,11 +13,14 @@ import platformdirs
 
 from agentguard.cost.budgets import Budget, parse_budgets
 from agentguard.cost.prices import parse_prices
+from agentguard.db import urls as db_urls
+from agentguard.db.location import Location, Server
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.rules import LoopLimits, ToolRule, parse_tools
 from agentguard.engine.trips import Trip
 from agentguard.ledger.urls import parse_ledger, without_secrets
 from agentguard.privacy.options import ScrubOptions, parse_recognizers
+from agentguard.runtime.errors import SettingsError
 from agentguard.settings import values
 from agentguard.settings.values import Reader, choice, limit, optional, structured, switch
 
@@ -45,6 +48,10 @@ class Options(TypedDict, total=False):
     tools: Mapping[str, ToolRule] | None
     home: str | os.PathLike[str]
     label_keys: Sequence[str]
+    store: str | None
+    store_key: str | None
+    service: str | None
+    metadata_ttl: str | timedelta | None
     payloads: bool
     payload_ttl: str | timedelta
     ner_model: str | os.PathLike[str] | None
@@ -90,6 +97,13 @@ class Settings:
         metadata={"read": values.folder},
     )
     label_keys: tuple[str, ...] = _scalar((), values.words)
+    store: str | None = _scalar(None, db_urls.parse_store, secret=True)
+    store_key: str | None = _scalar(None, optional(values.text), secret=True)
+    service: str | None = field(
+        default_factory=lambda: os.environ.get("OTEL_SERVICE_NAME", "").strip() or None,
+        metadata={"read": optional(values.text)},
+    )
+    metadata_ttl: float | None = _scalar(None, optional(values.lifetime))
     payloads: bool = _scalar(True, switch)
     payload_ttl: float = _scalar(values.MAX_TTL_SECONDS, values.retention)
     ner_model: str | None = _scalar(None, optional(values.text))
@@ -106,6 +120,18 @@ class Settings:
 
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Where each setting that is not at its default came from."""
+
+    @property
+    def location(self) -> Location:
+        """Where the store is."""
+        if self.store is None:
+            return self.home
+        if self.store_key is None:
+            raise SettingsError(
+                "A shared store needs store_key. Set AGENTGUARD_STORE_KEY to the same secret on "
+                "every host; `openssl rand -hex 32` makes one."
+            )
+        return Server.of(self.store, self.store_key, self.home)
 
     @property
     def loop_limits(self) -> LoopLimits:
@@ -139,13 +165,15 @@ READERS: dict[str, Reader[object]] = {
 def _show(name: str, value: Any) -> str:
     if value is None or value in ((), {}):
         return "none"
-    if name in ("pagerduty_key", "dashboard_token"):
+    if name in ("pagerduty_key", "store_key", "dashboard_token"):
         return "(set)"
+    if name == "store":
+        return db_urls.without_secrets(value)
     if name == "ledger":
         return without_secrets(value)
     if name == "webhook":
         return f"{urlsplit(value).hostname} (the rest is hidden)"
-    if name == "payload_ttl":
+    if name.endswith("_ttl"):
         return f"{value / 86_400:g}d" if value % 86_400 == 0 else f"{value:g}s"
     if isinstance(value, tuple | Mapping):
         return ", ".join(getattr(item, "__name__", None) or str(item) for item in value)

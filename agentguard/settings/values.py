@@ -75,14 +75,20 @@ def seconds(value: object) -> float:
     return length
 
 
-def retention(value: object) -> float:
+def lifetime(value: object) -> float:
     if isinstance(value, int | float) or re.fullmatch(r"[\d.]+", _word(value)):
-        # A bare 3 could mean days as well as seconds, and a wrong guess erases text.
+        # A bare 3 could mean days as well as seconds, and a wrong guess erases data.
         raise ValueError(f"give a unit, such as '{value}d' or '{value}s'")
     length = value.total_seconds() if hasattr(value, "total_seconds") else seconds(value)
-    if not 0 < length <= MAX_TTL_SECONDS:
-        raise ValueError(f"text is kept for 7d at most, not {value}")
+    if length <= 0:
+        raise ValueError(f"expected a duration above zero, not {value}")
     return float(length)
+
+
+def retention(value: object) -> float:
+    if (length := lifetime(value)) > MAX_TTL_SECONDS:
+        raise ValueError(f"text is kept for 7d at most, not {value}")
+    return length
 
 
 def text(value: object) -> str:
