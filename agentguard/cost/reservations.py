@@ -113,7 +113,7 @@ class RunBudget:
         if (self.reserved + nanos) * _NEGLIGIBLE > self._cap - self.spent:
             return False
         for each in charges:
-            for account, (limit, _) in each.limits.items():
+            for account, (limit, *_) in each.limits.items():
                 tally = each.client.tally(account)
                 if (tally.calls_in_flight + 1) * nanos * _NEGLIGIBLE > limit - tally.used:
                     return False

@@ -31,30 +31,37 @@ class BatchWorker:
 
     def _start_afresh(self) -> None:
         self._due = False
-        self._running = self._draining = False
+        self._running = self._has_thread = self._draining = False
         # Reentrant, since a signal handler or a finalizer may interrupt the holder. A `SimpleQueue`
         # is cheaper, but would block every greenlet of a process that gevent patches later.
-        self._changed = threading.Condition(threading.RLock())
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)  # Ctrl-C can interrupt its own `with`.
         self._waiters: list[threading.Event] = []
 
     def wake(self) -> None:
         """Say that something was queued."""
         if self._due:
             return
-        with self._changed:
-            self._due = True
-            stopped, self._running = not self._running, True
-            if not self._delay:  # Otherwise its next look finds it, at no cost to this thread.
-                self._changed.notify()
-        if stopped:  # Outside the lock, which under gevent the new thread would take for its own.
-            self._start()
+        stopped = False
+        try:
+            with self._lock:
+                self._due = True
+                stopped, self._running = not self._running, True
+                if not self._delay:  # Otherwise its next look finds it, at no cost to this thread.
+                    self._changed.notify()
+            if stopped:  # Outside the lock, which under gevent the new thread would also own.
+                self._start()
+        except BaseException:
+            if stopped:  # Ctrl-C may have come before the thread began. A second one just leaves.
+                self._start()
+            raise
 
     def _start(self) -> None:
         shutdown.before_exit(_hurry_all)
         try:
             threading.Thread(target=self._run, name=self._name, daemon=True).start()
         except RuntimeError:  # At interpreter exit, or at the host's limit on threads.
-            with self._changed:
+            with self._lock:
                 self._due = self._running = False
                 while self._waiters:
                     self._waiters.pop().set()
@@ -63,7 +70,7 @@ class BatchWorker:
     def hurry(self) -> threading.Event:
         """Drain now. The event is set once all that was queued before this call is drained."""
         drained = threading.Event()
-        with self._changed:
+        with self._lock:
             if self._running:
                 self._waiters.append(drained)
                 self._changed.notify()
@@ -76,10 +83,14 @@ class BatchWorker:
         return not (self._due or self._draining) or self.hurry().wait(timeout)
 
     def _run(self) -> None:
+        with self._lock:
+            if self._has_thread:
+                return
+            self._has_thread = True
         while True:
-            with self._changed:
+            with self._lock:
                 if not self._wait_for_work():
-                    self._running = False
+                    self._running = self._has_thread = False
                     return
                 self._draining = True
                 self._due = False

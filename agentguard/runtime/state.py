@@ -7,6 +7,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
 
 generation = 0
 """Goes up in each forked child, so an object that noted it can tell that it was inherited."""
@@ -29,11 +31,9 @@ class ProcessLock:
     def _renew(self) -> None:
         self._lock = threading.RLock()
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_error: object) -> None:
-        self._lock.release()
+    # The lock's own methods: Ctrl-C could interrupt one of ours, and leave the lock taken.
+    __enter__: Any = property(attrgetter("_lock.__enter__"))
+    __exit__: Any = property(attrgetter("_lock.__exit__"))
 
 
 def on_event_loop() -> bool:
