@@ -7,14 +7,12 @@ import random
 import statistics
 import time
 
-import httpx
-
 from agentguard.payloads.texts import Texts
 from agentguard.reports import GROUPINGS
 from agentguard.store.queries import Store
 from agentguard.store.recorder import Recorder
 from benchmarks.store import large_store, play
-from tests.support.dashboard import serving
+from tests.support.dashboard import client_of, serving
 from tests.support.texts import entry
 
 PAGES = [
@@ -46,13 +44,12 @@ def store_long_run(home):
 def time_pages(home, paths):
     """The server is a thread of this process, so the CPU time is its own and the client's."""
     print(f"{'median of 3':40}{'CPU ms':>8}{'wall ms':>9}{'kB':>6}")
-    client = httpx.Client(trust_env=False, timeout=None, follow_redirects=True)
-    with serving(home=home) as address, client:
+    with serving(home=home) as address, client_of(address, follow_redirects=True) as client:
         for path in paths:
             samples = []
             for _ in range(3):
                 cpu, wall = time.process_time(), time.perf_counter()
-                size = len(client.get(address + path).raise_for_status().content)
+                size = len(client.get(path).raise_for_status().content)
                 samples.append((time.process_time() - cpu, time.perf_counter() - wall))
             cpu, wall = (statistics.median(each) * 1e3 for each in zip(*samples, strict=True))
             print(f"{path:40}{cpu:8.0f}{wall:9.0f}{size / 1e3:6.0f}")

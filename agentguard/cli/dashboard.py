@@ -9,6 +9,8 @@ from agentguard.payloads.retention import keep_erasing
 from agentguard.runtime.extras import needs_extra
 from agentguard.settings import load
 
+_SHORT_TOKEN = 16
+
 
 @click.command("dashboard")
 @click.option(
@@ -18,14 +20,24 @@ from agentguard.settings import load
     show_default=True,
     help="0 takes any free port.",
 )
-def command(port: int) -> None:
-    """Serve a read-only view of the stored runs, to this machine alone."""
+@click.option(
+    "--host",
+    metavar="ADDRESS",
+    help="Serve a team, on this address (0.0.0.0 for all). It needs the dashboard_token setting.",
+)
+def command(port: int, host: str | None) -> None:
+    """Serve the dashboard, and print the address that signs you in."""
     settings = load()
     with needs_extra("dashboard"):
         from agentguard.dashboard.server import Server
 
-        server = Server(settings, port)
+        server = Server(settings, port, host)
     keep_erasing(settings.home, settings.payload_ttl)
     with suppress(KeyboardInterrupt):
-        say(f"The dashboard is at {server.address}/ and shows {settings.home}. Ctrl+C stops it.")
+        # A server's output goes to logs, which a team's lasting token must stay out of.
+        address = server.sign_in_address if host is None else f"{server.address}/?token=..."
+        click.echo(f"The dashboard is at {address}")
+        if host is not None and len(server.token) < _SHORT_TOKEN:
+            say(f"A token of under {_SHORT_TOKEN} characters can be guessed.", "yellow")
+        say(f"It shows {settings.home}. Ctrl+C stops it.")
         server.run()

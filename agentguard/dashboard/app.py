@@ -1,4 +1,4 @@
-"""The web application: its routes, what keeps it local, and its error pages."""
+"""The web application: its routes, what guards it, and its error pages."""
 
 import mimetypes
 from collections.abc import Callable
@@ -6,16 +6,18 @@ from importlib.resources import files
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentguard.dashboard import overview, run, tables
+from agentguard.dashboard.access import Keys, SignIn
 from agentguard.dashboard.rendering import Page, render
 from agentguard.dashboard.selection import BadQuery, Selection
 from agentguard.dashboard.sources import Sources
@@ -24,7 +26,7 @@ from agentguard.settings import Settings
 from agentguard.store.queries import RunNotFound
 
 # Any other name that reaches loopback is a stranger's site, rebound to it by DNS.
-_HOSTS = ("127.0.0.1", "localhost")
+_LOCAL_NAMES = ("127.0.0.1", "localhost")
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -35,8 +37,6 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-# Text must not outlive its expiry in the browser's cache.
-_UNCACHED = {"Cache-Control": "no-store"}
 
 _PAGES: dict[str, Callable[..., Page]] = {
     "/": overview.page,
@@ -48,7 +48,8 @@ _PAGES: dict[str, Callable[..., Page]] = {
 }
 
 
-def create_app(settings: Settings) -> Starlette:
+def create_app(settings: Settings, token: str, *, local: bool) -> Starlette:
+    """Unless it is `local`, it answers to whatever name a team gives its host."""
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text.
     sources = Sources(settings)
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
@@ -59,8 +60,9 @@ def create_app(settings: Settings) -> Starlette:
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[
-            Middleware(BaseHTTPMiddleware, dispatch=_add_headers),
-            Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS),
+            Middleware(_with_headers),
+            Middleware(TrustedHostMiddleware, allowed_hosts=_LOCAL_NAMES if local else None),
+            Middleware(SignIn, Keys(token)),
         ],
         exception_handlers={UserError: _explain, HTTPException: _explain},
     )
@@ -71,31 +73,40 @@ def _endpoint(page: Callable[..., Page], sources: Sources) -> Callable[[Request]
         # Taken first, so that what is stored while the page is built counts as news.
         stamp, live = sources.pulse()
         if request.headers.get("If-None-Match") == stamp:
-            return Response(status_code=304, headers=_UNCACHED)
+            return Response(status_code=304)
         selection = Selection(request.scope["path"], request.query_params.multi_items())
         # The address of a run is its whole id, so that `last` does not move on under the reader.
         reference = request.path_params.get("reference")
         if reference and (run_id := sources.store.run(reference).id) != reference:
             path = selection.path.replace(f"/runs/{reference}", f"/runs/{run_id}", 1)
             address = selection.to(path, page=selection.get("page") or None)
-            return RedirectResponse(address, headers=_UNCACHED)
+            return RedirectResponse(address)
         shown = page(sources, selection, **request.path_params)
         html = render(shown, selection=selection, stamp=stamp, live=live, home=sources.store.home)
-        return HTMLResponse(html, shown.status, _UNCACHED)
+        return HTMLResponse(html, shown.status)
 
     return answer
 
 
 def _forever(path: str) -> Response:
-    headers = {"Cache-Control": "max-age=31536000, immutable"}
+    headers = {"Cache-Control": "private, max-age=31536000, immutable"}
     return FileResponse(path, headers=headers, media_type="text/javascript")
 
 
-async def _add_headers(request: Request, call_next: RequestResponseEndpoint) -> Response:
-    response = await call_next(request)
-    response.headers.update(_HEADERS)
-    response.headers.setdefault("Cache-Control", "no-cache")
-    return response
+def _with_headers(app: ASGIApp) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                # Text must not outlive its expiry in the browser's cache.
+                is_file = scope["path"].startswith("/static/")
+                headers.setdefault("Cache-Control", "no-cache" if is_file else "no-store")
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return answer
 
 
 def _explain(request: Request, error: Exception) -> Response:
@@ -108,4 +119,4 @@ def _explain(request: Request, error: Exception) -> Response:
         status, title = error.status_code, error.detail.capitalize()
         message = "The dashboard is read-only." if status == 405 else "There is no such page."
     page = Page("error.html", {"title": title, "message": message})
-    return HTMLResponse(render(page, selection=Selection("", [])), status, _UNCACHED)
+    return HTMLResponse(render(page, selection=Selection("", [])), status)

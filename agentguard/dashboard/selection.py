@@ -32,6 +32,10 @@ class Selection:
     def filters(self) -> list[tuple[str, str]]:
         return [(key, value) for key, value in self._query if key in FILTERS]
 
+    @property
+    def address(self) -> str:
+        return _link(self.path, self._query, {})
+
     def where(self) -> RunFilter:
         try:
             if len(labels := parse_labels(self.all("label"))) > _MOST_LABELS:

@@ -1,11 +1,10 @@
 import shutil
 
-import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from agentguard.store.recorder import recorder_for
-from tests.support.dashboard import serving
+from tests.support.dashboard import TOKEN, client_of, serving
 from tests.support.needs import require
 
 OFFLINE = """--disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -26,7 +25,7 @@ def address(home):
 @pytest.fixture
 def get(address, recorder):
     """Fetch a page, once all that was recorded is stored."""
-    with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+    with client_of(address) as client:
 
         def get(path, **options):
             assert recorder.flush(60)
@@ -47,8 +46,9 @@ def browser():
 
 @pytest.fixture
 def page(browser, address):
-    """A tab that fails its test on a script error, a dialog or a request to another origin."""
+    """A signed-in tab. A script error, a dialog or a request to another origin fails its test."""
     context = browser.new_context(base_url=address, viewport={"width": 1280, "height": 700})
+    context.request.get("/", params={"token": TOKEN}, max_redirects=0)
     page, faults = context.new_page(), []
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))

@@ -10,6 +10,7 @@ import agentguard
 from agentguard import Budget, Guard
 from agentguard.engine.messages import Message, PromptChange, ToolCall
 from agentguard.payloads.texts import Texts
+from tests.support.dashboard import TOKEN
 from tests.support.records import DAY, Script
 from tests.support.texts import entry
 
@@ -256,3 +257,18 @@ def test_no_page_is_wider_than_a_phone(page, recorder):
     for path in ("/", "/runs", "/stats?by=task", "/budgets", run, f"{run}/spans/3", "/runs/ZZ"):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_a_visitor_signs_in_and_arrives_where_they_were_going(page, recorder):
+    runaway(recorder)
+    recorder.flush(60)
+    page.context.clear_cookies()
+    page.goto("/runs?outcome=tripped")
+    assert "refund" not in page.content()
+    page.get_by_label("Token").fill("a guess")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("That token is wrong")
+    page.get_by_label("Token").fill(TOKEN)
+    page.keyboard.press("Enter")
+    expect(page.locator("#runs")).to_contain_text("refund")
+    assert page.url.endswith("/runs?outcome=tripped")

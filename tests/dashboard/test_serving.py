@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from agentguard.cli.main import main
 from agentguard.payloads.texts import Texts
-from tests.support.dashboard import serving
+from tests.support.dashboard import TOKEN, client_of, serving
 from tests.support.records import Script
 from tests.support.texts import entry
 from tests.support.worker import eventually, files_holding
@@ -47,8 +47,10 @@ def test_the_command_serves_on_loopback_until_ctrl_c():
         words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as child:
         try:
-            address = re.search(r"http://127\.0\.0\.1:\d+/", child.stdout.readline())[0]
-            assert "No runs yet" in httpx.get(address, trust_env=False, timeout=60).text
+            address = re.search(r"http://127\.0\.0\.1:\d+/\?token=\S{32}", child.stdout.readline())
+            with httpx.Client(trust_env=False, timeout=60, follow_redirects=True) as client:
+                assert "No runs yet" in client.get(address[0]).text
+            assert "Ctrl+C" in child.stdout.readline()
             listening = psutil.Process(child.pid).net_connections()
             assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
             child.send_signal(signal.SIGINT)
@@ -77,14 +79,15 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 @pytest.mark.parametrize(
     ("host", "status"),
     [
-        ("localhost:9000", 200),
-        ("127.0.0.1", 200),
+        ("localhost:9000", 303),
+        ("127.0.0.1", 303),
         ("shop.example", 400),
         ("localhost.example", 400),
     ],
 )
-def test_it_answers_only_to_loopback_names(get, host, status):
-    assert get("/", headers={"Host": host}).status_code == status
+def test_it_answers_only_to_loopback_names(address, host, status):
+    sent = {"headers": {"Host": host}, "params": {"token": TOKEN}}
+    assert httpx.get(address, trust_env=False, **sent).status_code == status
 
 
 def test_every_page_is_uncached_and_under_a_strict_policy(get, recorder):
@@ -103,7 +106,8 @@ def test_a_bad_label_in_a_runs_address_is_not_blamed_on_the_store(get, recorder)
 
 def test_it_changes_nothing_and_creates_no_store(get, address, home):
     assert [get(path).status_code for path in PAGES] == [200] * 4
-    refused = httpx.post(f"{address}/runs", trust_env=False)
+    with client_of(address) as client:
+        refused = client.post("/runs")
     assert refused.status_code == 405
     assert "read-only" in refused.text
     assert not list(home.glob("*.db"))
@@ -200,8 +204,8 @@ def test_a_page_is_built_again_only_when_something_was_stored(get, recorder, mon
 
 
 def test_a_ledger_in_memory_reads_as_no_budgets():
-    with serving(ledger="memory") as address:
-        assert "No budget is in use" in httpx.get(f"{address}/budgets", trust_env=False).text
+    with serving(ledger="memory") as address, client_of(address) as client:
+        assert "No budget is in use" in client.get("/budgets").text
 
 
 def test_a_page_that_shows_part_of_a_run_says_that_only_this_part_has_no_text(get, recorder):

@@ -25,6 +25,7 @@ async function refresh() {
     return fallBehind("Disconnected");
   }
   if (response.status === 304) return false;
+  if (response.status === 401) return fallBehind("Signed out");
   const page = new DOMParser().parseFromString(html, "text/html");
   const fresh = page.querySelector("main");
   if (!fresh?.dataset.stamp) return fallBehind("Cannot refresh");
