@@ -5,6 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from agentguard.engine.money import Dollars
+from agentguard.payloads import retention
 from agentguard.runtime.errors import UserError
 from agentguard.settings import load
 from agentguard.store import stats as sums
@@ -99,5 +100,6 @@ def grouped(store: Store, by: str, where: RunFilter, limit: int | None = None) -
 
 def _store(home: Home) -> Store:
     folder = (load() if home is None else load(home=home)).home
+    retention.enforce(folder)
     flush_recorder(folder, _FLUSH_SECONDS)  # So that a run which has just ended here counts.
     return Store(folder)
