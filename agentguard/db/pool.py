@@ -38,6 +38,7 @@ class Pool:
     def _start_afresh(self) -> None:
         self._idle: list[TimedConnection] = []
         self._room = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self._lent = threading.local()
 
     @contextmanager
     def borrow(self, timeout: float) -> Iterator[TimedConnection]:
@@ -46,15 +47,22 @@ class Pool:
             raise psycopg.OperationalError(f"all {MAX_CONNECTIONS} connections are busy")
         connection = None
         try:
-            connection = self._reuse() or self._connect(timeout)
+            connection = self._lent.connection = self._reuse() or self._connect(timeout)
             connection.seconds = timeout
             yield connection
         finally:
+            self._lent.connection = None
             room.release()
             if connection and connection.pgconn.transaction_status == TransactionStatus.IDLE:
                 idle.append(connection)
             elif connection:  # That rolls back, with no wait for a server that may be frozen.
                 connection.close()
+
+    def abandon(self) -> None:
+        """An interrupt may have kept this thread's transaction open, and its place in the pool."""
+        self._room = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        if connection := getattr(self._lent, "connection", None):
+            connection.close()
 
     def close(self) -> None:
         with suppress(IndexError):

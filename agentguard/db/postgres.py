@@ -183,6 +183,9 @@ class PostgresDatabase:
             connection.execute(f"VACUUM (FULL, ANALYZE) {names}")
         return not seen
 
+    def abandon(self) -> None:
+        self._pool.abandon()
+
     def close(self) -> None:
         """The connections stay, since the other schemas of this process share them."""
 

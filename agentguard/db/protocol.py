@@ -105,6 +105,9 @@ class Database(Protocol):
     def compact(self, *tables: str) -> bool:
         """Write these tables afresh, without deleted rows. False if a reader kept some there."""
 
+    def abandon(self) -> None:
+        """Let go of whatever a KeyboardInterrupt has left this thread holding."""
+
     def close(self) -> None:
         """Let go of what is open. The next use opens it again."""
 
