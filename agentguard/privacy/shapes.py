@@ -5,12 +5,11 @@ groups and filters.
 """
 
 import re
-import unicodedata
 from functools import lru_cache
 
 from agentguard.privacy import vocabulary
 from agentguard.privacy.recognizers.keys import hint_of
-from agentguard.privacy.spelling import parts_of
+from agentguard.privacy.spelling import parts_of, without_accents
 
 PSEUDONYM_PREFIX = "anon-"
 
@@ -90,7 +89,7 @@ def is_sensitive(text: str, key: str | None = None) -> bool:
     if len(text) > _MAX_LENGTH or not text.isprintable():
         return True
     if not text.isascii():
-        text = _without_accents(text)
+        text = without_accents(text)
         # The rules below know nothing of other scripts.
         if any(letter.isalnum() and not letter.isascii() for letter in text):
             return True
@@ -104,11 +103,6 @@ def is_sensitive(text: str, key: str | None = None) -> bool:
         or _is_prose(text)
         or _is_person(text)
     )
-
-
-def _without_accents(text: str) -> str:
-    parts = unicodedata.normalize("NFKD", text)
-    return "".join(part for part in parts if not unicodedata.combining(part))
 
 
 def _told_by_key(key_words: list[str], value: str) -> bool:

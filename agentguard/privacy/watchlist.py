@@ -1,0 +1,113 @@
+"""The values that a run has found once, and that may come again with nothing to mark them."""
+
+import re
+from collections.abc import Iterator
+from typing import TypeVar
+
+from agentguard.privacy.caching import keep_recent
+from agentguard.privacy.forms import NUMBERS, forms_of
+from agentguard.privacy.recognizers.base import MONTH, Finding
+
+MAX_WATCHED = 10_000
+"""Of each sort. Past that, a run forgets the least recently seen."""
+
+_V = TypeVar("_V")
+
+_LONGEST = 200
+_SHORTEST = dict.fromkeys((*NUMBERS, "USERNAME"), 6) | {"SECRET": 4}
+_MOST_WITH_ONE_TOKEN = 16
+
+_UNSPACED = r"\u2e80-\ud7ff"  # Chinese, Japanese and Korean, whose words touch a Latin name.
+_WORD = re.compile(rf"[^\W\d_{_UNSPACED}]{{2,}}+|[{_UNSPACED}]{{2,}}+")
+# Dots and hyphens join, so that no value is found inside a UUID or a decimal.
+_TOKEN = re.compile(r"(?a:\w++(?:[-.]\w++)*+)|[^\W\x00-\x7f]++")
+_START, _END = r"(?<![0-9A-Za-z_])(?<![0-9A-Za-z][-.])", r"(?![0-9A-Za-z_]|[-.][0-9A-Za-z])"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_NUMBER = re.compile(rf"(?=[\d+(]){_START}\+?\(?\d(?:[ ().-]{{0,2}}\d){{6,18}}{_END}")
+_DATE = re.compile(
+    rf"""{_START}(?: \d{{4}}[-./]\d\d?[-./]\d\d? | \d\d?[-./]\d\d?[-./]\d{{4}}
+        | {_DAY}\.?[ -](?:of\ )?{MONTH}[.,]?[ -]\d{{4}} | {MONTH}\.?\ {_DAY},?\ \d{{4}}
+    )(?:(?=T\d)|{_END})""",
+    re.VERBOSE,
+)
+_NOTATIONS = {"PHONE": _NUMBER, "BIRTH_DATE": _DATE} | dict.fromkeys(sorted(NUMBERS), _NUMBER)
+
+
+class Watchlist:
+    def __init__(self) -> None:
+        self._names: dict[str, bool] = {}
+        """Whether each word is a name in any case."""
+        self._values: dict[str, dict[str, str]] = {}
+        """Each value with its kind, under its longest token."""
+        self._forms: dict[str, dict[str, bool]] = {}
+        """For each kind of number, whether each form is a value's own."""
+        self._news: set[str] = set()
+
+    def __len__(self) -> int:
+        """How many entries it holds, each of about 200 bytes."""
+        return len(self._names) + 2 * len(self._values) + sum(map(len, self._forms.values()))
+
+    def watch_name(self, word: str, *, any_case: bool) -> None:
+        if len(word) <= _LONGEST:
+            name = word.lower()
+            self._keep(self._names, name, any_case or self._names.get(name, False), name)
+
+    def watch(self, kind: str, value: str) -> None:
+        if len(value) > _LONGEST:
+            return
+        if kind in _SHORTEST and len(value := value.rstrip(".!?")) >= _SHORTEST[kind]:
+            token = max(_TOKEN.findall(value), key=len, default="")
+            alike = list(self._values.get(token, {}).items())[-_MOST_WITH_ONE_TOKEN:]
+            self._keep(self._values, token, dict(alike) | {value: kind}, token)
+        if kind in _NOTATIONS:
+            forms, (own, shorter) = self._forms.setdefault(kind, {}), forms_of(kind, value)
+            for form in shorter:
+                keep_recent(forms, form, forms.get(form, False), MAX_WATCHED)
+            # Nearly every notation keeps a number's last four digits together, and a date's year.
+            self._keep(forms, own, True, max(re.split("[-/]", own), key=len)[-4:])
+
+    def take_news(self) -> set[str]:
+        """A text holds a value that is new since the last call only if its lower case holds one
+        of these."""
+        news, self._news = self._news, set()
+        return news
+
+    def repeats(self, text: str) -> Iterator[Finding]:
+        yield from self._repeated_names(text)
+        yield from self._repeated_values(text)
+        yield from self._repeated_numbers(text)
+
+    def _keep(self, table: dict[str, _V], key: str, entry: _V, clue: str) -> None:
+        if table.get(key) != entry:
+            self._news.add(clue.lower())
+        keep_recent(table, key, entry, MAX_WATCHED)
+
+    def _repeated_names(self, text: str) -> Iterator[Finding]:
+        if self._names and not self._names.keys().isdisjoint(_WORD.findall(text.lower())):
+            for match in _WORD.finditer(text):
+                any_case = self._names.get(match[0].lower())
+                if any_case or (any_case is False and _stands_as_name(match)):
+                    yield Finding(*match.span(), "PERSON")
+
+    def _repeated_values(self, text: str) -> Iterator[Finding]:
+        if self._values and not self._values.keys().isdisjoint(_TOKEN.findall(text)):
+            for token in _TOKEN.finditer(text):
+                for value, kind in self._values.get(token[0], {}).items():
+                    start = token.start() - value.index(token[0])
+                    if start >= 0 and text.startswith(value, start):
+                        yield Finding(start, start + len(value), kind)
+
+    def _repeated_numbers(self, text: str) -> Iterator[Finding]:
+        for kind, forms in self._forms.items():
+            for match in _NOTATIONS[kind].finditer(text):
+                own, shorter = forms_of(kind, match[0])
+                if own in forms or any(map(forms.get, shorter)):
+                    yield Finding(*match.span(), kind)
+
+
+def _stands_as_name(match: re.Match[str]) -> bool:
+    """For a name that is also a word: "Will said", but not "will", "Will you" or "May 5"."""
+    following = match.string[match.end() : match.end() + 8]
+    return match[0].istitle() and not re.match(
+        r"[\d_(]| (?:\d|(?:I|you|we|he|she|it|they|the|this|be)\b)", following
+    )
