@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import orjson
 
-from agentguard.engine.messages import Message, PromptChange, ToolCall, definition
+from agentguard.engine.messages import Message, PromptChange
+from agentguard.export.examples import Example, example_of
 from agentguard.payloads.texts import Texts
 from agentguard.payloads.transcript import RunText
 from agentguard.privacy.options import CUT_MARK
@@ -78,54 +78,8 @@ def _last_turns(text: RunText, span_ids: list[int]) -> list[int]:
     return [span_id for span_id in span_ids if span_id not in continued]
 
 
-def _example(text: RunText, span_id: int) -> dict[str, Any] | None:
+def _example(text: RunText, span_id: int) -> Example | None:
     prompt, reply = text.conversation(span_id), text.value(span_id, "output")
     if prompt is None or prompt.missing or not prompt.messages or not isinstance(reply, Message):
         return None
-    messages = [*prompt.messages, reply]
-    # Images and files are not stored, and an answer without them would teach guessing.
-    if any(each.attachments for each in messages) or not _worth_learning(reply):
-        return None
-    example: dict[str, Any] = {"messages": [_message(each) for each in messages]}
-    if tools := [tool for schema in prompt.tools if (tool := _tool(schema))]:
-        example["tools"] = tools
-    return example
-
-
-def _worth_learning(reply: Message) -> bool:
-    valid = all(call.known and isinstance(call.args, dict) for call in reply.calls)
-    return valid and bool(reply.text or reply.calls)
-
-
-def _message(message: Message) -> dict[str, Any]:
-    made: dict[str, Any] = {"role": message.role}
-    if message.text or not message.calls:
-        made["content"] = message.text
-    if message.calls:
-        made["tool_calls"] = [_call(call) for call in message.calls]
-    if message.role == "tool":
-        made["tool_call_id"] = message.call_id
-    if message.role == "assistant" and not _worth_learning(message):
-        made["weight"] = 0  # The model learns the recovery, and not the mistake.
-    return made
-
-
-def _call(call: ToolCall) -> dict[str, Any]:
-    arguments = call.args if isinstance(call.args, str) else orjson.dumps(call.args).decode()
-    function = {"name": call.name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
-
-
-def _tool(schema: object) -> dict[str, Any] | None:
-    """An OpenAI, Anthropic or Bedrock schema in OpenAI's form. A provider's own tool has none."""
-    given = definition(schema)
-    parameters = given.get("parameters", given.get("input_schema"))
-    if "inputSchema" in given:
-        parameters = given["inputSchema"].get("json")
-    if "name" not in given or (parameters is None and given.get("type", "function") != "function"):
-        return None
-    function: dict[str, Any] = {
-        key: given[key] for key in ("name", "description", "strict") if key in given
-    }
-    function["parameters"] = parameters or {"type": "object", "properties": {}}
-    return {"type": "function", "function": function}
+    return example_of([*prompt.messages, reply], prompt.tools)

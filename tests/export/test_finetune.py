@@ -74,6 +74,16 @@ def test_each_agent_of_a_run_is_a_conversation(home, export):
     [
         {"name": "find", "description": "Finds.", "input_schema": PARAMETERS},
         {"type": "function", **FUNCTION},
+        {"name": "find", "description": "Finds.", "parameters_json_schema": PARAMETERS},
+        {
+            "name": "find",
+            "description": "Finds.",
+            "parameters": {
+                "type": "OBJECT",
+                "title": None,
+                "properties": {"order": {"type": "INTEGER", "enum": None}},
+            },
+        },
         {
             "toolSpec": {
                 "name": "find",
@@ -82,7 +92,7 @@ def test_each_agent_of_a_run_is_a_conversation(home, export):
             }
         },
     ],
-    ids=["anthropic", "responses", "bedrock"],
+    ids=["anthropic", "responses", "gemini json", "gemini", "bedrock"],
 )
 def test_other_providers_schemas_take_openais_form(home, export, schema):
     chat(home, tools=[schema, {"type": "web_search_20250305", "name": "web_search"}])

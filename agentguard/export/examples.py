@@ -1,0 +1,124 @@
+"""One conversation with any provider, as an example in OpenAI's chat format."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+from msgspec.structs import replace
+
+from agentguard.engine.messages import Message, ToolCall, definition
+from agentguard.privacy.spelling import PLACEHOLDER
+
+Example = dict[str, Any]
+
+# Open models think within their text. A chat template may have supplied the opening tag.
+_THINKING = re.compile(
+    r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)\s*|\A(?:(?!<think>).)*?</think>\s*", re.DOTALL
+)
+_PARAMETERS = ("parameters", "input_schema", "parameters_json_schema")
+_TYPES = ("OBJECT", "ARRAY", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "NULL")
+
+
+def example_of(messages: Sequence[Message], schemas: Sequence[object]) -> Example | None:
+    """None if it would teach a bad habit. The last message is the model's reply."""
+    messages = list(_with_call_ids([*map(_without_thinking, messages)]))
+    tools = [tool for schema in schemas if (tool := _tool(schema))]
+    # Images and files are not stored, and an answer without them would teach guessing.
+    if any(each.attachments for each in messages) or not _worth_learning(messages[-1]):
+        return None
+    example: Example = {"messages": [*map(_message, messages)]}
+    if _invents_a_placeholder(example["messages"], tools):
+        return None
+    return example | {"tools": tools} if tools else example
+
+
+def _without_thinking(message: Message) -> Message:
+    if message.role != "assistant":
+        return message
+    return replace(message, text=_THINKING.sub("", message.text))
+
+
+def _with_call_ids(messages: Sequence[Message]) -> Iterator[Message]:
+    """Some providers give a call no id, or its tool's name. Scrubbing may have taken one, too."""
+    used: set[str] = set()
+    waiting: list[tuple[ToolCall, str]] = []
+    for position, message in enumerate(messages):
+        if message.calls:
+            waiting = []
+            for index, call in enumerate(message.calls):
+                usable = call.id and call.id not in used and not PLACEHOLDER.search(call.id)
+                used.add(id_ := call.id if usable else f"call_{position}_{index}")
+                waiting.append((call, id_))
+            yield replace(message, calls=[replace(call, id=id_) for call, id_ in waiting])
+        elif message.role == "tool" and waiting:
+            named = (n for n, (c, _) in enumerate(waiting) if message.call_id in (c.id, c.name))
+            yield replace(message, call_id=waiting.pop(next(named, 0))[1])
+        else:
+            yield message
+
+
+def _invents_a_placeholder(messages: list[Example], tools: list[Example]) -> bool:
+    """Whether the model says one that it was not given. A part of a name comes with the name."""
+    given = _placeholders(tools)
+    for message in messages:
+        used = _placeholders(message)
+        if message["role"] == "assistant" and not used <= given:
+            return True
+        given |= used
+    return False
+
+
+def _placeholders(value: object) -> set[tuple[str, str]]:
+    return set(PLACEHOLDER.findall(orjson.dumps(value).decode()))
+
+
+def _worth_learning(reply: Message) -> bool:
+    valid = all(call.known and isinstance(call.args, dict) for call in reply.calls)
+    return valid and bool(reply.text or reply.calls)
+
+
+def _message(message: Message) -> Example:
+    made: Example = {"role": message.role}
+    if message.text or not message.calls:
+        made["content"] = message.text
+    if message.calls:
+        made["tool_calls"] = [_call(call) for call in message.calls]
+    if message.role == "tool":
+        made["tool_call_id"] = message.call_id
+    if message.role == "assistant" and not _worth_learning(message):
+        made["weight"] = 0  # The model learns the recovery, and not the mistake.
+    return made
+
+
+def _call(call: ToolCall) -> Example:
+    arguments = call.args if isinstance(call.args, str) else orjson.dumps(call.args).decode()
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _tool(schema: object) -> Example | None:
+    """A function's schema in OpenAI's form. A provider's own tool has none."""
+    given = definition(schema)
+    parameters = next((given[key] for key in _PARAMETERS if given.get(key) is not None), None)
+    if "inputSchema" in given:
+        parameters = given["inputSchema"].get("json")
+    if "name" not in given or (parameters is None and given.get("type", "function") != "function"):
+        return None
+    function = {
+        key: given[key] for key in ("name", "description", "strict") if given.get(key) is not None
+    }
+    function["parameters"] = _json_schema(parameters) or {"type": "object", "properties": {}}
+    return {"type": "function", "function": function}
+
+
+def _json_schema(node: object) -> object:
+    """Gemini writes types in capitals, and has a null for each keyword that is not used."""
+    if isinstance(node, list):
+        return [*map(_json_schema, node)]
+    if not isinstance(node, dict):
+        return node
+    if node.get("type") in _TYPES:
+        node = {key: value for key, value in node.items() if value is not None}
+        node["type"] = node["type"].lower()
+    return {key: _json_schema(value) for key, value in node.items()}
