@@ -137,7 +137,7 @@ def cases():
 
 
 def unnumbered(text):
-    return re.sub(r"(<[A-Z_]+)_\d+>", r"\1>", text)
+    return re.sub(r"(<[A-Z_]+?)_\d+(?:_[A-Z]+)?>", r"\1>", text)
 
 
 def split(kind, marked):
