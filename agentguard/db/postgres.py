@@ -34,6 +34,7 @@ with needs_extra("postgres"):
 
 _MIGRATION_SECONDS = 60.0
 _COMPACTION_SECONDS = 3600.0
+_READER_SECONDS = 3.0  # How long a compaction waits for older transactions to end.
 _IDLE_READER_SECONDS = 600
 _STREAMED_ROWS = 4096
 
@@ -73,7 +74,7 @@ class _Transaction:
         self._cursors = itertools.count()
 
     def execute(self, query: str, parameters: Row = ()) -> Cursor:
-        if not (self._erasable and parameters):
+        if not self._holds_text(parameters):
             self.send(query, parameters)
             return self._exchange()
         if self._unsent:
@@ -83,7 +84,7 @@ class _Transaction:
     def send(self, query: str, parameters: Row = ()) -> None:
         if not parameters:
             self._unsent.append(query)
-        elif self._erasable and any(isinstance(value, bytes) for value in parameters):
+        elif self._holds_text(parameters):
             self.execute(query, parameters)
         else:
             self._unsent.append(_template(query) % tuple(map(self._literal, parameters)))
@@ -111,6 +112,9 @@ class _Transaction:
 
     def now(self) -> float:
         return float(self.execute("SELECT date_part('epoch', clock_timestamp())").fetchone()[0])
+
+    def _holds_text(self, parameters: Row) -> bool:
+        return self._erasable and any(isinstance(value, bytes) for value in parameters)
 
     def _exchange(self) -> Cursor:
         script, self._unsent = "\n;".join(self._unsent), []
@@ -174,7 +178,7 @@ class PostgresDatabase:
         with self._explaining_errors(), self._pool.borrow(self._timeout) as connection:
             [now] = connection.execute("SELECT pg_current_xact_id()::xid").fetchall()
             # A row is kept for as long as a transaction that began earlier could see it.
-            give_up = time.monotonic() + 3
+            give_up = time.monotonic() + _READER_SECONDS
             while (
                 seen := connection.execute(older, now).fetchone()
             ) and time.monotonic() < give_up:

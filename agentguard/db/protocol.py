@@ -114,7 +114,7 @@ class Database(Protocol):
 
 def marks(values: Row) -> str:
     """The parameters of `IN (...)`."""
-    return ", ".join("?" * len(values))
+    return ", ".join("?" * len(values)) or "NULL"
 
 
 def batches(values: Row, size: int = 500) -> Iterator[Row]:

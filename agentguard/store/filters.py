@@ -2,17 +2,15 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
 from typing import get_args
 
-from agentguard.db.protocol import Dialect
+from agentguard.db.protocol import Dialect, marks
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
 from agentguard.engine.records import Outcome
 from agentguard.engine.trips import Reason
-from agentguard.privacy.labels import stored_forms
 from agentguard.runtime.errors import UserError
 from agentguard.settings.values import seconds
 from agentguard.store.rows import EPOCH
@@ -22,7 +20,17 @@ When = str | datetime | date | timedelta
 
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 REASONS: tuple[str, ...] = get_args(Reason)
-PLAIN_FILTERS = ("since", "until", "outcome", "reason", "name", "min_cost", "max_cost")
+PLAIN_FILTERS = (
+    "since",
+    "until",
+    "outcome",
+    "reason",
+    "name",
+    "service",
+    "host",
+    "min_cost",
+    "max_cost",
+)
 
 _LATEST_NS = 2**63 - 1
 _AGE = re.compile(r"([\d.]+ ?[a-z]+)(?: ago)?")
@@ -34,6 +42,11 @@ def live_sql() -> str:
     return (
         f"(runs.ended_ns IS NULL AND runs.seen_ns >= {time.time_ns() - ABANDONED_SECONDS * 10**9})"
     )
+
+
+def label_sql(keys: Sequence[str], values: Sequence[str]) -> tuple[str, list[str]]:
+    """A condition on the table `labels`, and its parameters."""
+    return f"label IN ({marks(keys)}) AND value IN ({marks(values)})", [*keys, *values]
 
 
 def enforced_sql(dialect: Dialect) -> str:
@@ -58,6 +71,8 @@ class RunFilter:
     labels: Mapping[str, str] = field(default_factory=dict)
     min_nanos: int | None = None
     max_nanos: int | None = None
+    service: str | None = None
+    host: str | None = None
 
     @classmethod
     def of(
@@ -68,6 +83,8 @@ class RunFilter:
         outcome: str | None = None,
         reason: str | None = None,
         name: str | None = None,
+        service: str | None = None,
+        host: str | None = None,
         labels: Mapping[str, object] | None = None,
         min_cost: Dollars | None = None,
         max_cost: Dollars | None = None,
@@ -82,6 +99,8 @@ class RunFilter:
             {str(key): str(value) for key, value in (labels or {}).items()},
             _parse_cost("min_cost", min_cost),
             _parse_cost("max_cost", max_cost),
+            _parse_name(service),
+            _parse_name(host),
         )
         if made.since_ns > made.until_ns:
             raise UserError(f"since ({since}) is later than until ({until}).")
@@ -91,9 +110,11 @@ class RunFilter:
     def by_time_alone(self) -> bool:
         return self == RunFilter(self.since_ns, self.until_ns)
 
-    def sql(self, dialect: Dialect, home: Path) -> tuple[str, list[object]]:
+    def sql(
+        self, dialect: Dialect, forms: Callable[[str], Sequence[str]]
+    ) -> tuple[str, list[object]]:
         """A condition on the table `runs`, and its parameters."""
-        terms: list[tuple[str, tuple[object, ...]]] = []
+        terms: list[tuple[str, Sequence[object]]] = []
         if (self.since_ns, self.until_ns) != (0, _LATEST_NS):
             terms += [("runs.started_ns BETWEEN ? AND ?", (self.since_ns, self.until_ns - 1))]
         if self.outcome:
@@ -101,14 +122,19 @@ class RunFilter:
         if self.reason:
             terms += [("runs.trip_reason = ?", (self.reason,))]
         if self.name:
-            terms += [("runs.name IN (?, ?)", stored_forms(home, self.name))]
+            names = forms(self.name)
+            terms += [(f"runs.name IN ({marks(names)})", names)]
+        if self.service:
+            terms += [("runs.service = ?", (self.service,))]
+        if self.host:
+            terms += [("runs.host = ?", (self.host,))]
         if self.min_nanos is not None:
             terms += [("runs.nanos >= ?", (self.min_nanos,))]
         if self.max_nanos is not None:
             terms += [("runs.nanos <= ?", (self.max_nanos,))]
         for key, value in self.labels.items():
-            term = "runs.key IN (SELECT run FROM labels WHERE label IN (?, ?) AND value IN (?, ?))"
-            terms += [(term, (*stored_forms(home, key), *stored_forms(home, value)))]
+            matches, found = label_sql(forms(key), forms(value))
+            terms += [(f"runs.key IN (SELECT run FROM labels WHERE {matches})", found)]
         condition = " AND ".join(term for term, _ in terms) or "TRUE"
         return condition, [value for _, values in terms for value in values]
 
@@ -135,6 +161,10 @@ def parse_labels(texts: Iterable[str]) -> dict[str, str]:
     if len(pairs) != len(labels := dict(pairs)):
         raise UserError("A run has one value for each label, so give each key once.")
     return labels
+
+
+def _parse_name(text: str | None) -> str | None:
+    return (text or "").strip().encode(errors="replace").decode() or None
 
 
 def _parse_cost(what: str, value: Dollars | None) -> int | None:

@@ -39,7 +39,7 @@ class Day:
     first_id: str
     """Of the first run that was stored."""
     revision: tuple[int, int]
-    """It only rises: with each write to a run, and when a live one turns out to be abandoned."""
+    """It rises with each write to a run, and when a live one turns out to be abandoned."""
     spans: Table
     runs: Table
 
@@ -71,7 +71,9 @@ def days(store: Store) -> Iterator[Day]:
             query = f"""SELECT sum(revision), sum(CAST({live} AS INTEGER)), min(key)
                 FROM runs WHERE {_BETWEEN}"""
             writes, alive, key = db.execute(query, _times(start)).fetchone()
-            (first_id,) = db.execute("SELECT id FROM runs WHERE key = ?", (key,)).fetchone()
+            query = """SELECT coalesce((SELECT first_id FROM days WHERE start_ns = ?), id)
+                FROM runs WHERE key = ?"""
+            (first_id,) = db.execute(query, (start, key)).fetchone()
             yield Day(
                 db, start, first_id, (writes, -alive), _spans(live), _runs(store.dialect, live)
             )
@@ -114,6 +116,7 @@ def _runs(dialect: Dialect, live: str) -> Table:
         *_stored("runs", "text", "trip_reason"),
         Column("trip_tool", "text", dialect.json_text.format("runs.trip", "tool")),
         Column("trip_enforced", "flag", enforced_sql(dialect)),
+        *_stored("runs", "text", "service", "host"),
     ]
     return Table("runs", "runs WHERE TRUE", columns)
 

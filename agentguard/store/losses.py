@@ -2,10 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from agentguard.db.protocol import Connection, Database, upsert
+from agentguard.db.protocol import Connection, upsert
 from agentguard.runtime import faults
 from agentguard.runtime.state import ProcessLock, after_fork
 
@@ -20,13 +18,19 @@ def any_unstored() -> bool:
     return not dict.__eq__(faults.counts, _stored)
 
 
-@contextmanager
-def transaction(database: Database) -> Iterator[Connection]:
-    """A write that takes the new counts along."""
+def take() -> Counter[str]:
+    """The new counts, which the caller must `write` or `give_back`."""
     with _lock:
-        with database.write() as connection:
-            yield connection
-            new = faults.counts.copy() - _stored if any_unstored() else {}
-            connection.insert(_ADD, [(kind, new[kind], time.time_ns()) for kind in sorted(new)])
-        if new:
-            _stored.update(new)
+        new = faults.counts.copy() - _stored
+        _stored.update(new)
+        return new
+
+
+def give_back(counts: Counter[str]) -> None:
+    global _stored
+    with _lock:
+        _stored -= counts
+
+
+def write(db: Connection, counts: Counter[str]) -> None:
+    db.insert(_ADD, [(kind, counts[kind], time.time_ns()) for kind in sorted(counts)])

@@ -5,16 +5,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import orjson
 
+from agentguard.db.location import Location, Server, folder_of
 from agentguard.db.protocol import Connection, Row
 from agentguard.engine.records import Usage
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
+from agentguard.privacy.keys import existing_key
+from agentguard.privacy.labels import pseudonym
 from agentguard.runtime.errors import UserError
+from agentguard.store import keys
 from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, live_sql, one_of, outcome_sql
 from agentguard.store.rows import Loss, Recording, RunRow, SpanRow, Trace, to_datetime
 from agentguard.store.schema import FILE, open_store
@@ -28,8 +31,11 @@ ORDERS = {
 
 NO_LIMIT = 2**62
 
+_QUERY_SECONDS = 60.0
+
 _RUN_COLUMNS = """key id name labels started_ns ended_ns seen_ns error_type steps input_tokens
-    output_tokens nanos estimated assumed revenue_nanos success trip_reason trip"""
+    output_tokens nanos estimated assumed revenue_nanos success trip_reason trip service
+    host"""
 _RUN_FIELDS = (*_RUN_COLUMNS.split(), "outcome", "live", "succeeded")
 _SPANS = f"""SELECT name, started_ns, ended_ns, outcome, error_type, nanos, estimated, assumed,
     id, parent_id, kind, agent, step, provider, input_nanos, context_window, chosen_by, proposed,
@@ -41,31 +47,46 @@ class RunNotFound(UserError):
 
 
 class Store:
-    """A view of the store in `home`, for any thread. A home without one reads as empty."""
+    """A view of a store, for any thread. A home without one reads as empty."""
 
-    def __init__(self, home: Path) -> None:
-        self.home = home
-        self.path = home / FILE
-        self._database = open_store(home)
-        self.dialect = self._database.dialect
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.home = folder_of(location)
+        self.database = open_store(location, timeout=_QUERY_SECONDS)
+        self.dialect = self.database.dialect
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent view, which creates nothing."""
         try:
-            with self._database.read() as connection:
+            with self.database.read() as connection:
+                if isinstance(self.location, Server):
+                    keys.check(connection, self.location)
                 yield connection
         except sqlite3.DatabaseError as error:
-            raise UserError(f"Cannot read the traces in {self.path}: {error}.") from error
+            raise UserError(f"Cannot read the traces in {self.home / FILE}: {error}.") from error
         except (PermissionError, NotADirectoryError) as error:
             raise UserError(f"Cannot read the traces in {self.home}: {error.strerror}.") from None
 
     def condition(self, where: RunFilter) -> tuple[str, list[object]]:
         """The filter as SQL on the table `runs`, and its parameters."""
-        return where.sql(self.dialect, self.home)
+        return where.sql(self.dialect, self.forms)
+
+    def forms(self, text: str) -> list[str]:
+        """The ways in which a name or a label may be stored: as it is, and as pseudonyms.
+
+        Searching for them all finds what was stored under other rules, or imported.
+        """
+        forms = [text.encode(errors="replace").decode()]
+        if key := existing_key(self.location):
+            with self.read() as connection:
+                forms += [
+                    pseudonym(each, text) for each in (key, *keys.imported_keys(connection, key))
+                ]
+        return forms
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
     def runs(
         self,
@@ -82,9 +103,9 @@ class Store:
         sorting = ORDERS[one_of("order", order, tuple(ORDERS))]
         page = [NO_LIMIT if limit is None else min(limit, NO_LIMIT), min(offset, NO_LIMIT - 1)]
         # Sorting keys alone is several times quicker on a far page.
-        keys = f"SELECT key FROM runs WHERE {condition} ORDER BY {sorting} LIMIT ? OFFSET ?"
+        page_keys = f"SELECT key FROM runs WHERE {condition} ORDER BY {sorting} LIMIT ? OFFSET ?"
         with self.read() as connection:
-            query = self._select(f"key IN ({keys}) ORDER BY {sorting}")
+            query = self._select(f"key IN ({page_keys}) ORDER BY {sorting}")
             return [_run(row) for row in connection.execute(query, parameters + page)]
 
     def count(self, where: RunFilter = ALL_RUNS) -> int:
@@ -122,7 +143,12 @@ class Store:
         return not self._column("SELECT 1 FROM runs LIMIT 1")
 
     def label_keys(self) -> list[str]:
-        return self._column("SELECT DISTINCT label FROM labels ORDER BY label")
+        # It steps from key to key in the index, and so reads one row of each.
+        return self._column("""WITH RECURSIVE found (label) AS (
+            SELECT min(label) FROM labels UNION ALL
+            SELECT (SELECT min(label) FROM labels WHERE label > found.label)
+            FROM found WHERE label IS NOT NULL
+        ) SELECT label FROM found WHERE label IS NOT NULL ORDER BY label""")
 
     def label_values(self, key: str) -> list[str]:
         return self._column("SELECT DISTINCT value FROM labels WHERE label = ?", (key,))
@@ -134,9 +160,14 @@ class Store:
 
     def nothing_stored(self) -> str:
         """What to tell somebody who looks at an empty store."""
+        remedy = (
+            "AGENTGUARD_STORE to the database"
+            if isinstance(self.location, Server)
+            else "AGENTGUARD_HOME to the folder"
+        )
         return (
-            f"No runs are stored in {self.home}. Run an agent with an AgentGuardHandler, try "
-            "`agentguard demo`, or set AGENTGUARD_HOME to the folder that your agent uses."
+            f"No runs are stored in {self.location}. Run an agent with an AgentGuardHandler, try "
+            f"`agentguard demo`, or set {remedy} that your agent uses."
         )
 
     def _column(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
@@ -159,7 +190,9 @@ class Store:
             raise RunNotFound(f"Several runs begin with {prefix}: {some}. Give more of the id.")
         if self.is_empty():
             raise RunNotFound(self.nothing_stored())
-        raise RunNotFound(f"No run in {self.home} has the id {reference!r}. See `agentguard runs`.")
+        raise RunNotFound(
+            f"No run in {self.location} has the id {reference!r}. See `agentguard runs`."
+        )
 
     def _select(self, selection: str) -> str:
         live = live_sql()
@@ -188,6 +221,8 @@ def _run(values: Row) -> RunRow:
         revenue_nanos=row["revenue_nanos"],
         success=None if row["success"] is None else bool(row["success"]),
         succeeded=bool(row["succeeded"]),
+        service=row["service"],
+        host=row["host"],
         trip=_trip(row) if row["trip"] else None,
     )
 

@@ -4,10 +4,10 @@ import sqlite3
 import threading
 import time
 from dataclasses import replace
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from agentguard.db.protocol import Connection
+from agentguard.db.location import Location, Server
+from agentguard.db.protocol import BadValue, Connection, Unconfirmed, Unreachable
 from agentguard.engine.records import RunRecord
 from agentguard.engine.sinks import Sink
 from agentguard.privacy.keys import store_key
@@ -15,13 +15,17 @@ from agentguard.privacy.labels import Pseudonyms, pseudonyms_under
 from agentguard.runtime import faults
 from agentguard.runtime.batch_worker import BatchWorker
 from agentguard.runtime.errors import UserError
-from agentguard.store import losses
+from agentguard.store import keys, losses
+from agentguard.store.batches import Batch, Numbering
 from agentguard.store.changes import START, Bookmark, Changes, changes_since
-from agentguard.store.schema import HEARTBEAT_SECONDS, STORE_ERRORS, open_store
+from agentguard.store.disk import check_room
+from agentguard.store.schema import HEARTBEAT_SECONDS, LOCK, STORE_ERRORS, open_store
 from agentguard.store.writing import write_runs
 
 DELAY_SECONDS = 0.5
 RETRY_SECONDS = 30.0
+_SERVER_RETRY_SECONDS = 900.0
+_RESTART_SECONDS = 20.0
 
 # A run that waits keeps about 700 bytes alive for each span. Spans give way first, so that its
 # outcome and cost still get through.
@@ -43,12 +47,13 @@ _BAD_VALUE = (
 class Recorder(Sink):
     """Hears only that a run began or ended, and in between reads its new spans twice a second.
 
-    It retries a failed write for `RETRY_SECONDS`, and counts what it has to drop.
+    It retries a failed write for `RETRY_SECONDS`, or longer while a server is unreachable, and
+    counts what it has to drop.
     """
 
-    def __init__(self, home: Path) -> None:
-        self._home = home
-        self._database = open_store(home)
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._database = open_store(location)
         self._bookmarks: WeakKeyDictionary[RunRecord, Bookmark] = WeakKeyDictionary()
         self._reset()
         self._batch_worker = BatchWorker(
@@ -66,6 +71,9 @@ class Recorder(Sink):
         self._keyed: tuple[Connection, Pseudonyms] | None = None
         self._next_heartbeat = 0.0
         self._failing_since: float | None = None
+        self._unreachable = False
+        self._numbering = Numbering()
+        self._unconfirmed: Batch | None = None
 
     def run_changed(self, run: RunRecord) -> None:
         unstored = len(run.spans) - self._bookmarks.setdefault(run, START).spans
@@ -86,9 +94,17 @@ class Recorder(Sink):
         self._batch_worker.hurry()
 
     def flush(self, timeout: float | None) -> bool:
-        worker = self._batch_worker
-        drained = worker.hurry().wait(timeout) if losses.any_unstored() else worker.flush(timeout)
-        return drained and self._failing_since is None
+        """It waits for a server that has only just become unreachable, as in a restart."""
+        worker, began = self._batch_worker, time.monotonic()
+        while True:
+            left = None if timeout is None else timeout - (time.monotonic() - began)
+            drained = worker.hurry().wait(left) if losses.any_unstored() else worker.flush(left)
+            if not drained or (since := self._failing_since) is None:
+                return drained
+            too_long = time.monotonic() - since > _RESTART_SECONDS
+            if too_long or not self._unreachable or (left is not None and left < DELAY_SECONDS):
+                return False
+            time.sleep(DELAY_SECONDS / 2)
 
     def _drain(self) -> None:
         with self._lock:
@@ -99,11 +115,15 @@ class Recorder(Sink):
         except STORE_ERRORS as error:
             self._note_failure(error, queued)
         finally:
-            if self._queue or self._open:
+            if self._queue or self._open or self._unconfirmed:
                 self._batch_worker.wake()
 
     def _write_all(self, queued: dict[RunRecord, int]) -> None:
         """Store `queued` and the open runs. What stays in `queued` was not stored."""
+        if self._unconfirmed:
+            self._send(self._unconfirmed)
+            self._move_on(self._unconfirmed.runs)
+            self._unconfirmed = None
         heartbeat = time.monotonic() >= self._next_heartbeat
         if heartbeat:
             self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
@@ -121,46 +141,70 @@ class Recorder(Sink):
         if batch or losses.any_unstored():
             self._write(batch, queued)
 
-    def _write(self, batch: dict[RunRecord, Changes], queued: dict[RunRecord, int]) -> None:
-        storable = True
+    def _write(self, runs: dict[RunRecord, Changes], queued: dict[RunRecord, int]) -> None:
+        batch = Batch(self._numbering.next(), runs, losses.take())
         try:
-            with losses.transaction(self._database) as connection:
-                write_runs(connection, batch, self._names(connection), time.time_ns())
-        except UserError:
+            self._send(batch)
+        except Unconfirmed:  # It must go again exactly as it is, before any other.
+            self._unconfirmed = batch
             raise
-        except _BAD_VALUE as error:
-            if len(batch) > 1:  # One run's value must not cost the others.
-                for run, changes in batch.items():
+        except Exception as error:
+            losses.give_back(batch.losses)
+            if not _is_bad_value(error):
+                raise
+            if len(runs) > 1:  # One run's value must not cost the others.
+                for run, changes in runs.items():
                     self._write({run: changes}, queued)
                 return
             faults.bug("the recorder", error)
-            storable = False
-        for run, changes in batch.items():
+            self._move_on(runs)
+            self._open.difference_update(runs)
+        else:
+            self._move_on(runs)
+        with self._lock:
+            self._held -= sum(queued.pop(run, 0) for run in runs)
+
+    def _send(self, batch: Batch) -> None:
+        location = self._location
+        if not isinstance(location, Server):
+            check_room(location, "metadata")
+        with self._database.write() as db:
+            if isinstance(location, Server):
+                db.lock(LOCK, shared=True)
+                keys.check(db, location, claim=True)
+                if not self._numbering.is_new(db, batch):
+                    return
+            write_runs(db, batch.runs, self._names(db), time.time_ns())
+            losses.write(db, batch.losses)
+
+    def _move_on(self, runs: dict[RunRecord, Changes]) -> None:
+        for run, changes in runs.items():
             self._bookmarks[run] = changes.bookmark
-            if storable and changes.ended_ns is None:
+            if changes.ended_ns is None:
                 self._open.add(run)
             else:
                 self._open.discard(run)
-            with self._lock:
-                self._held -= queued.pop(run, 0)
 
     def _names(self, connection: Connection) -> Pseudonyms:
         """A home that was deleted has a new key, and a new file to connect to."""
         if self._keyed is None or self._keyed[0] is not connection:
-            self._keyed = connection, pseudonyms_under(store_key(self._home))
+            self._keyed = connection, pseudonyms_under(store_key(self._location))
         return self._keyed[1]
 
     def _note_failure(self, error: Exception, unwritten: dict[RunRecord, int]) -> None:
         cause = str(error) if isinstance(error, UserError) else faults.describe(error)
+        self._unreachable = isinstance(error, Unreachable)
         if self._failing_since is None:
             self._failing_since = time.monotonic()
+            local = not isinstance(self._location, Server)
             faults.lost(
                 "store_outages",
-                f"traces cannot be stored in {self._home} ({cause}). The agent is still guarded. "
-                "To store them elsewhere, set AGENTGUARD_HOME.",
+                f"traces cannot be stored in {self._location} ({cause}). The agent is still "
+                "guarded." + (" To store them elsewhere, set AGENTGUARD_HOME." if local else ""),
             )
         # A home that is read-only for good must not fill memory with runs that have ended.
-        if time.monotonic() - self._failing_since > RETRY_SECONDS:
+        patience = _SERVER_RETRY_SECONDS if self._unreachable else RETRY_SECONDS
+        if time.monotonic() - self._failing_since > patience:
             if ended := [run for run in unwritten if run.ended_ns is not None]:
                 dropped = sum(1 + len(run.spans) for run in ended)
                 faults.lost("metadata_dropped", f"dropping trace metadata ({cause}).", dropped)
@@ -169,6 +213,12 @@ class Recorder(Sink):
         with self._lock:
             self._queue = unwritten | self._queue
             self._held = sum(self._queue.values())
+
+
+def _is_bad_value(error: Exception) -> bool:
+    if isinstance(error, UserError):
+        return isinstance(error, BadValue)
+    return isinstance(error, _BAD_VALUE)
 
 
 def _without_spans(run: RunRecord) -> RunRecord:
@@ -183,15 +233,15 @@ def _overflow(count: int) -> None:
     faults.lost("metadata_dropped", why, count)
 
 
-_recorders: dict[Path, Recorder] = {}
+_recorders: dict[Location, Recorder] = {}
 
 
-def recorder_for(home: Path) -> Recorder:
-    """The one recorder of this process for `home`. It touches no file until there is a run."""
-    return _recorders.get(home) or _recorders.setdefault(home, Recorder(home))
+def recorder_for(location: Location) -> Recorder:
+    """The one recorder of this process for a store. It touches nothing until there is a run."""
+    return _recorders.get(location) or _recorders.setdefault(location, Recorder(location))
 
 
-def flush_recorder(home: Path, timeout: float) -> None:
-    """Store what this process has recorded for `home`, if anything."""
-    if home in _recorders:
-        _recorders[home].flush(timeout)
+def flush_recorder(location: Location, timeout: float) -> None:
+    """Store what this process has recorded for that store, if anything."""
+    if location in _recorders:
+        _recorders[location].flush(timeout)

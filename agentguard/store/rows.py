@@ -57,7 +57,7 @@ class _Work(Exported):
 @dataclass(frozen=True, slots=True)
 class RunRow(_Work):
     FIELDS = """id name started_at latency outcome error_type steps input_tokens output_tokens cost
-        estimated assumed succeeded revenue labels trip"""
+        estimated assumed succeeded revenue labels trip service host"""
 
     id: str
     labels: Mapping[str, str]
@@ -75,6 +75,8 @@ class RunRow(_Work):
     seen_ns: int
     """When it was last written, which is about when an abandoned run's process died."""
     trip: Trip | None
+    service: str | None
+    host: str | None
 
     @property
     def revenue(self) -> Decimal | None:

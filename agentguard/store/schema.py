@@ -1,19 +1,17 @@
-"""The metadata store: one SQLite file in `home`. Text lives in another.
+"""The metadata store: a file in `home`, or a schema on a server. Text lives in another.
 
 A released migration never changes. To alter the format, append one.
 """
 
-import sqlite3
-from pathlib import Path
-
-from agentguard.db.protocol import Database, Schema
-from agentguard.db.urls import SQLITE, open_database
-from agentguard.runtime.errors import UserError
+from agentguard.db.location import Location, database_at
+from agentguard.db.protocol import ERRORS, Database, Schema
 
 FILE = "traces.db"
 
-STORE_ERRORS = (OSError, sqlite3.Error, UserError)
-"""What a full disk, a read-only folder, a damaged file or a newer format raises."""
+STORE_ERRORS = ERRORS
+
+LOCK = "runs"
+"""Those who record runs share it, and one who erases holds it alone."""
 
 # A writer marks its open runs as seen this often. One that is not seen for longer has lost its
 # process, whichever host or container that was in.
@@ -122,8 +120,23 @@ CREATE TABLE losses (
 ) WITHOUT ROWID;
 """
 
-SCHEMA = Schema("traces", (_VERSION_1,))
+_VERSION_2 = """
+ALTER TABLE runs ADD COLUMN service TEXT;
+ALTER TABLE runs ADD COLUMN host TEXT;
+
+CREATE TABLE batches (
+    writer TEXT PRIMARY KEY,
+    number INTEGER NOT NULL,
+    written_ns INTEGER NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE store_keys (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE days (start_ns INTEGER PRIMARY KEY, first_id TEXT NOT NULL);
+"""
+
+SCHEMA = Schema("traces", (_VERSION_1, _VERSION_2))
 
 
-def open_store(home: Path) -> Database:
-    return open_database(f"{SQLITE}{home / FILE}", SCHEMA)
+def open_store(location: Location, *, timeout: float = 10.0) -> Database:
+    return database_at(location, SCHEMA, timeout=timeout)

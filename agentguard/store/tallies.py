@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from agentguard.db.protocol import Row, upsert
+from agentguard.db.protocol import Row, marks, upsert
 from agentguard.engine.records import SpanRecord
 from agentguard.privacy.labels import Pseudonyms
 
@@ -39,6 +39,20 @@ ADD = upsert(
 )
 
 
+def of_runs(action: str, runs: Row) -> Iterator[str]:
+    """Statements on the tallies of these runs. They take the first and last start, then the runs.
+
+    The rows lie in order of name and time, so each steps from name to name, and reads no others.
+    """
+    for dimension in sorted(set(_DIMENSIONS.values())):
+        rows = f"FROM tallies WHERE dimension = '{dimension}'"
+        yield f"""WITH RECURSIVE names (name) AS (
+            SELECT min(name) {rows} UNION ALL
+            SELECT (SELECT min(name) {rows} AND name > names.name) FROM names WHERE name IS NOT NULL
+        ) {action} {rows} AND name IN (SELECT name FROM names)
+        AND started_ns BETWEEN ? AND ? AND +run IN ({marks(runs)})"""
+
+
 @dataclass(slots=True)
 class _Tally:
     errors: int = 0
@@ -62,6 +76,8 @@ class Tallies:
         self._tallies: defaultdict[tuple[str, str, int], _Tally] = defaultdict(_Tally)
 
     def add(self, span: SpanRecord) -> None:
+        if span.outcome == "refused":  # It never ran.
+            return
         part = span.id // _SPANS_PER_PART
         own = self._tallies[_DIMENSIONS[span.kind], span.name, part]
         own.latencies.append(f",{(span.ended_ns or span.started_ns) - span.started_ns}")

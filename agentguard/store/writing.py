@@ -1,5 +1,6 @@
 """Turns what has happened in runs into rows. Every name and label is judged on its way in."""
 
+import socket
 from collections.abc import Mapping
 from decimal import Decimal
 from operator import attrgetter
@@ -25,7 +26,7 @@ _PUT_RUNS = upsert(
     "runs",
     "key",
     """id started_ns ended_ns seen_ns outcome nanos input_tokens output_tokens estimated assumed
-    success revenue_nanos trip_reason name steps error_type revision labels trip""",
+    success revenue_nanos trip_reason name steps error_type revision labels trip service host""",
     input_tokens="runs.input_tokens + excluded.input_tokens",
     output_tokens="runs.output_tokens + excluded.output_tokens",
     revision="runs.revision + 1",
@@ -95,7 +96,7 @@ def _relabel(db: Connection, stored: _Stored, labels: dict[str, str]) -> list[Ro
     """Delete the labels that the run no longer has, and return the rows of its new ones."""
     old = orjson.loads(stored.labels).items()
     for pair in old - labels.items():
-        db.execute("DELETE FROM labels WHERE (label, value, run) = (?, ?, ?)", (*pair, stored.key))
+        db.send("DELETE FROM labels WHERE (label, value, run) = (?, ?, ?)", (*pair, stored.key))
     return [(*pair, stored.key) for pair in labels.items() - old]
 
 
@@ -123,6 +124,8 @@ def _run_row(
         1,
         _json(labels),
         _trip_json(run, trip, names) if trip else None,
+        run.service,
+        socket.gethostname(),
     )
 
 

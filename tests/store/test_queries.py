@@ -1,3 +1,4 @@
+import socket
 import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -11,6 +12,7 @@ from agentguard.store.filters import RunFilter
 from agentguard.store.queries import RunNotFound, Store
 from tests.support.records import DAY, Script
 
+ON_EACH_DATABASE = True
 NOON = int(datetime(2026, 3, 10, 12, tzinfo=UTC).timestamp()) * 10**9
 
 
@@ -54,6 +56,7 @@ def three(recorder, stored):
     for day, name in enumerate(["first", "second", "third"]):
         labels = {"customer": "acme" if day else "globex", "tier": f"t{day}"}
         script = Script(recorder, name, at=NOON + day * DAY, labels=labels)
+        script.run.service = "billing" if day == 2 else None
         script.model(4000 * 10**day, output=0, ms=900 - day)  # $0.01, $0.10, $1
         script.trip("cycle") if day == 1 else script.end()
     return stored()
@@ -76,6 +79,10 @@ def three(recorder, stored):
         ({"labels": {"customer": "acme"}}, "third second"),
         ({"labels": {"customer": "acme", "tier": "t2"}}, "third"),
         ({"labels": {"customer": "' OR 1 --"}}, ""),
+        ({"labels": {"customer": "acme\0?%s\\"}}, ""),
+        ({"service": " billing ", "host": socket.gethostname()}, "third"),
+        ({"host": "elsewhere"}, ""),
+        ({"service": "billing\ud800"}, ""),
         ({"min_cost": "$0.10"}, "third second"),
         ({"min_cost": 0.05, "max_cost": Decimal("0.1")}, "second"),
         ({"max_cost": 0}, ""),
@@ -158,8 +165,8 @@ def test_reading_creates_nothing(home):
     assert not home.exists()
 
 
-def test_a_reader_sees_a_store_that_appears_later(home, recorder):
-    store = Store(home)
+def test_a_reader_sees_a_store_that_appears_later(location, recorder):
+    store = Store(location)
     assert store.is_empty()
     Script(recorder).end()
     recorder.flush(10)

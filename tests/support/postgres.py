@@ -119,7 +119,8 @@ class PostgresServer:
 
     def files_with(self, *words):
         """The server's files, its logs included, that hold any of these."""
-        self.sql("CHECKPOINT")
+        # Unlike a CHECKPOINT, this also writes out what unlogged tables have in memory.
+        self.sql("CREATE DATABASE flushing STRATEGY FILE_COPY"), self.sql("DROP DATABASE flushing")
         patterns = [part for word in words for part in ("-e", word)]
         found = subprocess.run(["grep", "-rlsF", *patterns, self.folder], capture_output=True)
         return found.stdout.decode().split()
@@ -149,7 +150,13 @@ class PostgresServer:
 def postgres():
     """A test that crashes it starts it again."""
     require(program("initdb"), "PostgreSQL")
-    with PostgresServer("fsync=off", "shared_buffers=32MB", "autovacuum=off") as server:
+    with PostgresServer(
+        "fsync=off",
+        "shared_buffers=32MB",
+        "autovacuum=off",
+        "max_wal_size=48MB",
+        "min_wal_size=32MB",
+    ) as server:
         yield server
 
 

@@ -38,7 +38,7 @@ class Speaker:
         return span.id
 
     def read(self):
-        return Texts(self.settings.home).read(self.id)
+        return Texts(self.settings.location).read(self.id)
 
     def stored(self):
         assert self.sink.flush(120)
