@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,14 +29,15 @@ def command(module: str, home: Path, *options: str) -> list[str]:
     return [_interpreter(), "-P", *options, "-c", _MAIN.format(module), str(home), *_import_path()]
 
 
-def start(arguments: list[str]) -> None:
+def start(arguments: list[str], secrets: Mapping[str, str] = {}) -> None:
+    """`secrets` go in its environment, since every user of the host can read a command line."""
     inherited = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
     subprocess.run(
         [_interpreter(), "-P", "-S", "-c", _DETACH, *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env=inherited | _ONE_THREAD,
+        env={**inherited, **_ONE_THREAD, **secrets},
         # This lets Python use posix_spawn, which a fork in another thread cannot hang.
         close_fds=sys.platform == "win32",
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

@@ -6,10 +6,10 @@ import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 import orjson
 
+from agentguard.db.location import Location, folder_of
 from agentguard.payloads import protocol
 from agentguard.payloads.endpoint import BROKEN, LOCK_NAME
 from agentguard.payloads.launch import reach_worker
@@ -44,8 +44,9 @@ class _Batch:
 class Outbox:
     """Holds each batch until the worker has stored it, so a worker that dies loses nothing."""
 
-    def __init__(self, home: Path) -> None:
-        self._home = home
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._home = folder_of(location)
         self.shortest_ttl = math.inf
         self._numbers = itertools.count()
         self._connection: Link | None = None
@@ -129,7 +130,7 @@ class Outbox:
             self._full_at = self._size + _BATCH_BYTES
 
     def _drain(self) -> None:
-        keep_erasing(self._home, self.shortest_ttl)
+        keep_erasing(self._location, self.shortest_ttl)
         with self._lock:
             self._seal()
             batches = list(self._batches.values())
@@ -156,7 +157,7 @@ class Outbox:
     def _connect(self) -> bool:
         if self._connection is None and time.monotonic() >= self._rest_until:
             try:
-                self._connection = reach_worker(self._home)
+                self._connection = reach_worker(self._location)
                 self._problems.clear()
             except OSError as error:
                 self._rest_until = time.monotonic() + _REST_SECONDS
@@ -214,8 +215,8 @@ class Outbox:
         return f"text is being withheld from traces, and the guard works on: {why}"
 
 
-_outboxes: dict[Path, Outbox] = {}
+_outboxes: dict[Location, Outbox] = {}
 
 
-def outbox_for(home: Path) -> Outbox:
-    return _outboxes.get(home) or _outboxes.setdefault(home, Outbox(home))
+def outbox_for(location: Location) -> Outbox:
+    return _outboxes.get(location) or _outboxes.setdefault(location, Outbox(location))

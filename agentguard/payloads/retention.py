@@ -1,4 +1,4 @@
-"""Erasing expired text: when a process first uses a home, and for as long as it lives."""
+"""Erasing expired text: when a process first uses a store, and for as long as it lives."""
 
 import os
 import sqlite3
@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from agentguard.db.location import Location, Server
+from agentguard.db.protocol import DatabaseError
 from agentguard.payloads import waiter
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.runtime import faults
@@ -20,50 +22,60 @@ _MIN_INTERVAL_SECONDS = 1.0
 _FIRST_ERASURE_SECONDS = 2.0
 _THREAD_NAME = "agentguard-retention"
 
-_timers: dict[Path, "_Timer"] = {}
+_timers: dict[Location, "_Timer"] = {}
 
 
-def enforce(home: Path) -> None:
-    """Erase the text of `home` that has expired, and see that something waits for the rest."""
+def enforce(location: Location) -> None:
+    """Erase the text that has expired, and see that something waits for the rest of a home's."""
+    home = _home_of(location)
     try:
         with closing(Texts(home)) as texts:
             texts.erase_expired()
             if texts.next_expiry_ns() is not None:
                 with suppress(OSError, sqlite3.Error):  # A read-only copy can have no waiter.
                     waiter.ensure(home)
+        if isinstance(location, Server):
+            with suppress(DatabaseError):  # Whoever came to use the server will say what is wrong.
+                Texts(location).erase_expired()
     except STORE_ERRORS as error:
         why = str(error) if isinstance(error, UserError) else faults.describe(error)
         faults.warn_once("not_erased", f"could not erase expired text: {why}")
 
 
+def _home_of(location: Location) -> Path:
+    """A host that has joined a fleet may still have text from before."""
+    return location.folder.parent if isinstance(location, Server) else location
+
+
 @lru_cache(maxsize=256)
-def enforce_once(home: Path) -> None:
+def enforce_once(location: Location) -> None:
     """For an agent's process, which a long backlog must not hold up."""
-    if os.path.exists(home / FILE_NAME):  # noqa: PTH110  # Path.exists raises where it cannot look.
-        thread = threading.Thread(target=enforce, args=[home], name=_THREAD_NAME, daemon=True)
+    local = os.path.exists(_home_of(location) / FILE_NAME)  # noqa: PTH110  # It never raises.
+    if local or isinstance(location, Server):
+        thread = threading.Thread(target=enforce, args=[location], name=_THREAD_NAME, daemon=True)
         with suppress(RuntimeError):  # At the host's limit on threads.
             thread.start()
-            thread.join(0 if on_event_loop() else _FIRST_ERASURE_SECONDS)
+            thread.join(_FIRST_ERASURE_SECONDS if local and not on_event_loop() else 0)
 
 
-def keep_erasing(home: Path, interval: float = MAX_INTERVAL_SECONDS) -> None:
-    """Erase the expired text of `home` now, on a thread, and then every `interval` seconds."""
+def keep_erasing(location: Location, interval: float = MAX_INTERVAL_SECONDS) -> None:
+    """Erase the expired text now, on a thread, and then every `interval` seconds."""
     interval = min(max(interval, _MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS)
-    if home not in _timers or interval < _timers[home].interval:
-        _timers[home] = timer = _Timer(home, interval)
+    if location not in _timers or interval < _timers[location].interval:
+        _timers[location] = timer = _Timer(location, interval)
         with suppress(RuntimeError):  # At the host's limit on threads. The worker erases too.
             timer.start()
 
 
 class _Timer(threading.Thread):
-    def __init__(self, home: Path, interval: float) -> None:
+    def __init__(self, location: Location, interval: float) -> None:
         super().__init__(name=_THREAD_NAME, daemon=True)
-        self.home = home
+        self.location = location
         self.interval = interval
 
     def run(self) -> None:
-        while _timers.get(self.home) is self:
-            enforce(self.home)
+        while _timers.get(self.location) is self:
+            enforce(self.location)
             time.sleep(self.interval)
 
 

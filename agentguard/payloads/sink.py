@@ -1,9 +1,9 @@
 """The sink for text: it gives each one its scrub options and its expiry."""
 
 from dataclasses import replace
-from pathlib import Path
 from time import time_ns
 
+from agentguard.db.location import Location
 from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.engine.sinks import Part, Sink
 from agentguard.payloads.outbox import outbox_for
@@ -14,8 +14,8 @@ from agentguard.settings import Settings
 class PayloadSink(Sink):
     """A way into the outbox. Guards that share a home may scrub and expire differently."""
 
-    def __init__(self, home: Path, options: ScrubOptions, ttl: float) -> None:
-        self._outbox = outbox_for(home)
+    def __init__(self, location: Location, options: ScrubOptions, ttl: float) -> None:
+        self._outbox = outbox_for(location)
         if options.ner_model is not None:  # The worker has another working folder.
             options = replace(options, ner_model=find_model(options) or options.ner_model)
         self._options = options.to_json()
@@ -30,9 +30,10 @@ class PayloadSink(Sink):
         return self._outbox.flush(timeout)
 
 
-_sinks: dict[tuple[Path, ScrubOptions, float], PayloadSink] = {}
+_sinks: dict[tuple[Location, ScrubOptions, float], PayloadSink] = {}
 
 
 def payload_sink_for(settings: Settings) -> Sink:
-    key = (settings.home, settings.scrub_options, settings.payload_ttl)
+    ttl = min(settings.payload_ttl, settings.metadata_ttl or settings.payload_ttl)
+    key = (settings.location, settings.scrub_options, ttl)
     return _sinks.get(key) or _sinks.setdefault(key, PayloadSink(*key))

@@ -7,13 +7,13 @@ appended or overwritten in place, and an erased one waits for new text of about 
 
 import hashlib
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import cast
 
-from agentguard.db.protocol import Connection
+from agentguard.db.protocol import Connection, Database, Row
 from agentguard.payloads.storage import Leaf
 
-SCHEMA = """CREATE TABLE contents (
+_SCHEMA = """CREATE TABLE contents (
         run INTEGER, key INTEGER,  -- A hash of the scrubbed text.
         expires_ns INTEGER NOT NULL,  -- That of the last entry that holds it.
         slot INTEGER NOT NULL,
@@ -32,6 +32,11 @@ _MAKE_DUE = """UPDATE runs SET due_ns = (SELECT min(expires_ns) FROM (
 class Slots:
     """The `PayloadStorage` of SQLite. A leaf's number is its slot."""
 
+    schema = _SCHEMA
+
+    def stranded(self, *, worker_is_gone: bool) -> str:
+        return "TRUE" if worker_is_gone else "FALSE"
+
     def write(self, db: Connection, leaves: Sequence[Leaf]) -> list[int]:
         return [_store(db, *leaf) for leaf in leaves]
 
@@ -43,20 +48,34 @@ class Slots:
                 slot for (slot,) in db.execute("SELECT slot FROM contents WHERE run = ?", (run,))
             ]
         for slot in numbers:
-            yield db.execute("SELECT id, json FROM slots WHERE id = ?", (slot,)).fetchone()
+            (json,) = db.execute("SELECT json FROM slots WHERE id = ?", (slot,)).fetchone()
+            yield slot, json.rstrip(b" ")
+
+    def replace(self, db: Connection, run: int, changes: Mapping[int, bytes]) -> dict[int, int]:
+        query = "SELECT slot, expires_ns FROM contents WHERE run = ?"
+        expiries = dict(db.execute(query, (run,)).fetchall())
+        for slot in changes:
+            _clear(db, "run = ? AND slot = ?", (run, slot))
+        return {slot: _store(db, run, expiries[slot], json) for slot, json in changes.items()}
 
     def erase(self, db: Connection, runs: Sequence[int], until_ns: int) -> None:
-        due = "FROM contents WHERE run = ? AND expires_ns <= ?"
         for run in runs:
-            for (slot,) in db.execute(f"SELECT slot {due}", (run, until_ns)).fetchall():
-                with _open(db, slot) as blob:
-                    blob.write(bytes(size := len(blob)))
-                db.execute("INSERT INTO free_slots VALUES (?, ?)", (size, slot))
-            db.execute(f"DELETE {due}", (run, until_ns))
+            _clear(db, "run = ? AND expires_ns <= ?", (run, until_ns))
             db.execute(_MAKE_DUE, (run,))
         if db.execute("SELECT 1 FROM contents").fetchone() is None:  # Give the space back.
             db.execute("DELETE FROM slots")
             db.execute("DELETE FROM free_slots")
+
+    def sweep(self, database: Database, *, at_once: bool) -> bool:
+        return True  # A slot is overwritten as it is erased.
+
+
+def _clear(db: Connection, which: str, parameters: Row) -> None:
+    for (slot,) in db.execute(f"SELECT slot FROM contents WHERE {which}", parameters).fetchall():
+        with _open(db, slot) as blob:
+            blob.write(bytes(size := len(blob)))
+        db.execute("INSERT INTO free_slots VALUES (?, ?)", (size, slot))
+    db.execute(f"DELETE FROM contents WHERE {which}", parameters)
 
 
 def _store(db: Connection, run: int, expires_ns: int, json: bytes) -> int:

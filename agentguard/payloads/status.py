@@ -1,8 +1,8 @@
 """What `agentguard doctor` says about the worker."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+from agentguard.db.location import Location, folder_of
 from agentguard.payloads.endpoint import worker_pid
 from agentguard.payloads.texts import Texts
 from agentguard.payloads.transcript import REASONS, Reason
@@ -22,10 +22,8 @@ class WorkerStatus:
         return "\n".join(lines)
 
 
-def worker_status(home: Path) -> WorkerStatus:
-    """Look at the worker of `home`, without starting one."""
-    pid, lacking = worker_pid(home), Texts(home).lacking()
-    if pid is None:
-        lacking["worker_died"] += lacking.pop("pending", 0)
+def worker_status(location: Location) -> WorkerStatus:
+    """Look at this host's worker for a store, without starting one."""
+    pid, lacking = worker_pid(folder_of(location)), Texts(location).lacking()
     withheld = {reason: lacking[reason] for reason in REASONS if lacking[reason]}
     return WorkerStatus(pid, lacking["pending"], withheld)

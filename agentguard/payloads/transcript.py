@@ -10,7 +10,7 @@ from agentguard.engine.sinks import Part
 
 State = Literal["stored", "pending", "withheld", "expired", "erased", "none"]
 
-Reason = Literal["no_model", "failed", "overload", "worker_died", "not_written"]
+Reason = Literal["no_model", "failed", "overload", "worker_died", "not_written", "lost"]
 
 REASONS: dict[Reason, str] = {
     "no_model": "no name model could be loaded (run `agentguard setup`)",
@@ -18,6 +18,7 @@ REASONS: dict[Reason, str] = {
     "overload": "it arrived faster than it could be scrubbed",
     "worker_died": "the scrubbing worker stopped before it was done",
     "not_written": "it could not be written to disk",
+    "lost": "the database lost it in a crash or a failover",
 }
 
 _NOTICES: dict[State, str] = {

@@ -1,4 +1,4 @@
-"""The process that scrubs and stores the text of all the processes that share a `home`."""
+"""The process that scrubs and stores the text of all that share a `home` and a store."""
 
 import os
 import signal
@@ -10,9 +10,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from agentguard.db.location import Location, Server, folder_of
+from agentguard.db.protocol import Unreachable
 from agentguard.payloads import protocol, waiter
 from agentguard.payloads.endpoint import LOCK_NAME, Endpoint, listen, withdraw
 from agentguard.payloads.inbox import Batch, Inbox
+from agentguard.payloads.launch import own_location
 from agentguard.payloads.memory import RUN_MEMORY_SECONDS, RunScrubber
 from agentguard.payloads.texts import Entry, Texts
 from agentguard.payloads.transcript import Reason
@@ -24,6 +27,7 @@ IDLE_SECONDS = 60.0
 """With no sender connected. While one is, its runs may go on, and need their placeholders."""
 
 _TICK_SECONDS = 0.5
+_OUTAGE_SECONDS = 120.0
 _WAITER_CHECK_SECONDS = 10.0
 
 
@@ -32,16 +36,18 @@ class _HomeDeleted(Exception):
 
 
 class Worker:
-    def __init__(self, home: Path, endpoint: Endpoint, inbox: Inbox) -> None:
-        self._home = home
+    def __init__(self, location: Location, endpoint: Endpoint, inbox: Inbox) -> None:
+        self._location = location
+        self._home = folder_of(location)
         self._endpoint = endpoint
         self._inbox = inbox
-        self._texts = Texts(home)
+        self._texts = Texts(location)
         self._scrubber = RunScrubber(self._texts)
         self._queue: deque[Batch] = deque()
         # Why the texts that the store calls pending will never come.
         self._stranded: Reason | None = "worker_died"
         self._waiter_due = 0.0
+        self._unreachable_since: float | None = None
         self.asked_to_leave = False
 
     def work(self) -> None:
@@ -69,7 +75,8 @@ class Worker:
             if self._stranded and not self._queue:
                 self._texts.give_up_pending(self._stranded)
                 self._stranded = None
-            self._keep_a_waiter()
+            if not isinstance(self._location, Server):
+                self._keep_a_waiter()
         self._scrubber.forget_old_runs()
 
     def _keep_a_waiter(self) -> None:
@@ -125,12 +132,28 @@ class Worker:
             return
         self._check_home()
         try:
-            self._scrubber.forget(self._texts.write(entries))
+            self._scrubber.forget(self._write_patiently(entries))
         except STORE_ERRORS as error:
+            where = self._location
             why = str(error) if isinstance(error, UserError) else f"{faults.describe(error)}."
-            batch.client.problems["not_written"] = f"it could not be written to {self._home}: {why}"
+            batch.client.problems["not_written"] = f"it could not be written to {where}: {why}"
             batch.withheld["not_written"] += sum(entry.payload is not None for entry in entries)
             self._stranded = "not_written"
+
+    def _write_patiently(self, entries: list[Entry]) -> set[str]:
+        """Wait out a restart of the server. The senders hold what comes meanwhile."""
+        while True:
+            try:
+                refused = self._texts.write(entries)
+            except Unreachable:
+                since = self._unreachable_since = self._unreachable_since or time.monotonic()
+                if self.asked_to_leave or time.monotonic() - since > _OUTAGE_SECONDS:
+                    raise
+                time.sleep(_TICK_SECONDS)
+                self._check_home()
+            else:
+                self._unreachable_since = None
+                return refused
 
     def _check_home(self) -> None:
         if Endpoint.find(self._home) != self._endpoint:
@@ -150,7 +173,7 @@ def main(folder: str) -> None:
     # The wait is for a predecessor on its way out.
     with suppress(Timeout, _HomeDeleted), FileLock(home / LOCK_NAME, timeout=0.25, mode=0o600):
         listener, endpoint = listen(home)
-        worker = Worker(home, endpoint, Inbox(listener, endpoint.key))
+        worker = Worker(own_location(home), endpoint, Inbox(listener, endpoint.key))
         # A service manager signals every process of a service, and then waits for them.
         signal.signal(signal.SIGTERM, lambda *_: setattr(worker, "asked_to_leave", True))
         worker.work()
