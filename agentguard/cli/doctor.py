@@ -18,6 +18,7 @@ from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import find_model, model_missing
 from agentguard.runtime.extras import MissingExtra
 from agentguard.settings import Settings, load
+from agentguard.store.disk import DiskNearlyFull, check_room
 from agentguard.store.queries import Store
 from agentguard.store.rows import Loss
 from agentguard.store.schema import STORE_ERRORS
@@ -26,6 +27,7 @@ from agentguard.views.display import counted, moment
 Status = Literal["ok", "warning", "failed"]
 Finding = tuple[Status, str]
 
+_SAFE_KEY_LENGTH = 16
 _STYLES: dict[Status, str] = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
@@ -41,12 +43,12 @@ class Check:
 def command(as_json: bool) -> None:
     """Show each setting and its source, what is installed, and what was dropped.
 
-    It changes nothing, and exits with 1 if a check has failed.
+    It changes no data, and exits with 1 if a check has failed.
     """
     settings = load()
     checks = [_check(name, look, settings) for name, look in _CHECKS.items()]
     failed = {check.name for check in checks if check.status == "failed"}
-    losses = [] if "traces" in failed else Store(settings.home).losses()
+    losses = [] if "traces" in failed else Store(settings.location).losses()
     versions = {"agentguard": version("agentguard"), "Python": platform.python_version()}
     if as_json:
         shown = {
@@ -105,19 +107,28 @@ def _home(settings: Settings) -> Finding:
     nearest = next(folder for folder in (home, *home.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         return "failed", f"{nearest} is not a folder that you can write. Set AGENTGUARD_HOME."
+    if settings.store is None:
+        check_room(home, "metadata")
+        try:
+            check_room(home, "text")
+        except DiskNearlyFull as error:
+            return "warning", str(error)
     if nearest != home:
         return "ok", f"{home} will be made by the first run"
     return "ok", f"{home}, with {shutil.disk_usage(home).free / 1e9:,.1f} GB free"
 
 
 def _traces(settings: Settings) -> Finding:
-    store = Store(settings.home)
-    if store.is_empty():
-        return "ok", "no runs yet"
-    return (
-        "ok",
-        f"{counted(store.count(), 'run')}, the last at {moment(store.run('last').started_at)} UTC",
-    )
+    store = Store(settings.location)
+    found = "no runs yet"
+    if not store.is_empty():
+        last = moment(store.run("last").started_at)
+        found = f"{counted(store.count(), 'run')}, the last at {last} UTC"
+    if settings.store is None:
+        return "ok", found
+    if len(settings.store_key or "") < _SAFE_KEY_LENGTH:
+        return "warning", f"{found}, but store_key is short enough to be guessed"
+    return "ok", f"{found}, in {store.location}"
 
 
 def _name_model(settings: Settings) -> Finding:
@@ -129,7 +140,7 @@ def _name_model(settings: Settings) -> Finding:
 
 
 def _scrubber(settings: Settings) -> Finding:
-    status = worker_status(settings.home)
+    status = worker_status(settings.location)
     return "warning" if status.withheld else "ok", "; ".join(str(status).splitlines())
 
 

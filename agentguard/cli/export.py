@@ -28,7 +28,7 @@ def parquet(destination: str, as_json: bool) -> None:
     """
     from agentguard.export.parquet import export_parquet
 
-    store, errors = Store(load().home), console(stderr=True)
+    store, errors = Store(load().location), console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         task = progress.add_task("Exporting", total=None)
         done = export_parquet(
@@ -53,8 +53,8 @@ def finetune(file: Path, as_json: bool) -> None:
     """Write the scrubbed text of runs that succeeded to FILE, as OpenAI chat JSONL."""
     from agentguard.export.finetune import write_finetune
 
-    store = Store(load().home)
-    written = 0 if store.is_empty() else write_finetune(store.home, file)
+    store = Store(load().location)
+    written = 0 if store.is_empty() else write_finetune(store.location, file)
     if as_json:
         print_json({"file": file, "conversations": written})
     elif written:
@@ -62,7 +62,10 @@ def finetune(file: Path, as_json: bool) -> None:
     elif store.is_empty():
         say(store.nothing_stored())
     else:
-        say("Nothing to write: no run that succeeded has all of its text stored and unexpired.")
+        say(
+            "Nothing to write: no run that succeeded has all of its text stored and unexpired, "
+            "with no attachment, no cut value and no placeholder that the model was not given."
+        )
     if written:
         say(
             "This file outlives the TTL: agentguard will not erase it. "

@@ -15,6 +15,8 @@ _OPTIONS = (
     click.option("--outcome", metavar="OUTCOME", help=f"One of {', '.join(OUTCOMES)}."),
     click.option("--reason", metavar="REASON", help=f"Why it tripped: {', '.join(REASONS)}."),
     click.option("--name", metavar="NAME", help="The name of the run."),
+    click.option("--service", metavar="NAME", help="The service that made the run."),
+    click.option("--host", metavar="NAME", help="The host on which it ran."),
     click.option("--label", multiple=True, metavar="KEY=VALUE", help="Repeat to require several."),
     click.option("--min-cost", metavar="DOLLARS", help="Runs that cost at least this."),
     click.option("--max-cost", metavar="DOLLARS", help="Runs that cost at most this."),

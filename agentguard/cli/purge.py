@@ -4,16 +4,18 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import click
 
 from agentguard.cli.output import json_option, print_json, say
+from agentguard.payloads.pruning import prune
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.privacy.keys import existing_key
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.settings import load
-from agentguard.store.erasure import remove_label
+from agentguard.store.erasure import give_space_back, remove_label
 from agentguard.store.filters import RunFilter, parse_label
 from agentguard.store.queries import RunNotFound, Store
 from agentguard.views.display import counted
@@ -28,6 +30,8 @@ class Purged:
     erased_runs: int = 0
     """Those of `matched_runs` that still had text."""
     label_removed: bool = False
+    removed_runs: int = 0
+    """Those that were older than `metadata_ttl`."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -48,31 +52,49 @@ def command(
     """Erase expired text, or that of a run or a label.
 
     Tokens, cost and latency are kept. A run that was erased stores no more text, even if it is
-    still going or its text is still queued.
+    still going or its text is still queued. With metadata_ttl, older runs are removed, and their
+    space is given back.
     """
     # Several would leave it open whether a run needs one of them or all, and this has no undo.
     if len(labels) + bool(runs) > 1:
         raise UserError("Give either --run, or one --label. Nothing was erased.")
     if keep_label and not labels:
         raise UserError("--keep-label goes with --label. Nothing was erased.")
-    store = Store(load().home)
-    if (runs or labels) and not store.home.is_dir():
+    settings = load()
+    store = Store(settings.location)
+    if (runs or labels) and isinstance(store.location, Path) and not store.location.is_dir():
         raise UserError(store.nothing_stored())
-    texts, done = Texts(store.home), Purged()
+    texts, done = Texts(store.location), Purged()
     try:
         if labels:
             _erase_label(store, texts, *parse_label(labels[0]), keep_label, done)
         elif runs:
             _erase(texts, list({_find(store, texts, run) for run in runs}), done)
         done.expired_runs = texts.erase_expired()
+        if settings.metadata_ttl is not None:
+            _remove_old_runs(store, settings.metadata_ttl, done)
+        if not texts.finish_erasing():
+            done.warnings.append(
+                "A long transaction on the server keeps erased text in its files. Purge again "
+                "when that has ended."
+            )
     except (OSError, sqlite3.Error) as error:
         raise UserError(
-            f"Could not finish erasing in {store.home}: {faults.describe(error)}."
+            f"Could not finish erasing in {store.location}: {faults.describe(error)}."
         ) from None
     if as_json:
         print_json(done)
     else:
         _report(store, done, asked=bool(runs or labels))
+
+
+def _remove_old_runs(store: Store, ttl: float, done: Purged) -> None:
+    done.removed_runs = prune(store.location, ttl)
+    if not give_space_back(store, done.removed_runs):
+        done.warnings.append(
+            "The disk has no room for the copy that shrinks the store. New runs will use the "
+            "space of those that were removed."
+        )
 
 
 def _find(store: Store, texts: Texts, reference: str) -> str:
@@ -94,15 +116,15 @@ def _erase_label(
 ) -> None:
     time.sleep(_RECORDING_SECONDS)  # A run that has just begun is not in the store yet.
     _erase(texts, store.run_ids(RunFilter.of(labels={key: value})), done)
-    if not (done.matched_runs or existing_key(store.home) or store.is_empty()):
+    if not (done.matched_runs or existing_key(store.location) or store.is_empty()):
         raise UserError(
-            f"{store.home} has no store.key, so a label that is stored as a pseudonym cannot be "
-            "found. Restore the key, or give the pseudonym. Nothing was erased."
+            f"{store.location} has no store.key, so a label that is stored as a pseudonym cannot "
+            "be found. Restore the key, or give the pseudonym. Nothing was erased."
         )
     if keep or not done.matched_runs:
         return
     done.label_removed = True
-    if not remove_label(store.home, key, value):
+    if not remove_label(store, key, value):
         done.warnings.append(
             "A reader is holding the metadata open, so the label's old bytes stay in the file "
             "until every process has closed it."
@@ -114,12 +136,15 @@ def _report(store: Store, done: Purged, *, asked: bool) -> None:
         label = ", and removed the label" if done.label_removed else ""
         say(f"Erased all text of {counted(done.matched_runs, 'run')}{label}.")
     elif asked:
-        say(f"No run in {store.home} has that label. See `agentguard runs`.", "yellow")
+        say(f"No run in {store.location} has that label. See `agentguard runs`.", "yellow")
     if done.expired_runs:
         say(f"Erased the expired text of {counted(done.expired_runs, 'run')}.")
     elif not asked:
         # A scheduled purge of the wrong folder must not read like one of the right folder.
-        used = (store.home / FILE_NAME).exists()
-        say(f"No text in {store.home} has expired." if used else f"{store.home} holds no text.")
+        used = not isinstance(store.location, Path) or (store.location / FILE_NAME).exists()
+        where = store.location
+        say(f"No text in {where} has expired." if used else f"{where} holds no text.")
+    if done.removed_runs:
+        say(f"Removed {counted(done.removed_runs, 'run')} older than metadata_ttl.")
     for warning in done.warnings:
         say(warning, "yellow", stderr=True)

@@ -30,6 +30,7 @@ _COLUMNS = (
     Column("Time", numeric=True, optional=4),
     Column("Labels", optional=5),
 )
+_ORIGIN = (Column("Service", optional=2), Column("Host", optional=4))
 
 # Ten characters of an id are its time. Four more tell apart runs of one millisecond.
 _SHORT_ID = 14
@@ -43,7 +44,8 @@ _SHORT_ID = 14
 @json_option
 def command(where: RunFilter, sort: str, limit: int, page: int, as_json: bool) -> None:
     """List stored runs, newest first."""
-    store = Store(load().home)
+    settings = load()
+    store = Store(settings.location)
     offset = (page - 1) * limit
     runs = store.runs(where, limit=limit, offset=offset, order=sort)
     if as_json:
@@ -51,7 +53,11 @@ def command(where: RunFilter, sort: str, limit: int, page: int, as_json: bool) -
     total = store.count(where)
     if not runs:
         return say(f"The last page is {-(-total // limit)}." if total else no_runs(store))
-    print_table(_COLUMNS, map(_row, runs))
+    if settings.store or any(run.service for run in runs):
+        rows = ([*_row(run), run.service or "", run.host or ""] for run in runs)
+        print_table((*_COLUMNS, *_ORIGIN), rows)
+    else:
+        print_table(_COLUMNS, map(_row, runs))
     for line in display.legend(runs):
         say(line, "dim")
     more = f" Next: --page {page + 1}." if offset + len(runs) < total else ""

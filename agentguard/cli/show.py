@@ -1,7 +1,6 @@
 """`agentguard show`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import click
 from msgspec.structs import asdict
@@ -20,6 +19,7 @@ from agentguard.cli.output import (
     styled,
 )
 from agentguard.cli.runs import OUTCOME_STYLES, outcome
+from agentguard.db.location import Location
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import to_dollars
 from agentguard.payloads.texts import Texts
@@ -59,12 +59,12 @@ def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: b
 
     RUN is an id, the start of one, or `last`, which is the default.
     """
-    home = load().home
-    trace = Store(home).trace(run)
+    location = load().location
+    trace = Store(location).trace(run)
     tree = [branch for branch in trace.tree() if span_id in (None, branch.span.id)]
     if span_id is not None and not tree:
         raise click.ClickException(f"Run {trace.run.id} has no span {span_id}.")
-    text = None if no_text else _read_text(home, trace.run.id)
+    text = None if no_text else _read_text(location, trace.run.id)
     if as_json:
         spans = [_as_json(branch, text) for branch in tree]
         notice = text and text.notice
@@ -90,9 +90,9 @@ def print_run(trace: Trace, tree: list[Branch], *, full: bool = False) -> None:
         say(line, "dim")
 
 
-def _read_text(home: Path, run_id: str) -> RunText | None:
+def _read_text(location: Location, run_id: str) -> RunText | None:
     try:
-        return Texts(home).read(run_id)
+        return Texts(location).read(run_id)
     except STORE_ERRORS as error:  # The metadata is in another file, and still worth showing.
         say(f"The text cannot be read: {error}", "yellow", stderr=True)
         return None
@@ -110,6 +110,8 @@ def _print_summary(run: RunRow) -> None:
     if run.revenue is not None:
         facts += [f"revenue {display.cost(run.revenue)}{'' if run.succeeded else ' (not earned)'}"]
     say(" | ".join(facts))
+    if run.host:
+        say(styled(f"{run.service} on {run.host}" if run.service else f"On {run.host}", "dim"))
     if run.labels:
         say(styled(display.labels(run.labels)))
     if run.error_type:

@@ -21,7 +21,7 @@ with needs_extra("parquet"):
     import pyarrow as pa  # type: ignore[import-untyped]
     import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
-_FORMAT = 1
+_FORMAT = 2
 _REVISION = b"agentguard.revision"
 _BATCH_ROWS = 8_192
 _BATCHES_PER_GROUP = 8
