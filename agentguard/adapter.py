@@ -29,8 +29,11 @@ from agentguard.engine.trips import RunawayExit
 from agentguard.guard import Guard
 from agentguard.privacy.labels import Unchosen
 from agentguard.providers.billing import may_be_billed
-from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache
-from agentguard.providers.usage import pick, read_usage
+from agentguard.providers.fields import fields, items, pick
+from agentguard.providers.gemini import flatten_tools, note_searches
+from agentguard.providers.openai_responses import note_fees
+from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache, billed_text
+from agentguard.providers.usage import is_local_fingerprint, read_bill, read_usage
 from agentguard.providers.wire import ROLES, read_args, read_call, read_content
 from agentguard.registry import global_guard, guard_for
 from agentguard.runtime.extras import needs_extra

@@ -6,13 +6,13 @@ from decimal import Decimal
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from agentguard.engine.messages import Message, ModelReply, ToolCall
+from agentguard.engine.messages import ModelReply, ToolCall
 from agentguard.engine.money import Dollars, parse_dollars, to_dollars, to_nanos
 from agentguard.engine.records import Kind, Outcome, RunRecord, SpanRecord, Usage
 from agentguard.engine.trips import Trip
+from agentguard.providers.apis import read_response
 from agentguard.providers.requests import ModelRequest
-from agentguard.providers.usage import pick, read_usage
-from agentguard.providers.wire import read_message, read_reply
+from agentguard.providers.wire import read_message
 from agentguard.runtime.faults import contained
 from agentguard.tracking import ambient
 from agentguard.tracking.model import ModelSpan, start_model
@@ -67,16 +67,19 @@ class ModelScope:
     ) -> None:
         """Settle the call, and raise if the reply completes a loop.
 
-        `response` is an OpenAI or Anthropic response, as an object or as JSON. For any other, give
-        `text`, `tool_calls` (`{"id", "name", "args"}` each), `input_tokens`, `output_tokens` and,
-        if you have them, `cache_read_tokens`, `cache_write_tokens` and `reasoning_tokens`.
+        `response` is OpenAI's, Anthropic's, Gemini's or Bedrock's, as an object or as JSON. For any
+        other, give `text`, `tool_calls` (`{"id", "name", "args"}` each), `input_tokens`,
+        `output_tokens` and, if you have them, `cache_read_tokens`, `cache_write_tokens` and
+        `reasoning_tokens`.
         """
         given: dict[str, Any] = {k: _tokens(k, n) for k, n in usage.items() if n is not None}
-        used = Usage(**given) if given else read_usage(response)
-        reply: Message | None = read_reply(response)
+        reply = read_response(response)
+        if given:
+            reply = ModelReply(reply.message, Usage(**given), reply.model)
         if text is not None or tool_calls is not None:
-            reply = read_message({"role": "assistant", "content": text, "tool_calls": tool_calls})
-        _finish_model(self._call, ModelReply(reply, used, pick(response, "model")))
+            said = {"role": "assistant", "content": text, "tool_calls": tool_calls}
+            reply.message = read_message(said)
+        _finish_model(self._call, reply)
 
 
 class ToolScope:

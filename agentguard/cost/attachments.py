@@ -46,7 +46,7 @@ def _content(data: str | bytes, limit: int) -> bytes:
         return b""
     encoded = data[start : start + limit // 3 * 4]
     try:
-        return base64.b64decode(encoded + "==")
+        return base64.b64decode(encoded + "==", altchars=b"-_")  # Google's SDK uses these.
     except ValueError:
         return encoded.encode(errors="replace")
 

@@ -12,12 +12,15 @@ if TYPE_CHECKING:
 
 # Where a bare name is looked for when no provider claims it: embeddings, Bedrock and vendor/model.
 _LAST_RESORTS = ("openai", "aws", "cohere", "openrouter")
+# Anthropic's fast mode and a batch's discount are priced as service tiers are.
+_TIER_CONDITIONS = (["service_tier"], ["speed"], ["processing"])
 
 
 class Listing(NamedTuple):
     model: "ModelInfo"
+    seller: str
     resold: bool
-    """Listed under another provider, whose service tiers do not apply."""
+    """Listed under its maker, whose service tiers may not be the seller's."""
 
 
 def price_list() -> "DataSnapshot":
@@ -33,7 +36,7 @@ def search(model: str, provider: str | None, base_url: str | None) -> Iterator[L
     for spelling, provider_id, url in _guesses(name, provider, base_url):
         with suppress(LookupError):
             seller, found = price_list().find_provider_model(spelling, None, provider_id, url)
-            yield Listing(found, resold=all(found is not own for own in seller.models))
+            yield Listing(found, seller.id, resold=all(found is not own for own in seller.models))
 
 
 def _guesses(
@@ -43,6 +46,8 @@ def _guesses(
     # The address is the best witness: ChatOpenAI says "openai" whoever it talks to.
     if base_url and base_url.startswith("https://"):
         yield name, None, base_url
+    if name.startswith("arn:aws"):  # As in arn:aws:bedrock:us-east-1::foundation-model/NAME.
+        yield name.rpartition("/")[2], "aws", None
     if hint:
         yield name, hint, None
         yield name, re.split("[-_]", hint)[0], None  # As in azure_openai.
@@ -56,9 +61,16 @@ def _guesses(
 def rates_at(listing: Listing, now: float) -> dict[str | None, dict[str, Any]]:
     """Dollar rates by service tier (None is the standard one), under genai-prices' names."""
     moment = datetime.datetime.fromtimestamp(now, datetime.UTC)
-    variants = () if listing.resold else listing.model.price_variants or ()
-    rates = {}
-    for tier in {None, *(variant.when.get("service_tier") for variant in variants)}:
-        prices = listing.model.get_prices(moment, {"service_tier": tier} if tier else None)
-        rates[tier] = {name: rate for name, rate in vars(prices).items() if rate is not None}
-    return rates
+    contexts: dict[str | None, dict[str, str]] = {None: {}}
+    for variant in listing.model.price_variants or ():
+        in_force = variant.constraint is None or variant.constraint.active(moment)
+        if in_force and list(variant.when) in _TIER_CONDITIONS:
+            contexts[next(iter(variant.when.values()))] = variant.when
+    return {
+        tier: {
+            name: rate
+            for name, rate in vars(listing.model.get_prices(moment, context)).items()
+            if rate is not None
+        }
+        for tier, context in contexts.items()
+    }

@@ -5,15 +5,17 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import NamedTuple
 
 from agentguard.cost import catalog
 from agentguard.cost.rates import Price
 from agentguard.engine.money import parse_dollars
 
-__all__ = ["OwnRates", "Price", "PriceBook", "parse_prices"]
+__all__ = ["OwnRates", "Price", "PriceBook", "is_local_runtime", "may_run_here", "parse_prices"]
 
 FREE = "free"
 
@@ -28,13 +30,19 @@ _RATE_NAMES = {
     "output_audio_per_million": "output_audio_mtok",
 }
 _ASSUMED = {"input_mtok": Decimal(5), "output_mtok": Decimal(25)}
-_NO_CHARGE = Price({None: {}})
 
 # Runtimes that run the model on the user's own hardware, without punctuation.
 _LOCAL_PROVIDER = re.compile(
     r"local|ollama.*|llamacpp.*|llamafile|gpt4all|lmstudio|mlx.*|vllm|fastembed"
     r"|huggingfacepipeline|sentencetransformers?"
 )
+_LOOPBACK = re.compile(
+    r"\w+://(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)(:\d+)?(/|$)", re.IGNORECASE
+)
+_SIZE = r"(\d+x|[ea])?\d+(\.\d+)?[bm](?![a-z0-9])"
+# No hosted model is named by a file, a quantisation or one of Ollama's tags. Many have a size.
+_LOCAL_NAME = re.compile(rf"gguf|[-_.:](i?q\d(_\w+)?|\dbit|awq|gptq)(?![a-z0-9])|:{_SIZE}")
+_SIZED_NAME = re.compile(rf"[-_]{_SIZE}")
 _FREE_BY_NAME = re.compile(r"[:/-]free$|moderation")
 _MAX_REMEMBERED = 4096
 
@@ -49,6 +57,13 @@ class OwnRates:
         return ", ".join(f"{name}={dollars}" for name, dollars in self.rates)
 
 
+class _Known(NamedTuple):
+    price: Price
+    until: float
+    list_of: datetime
+    """The time stamp of the price list that it came from."""
+
+
 def parse_prices(value: object) -> Mapping[str, str | OwnRates]:
     """Read a table from model names to another model's name, `"free"`, or rates."""
     if not isinstance(value, Mapping):
@@ -59,7 +74,7 @@ def parse_prices(value: object) -> Mapping[str, str | OwnRates]:
             own = parsed.get(price)
             if isinstance(own, OwnRates) or own == FREE:
                 parsed[model] = own
-            elif _find(price, None, None) is None:
+            elif _find(price, None, None, catalog.price_list().timestamp) is None:
                 raise ValueError(
                     f"{model!r} is priced as {price!r}, which has no known price. Name a listed "
                     "model, say 'free', or give input_per_million and output_per_million"
@@ -97,7 +112,9 @@ def _parse_price(model: object, price: object) -> str | OwnRates:
 
 
 @lru_cache(_MAX_REMEMBERED)
-def _find(model: str, provider: str | None, base_url: str | None) -> catalog.Listing | None:
+def _find(
+    model: str, provider: str | None, base_url: str | None, _list_of: datetime
+) -> catalog.Listing | None:
     for listing in catalog.search(model, provider, base_url):
         # An entry without token prices is billed in another way, or was free only for a preview.
         priced = catalog.rates_at(listing, time.time())[None].get("input_mtok")
@@ -106,25 +123,29 @@ def _find(model: str, provider: str | None, base_url: str | None) -> catalog.Lis
     return None
 
 
+def may_run_here(model: str, base_url: str | None) -> bool:
+    """Its server is on this machine, and its name is not one that Ollama passes to its cloud."""
+    return _LOOPBACK.match(base_url or "") is not None and not _in_ollamas_cloud(model, base_url)
+
+
+def _in_ollamas_cloud(model: str, base_url: str | None) -> bool:
+    return model.endswith((":cloud", "-cloud")) or "//ollama.com" in (base_url or "")
+
+
+@lru_cache(256)
+def is_local_runtime(provider: str | None) -> bool:
+    return _LOCAL_PROVIDER.fullmatch(re.sub(r"[\W_]", "", provider or "").lower()) is not None
+
+
 def _is_local(model: str, provider: str | None, base_url: str | None) -> bool:
-    hosted_by_ollama = model.endswith((":cloud", "-cloud")) or "//ollama.com" in (base_url or "")
-    runtime = re.sub(r"[\W_]", "", provider or "").lower()
-    return _LOCAL_PROVIDER.fullmatch(runtime) is not None and not hosted_by_ollama
-
-
-def _assume(model: str) -> Price:
-    return Price(
-        {None: _ASSUMED},
-        warning=(
-            f"no price is known for the model {model!r}, so $5 in and $25 out per million tokens "
-            f"is assumed. Set prices={{{model!r}: ...}} to a listed model's name, to 'free', or to "
-            "{'input_per_million': 1.00, 'output_per_million': 4.00}."
-        ),
-    )
+    if is_local_runtime(provider):
+        return not _in_ollamas_cloud(model, base_url)
+    return may_run_here(model, base_url) and _LOCAL_NAME.search(model) is not None
 
 
 class PriceBook:
-    """Works out a model's rates once, and again each minute for the listed prices that change."""
+    """Works out a model's rates once: again when the list is updated, and each minute for the
+    listed prices that change by date or hour."""
 
     def __init__(
         self,
@@ -133,22 +154,22 @@ class PriceBook:
     ) -> None:
         self._own = own or {}
         self._clock = clock
-        self._known: dict[tuple[str, str | None, str | None], tuple[Price, float]] = {}
+        self._known: dict[tuple[str, str | None, str | None], _Known] = {}
 
     def lookup(self, model: str, provider: str | None = None, base_url: str | None = None) -> Price:
-        key = model, provider, base_url
+        key, list_of = (model, provider, base_url), catalog.price_list().timestamp
         known = self._known.get(key)
-        if known is None or known[1] <= self._clock():
+        if known is None or known.list_of != list_of or known.until <= self._clock():
             if len(self._known) >= _MAX_REMEMBERED:
                 self._known.clear()
-            before, known = known, self._work_out(*key)
-            known[0].last_tier = before[0].last_tier if before else None
-            self._known[key] = known
-        return known[0]
+            price, until = self._work_out(model, provider, base_url, list_of)
+            price.last_bill = known.price.last_bill if known else None
+            known = self._known[key] = _Known(price, until, list_of)
+        return known.price
 
     def has_own(self, model: str) -> bool:
-        """Whether the user priced this name, which then beats the name in the model's reply."""
-        return self._own_price(model.strip().lower()) is not None
+        """Whether the user priced this name, which then beats all that a reply says."""
+        return bool(self._own) and self._own_price(model.strip().lower()) is not None
 
     def _own_price(self, name: str) -> str | OwnRates | None:
         if name in self._own:
@@ -157,20 +178,23 @@ class PriceBook:
         return self._own[max(patterns, key=len)] if patterns else None
 
     def _work_out(
-        self, model: str, provider: str | None, base_url: str | None
+        self, model: str, provider: str | None, base_url: str | None, list_of: datetime
     ) -> tuple[Price, float]:
         name = model.strip().lower()
         own = self._own_price(name)
-        if own == FREE or (own is None and _is_local(name, provider, base_url)):
-            return _NO_CHARGE, math.inf
-        listing = _find(own if isinstance(own, str) else name, provider, base_url)
-        context_window = listing.model.context_window if listing else None
+        if own == FREE:
+            return Price({None: {}}, "own"), math.inf
+        if own is None and _is_local(name, provider, base_url):
+            return Price({None: {}}, "local"), math.inf
+        listing = _find(own if isinstance(own, str) else name, provider, base_url, list_of)
         if isinstance(own, OwnRates):
             rates = {_RATE_NAMES[rate]: dollars for rate, dollars in own.rates}
-            return Price({None: rates}, context_window), math.inf
+            return Price({None: rates}, "own", listing), math.inf
         if listing is None:
-            return _assume(model), math.inf
+            if may_run_here(name, base_url) and _SIZED_NAME.search(name):
+                return Price({None: {}}, "local"), math.inf
+            return Price({None: _ASSUMED}, "assumed"), math.inf
         now = self._clock()
         changes = isinstance(listing.model.prices, list) or listing.model.price_variants
         until = (now // 60 + 1) * 60 if changes else math.inf
-        return Price(catalog.rates_at(listing, now), context_window), until
+        return Price(catalog.rates_at(listing, now), "listed", listing), until

@@ -24,7 +24,7 @@ def _tokenizer(model: str) -> tuple[str, float]:
         return "cl100k_base", 1.0
     if _OPENAI.search(name):
         return "o200k_base", 1.0
-    return "o200k_base", 2.0 if "claude" in name else 1.5
+    return "o200k_base", 1.35 if "claude" in name else 1.5
 
 
 def margin(model: str) -> float:

@@ -1,6 +1,7 @@
 """What models are sent and what they answer, in one form for every framework."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -44,6 +45,9 @@ class Message(Struct, eq=False):
     failed: bool = False
     attachments: Sequence[Attachment] = ()
     asks_cache: bool = False
+    """It holds the breakpoint of a one-hour cache."""
+    reasoning: str = ""
+    """Thinking, and the work of tools that the provider ran: billed, but no part of the answer."""
 
 
 class ModelReply(Struct):
@@ -58,6 +62,19 @@ class ModelReply(Struct):
     """It came from a local cache."""
     counted: bool = False
     """`usage` is the adapter's own count."""
+    units: Mapping[str, int] = {}
+    """What else it counts, under genai-prices' names: `output_image_tokens`, `web_searches`."""
+    side_calls: Sequence[tuple[str, Usage]] = ()
+    """Calls that the provider made on the way and left out of `usage`, each with its model's name
+    if that is another one."""
+    cost: Decimal | None = None
+    """Dollars, where the provider or a gateway states them."""
+    signed_local: bool = False
+    """Ollama or llama.cpp wrote it."""
+    cut_by_limit: bool = False
+    """It stopped at the request's output limit."""
+    partial: bool = False
+    """Its stream ended early, so `usage` may lack much of the output."""
 
 
 class PromptChange(Struct):

@@ -6,8 +6,15 @@ from itertools import islice
 from agentguard.engine.trips import TRIPS
 
 # By class name, since each SDK brings its own HTTP library and its own exceptions.
-_NEVER_SENT = {"ConnectError", "ConnectTimeout", "ConnectionRefusedError", "PoolTimeout"}
+_NEVER_SENT = {
+    "ConnectionRefusedError",
+    *("ConnectError", "ConnectTimeout", "PoolTimeout"),  # httpx and requests.
+    *("ClientConnectorError", "ConnectionTimeoutError"),  # aiohttp.
+    *("ConnectTimeoutError", "NewConnectionError"),  # urllib3 and botocore.
+}
 _LOST_AFTER_SENDING = ("Timeout", "ReadError", "RemoteProtocolError", "Disconnected", "Reset")
+# Clients raise these plain errors on a reply that came, and was billed.
+_RAISED_ON_A_REPLY = ("Response was terminated early", "due to a content filter being triggered")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -17,11 +24,15 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def may_be_billed(error: BaseException) -> bool:
-    """True if we stopped waiting for a reply that the provider may have gone on to write."""
+    """True if the provider answered, or may have gone on to after we stopped waiting."""
     if not isinstance(error, Exception):
         return not isinstance(error, TRIPS)
     if isinstance(getattr(error, "status_code", None), int):
         return False
+    if type(error) in (RuntimeError, ValueError) and any(
+        s in str(error) for s in _RAISED_ON_A_REPLY
+    ):
+        return True
     names = {type(cause).__name__ for cause in islice(_causes(error), 8)}
     if names & _NEVER_SENT:
         return False

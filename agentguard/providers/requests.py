@@ -7,6 +7,7 @@ import orjson
 from msgspec import Struct
 
 from agentguard.engine.messages import Message
+from agentguard.providers.fields import one_or_more, pick
 
 CACHE_KEYS = frozenset({"cache_control", "cachePoint"})
 
@@ -25,13 +26,17 @@ class ModelRequest(Struct, eq=False):
     max_tokens: int | None = None
     choices: int = 1
     service_tier: str | None = None
-    may_cache: bool = True
-    """False where only a message or a tool's schema can ask for a cache, whose writes cost more."""
+    asks_cache: bool = False
+    """Its parameters ask for a one-hour cache, as a message or a tool's schema also can."""
     structured: bool = False
     """It asks for structured output, so its reply is a step but not an action."""
     kind: Literal["model", "embedding"] = "model"
     same_agent: bool = False
     """The framework vouches that this is its agent's next turn, whatever the prompt holds."""
+    streams: bool = False
+    """This and the next are known only of a request that was read from its HTTP body."""
+    provider_tools: bool = False
+    """It offers tools that the provider runs itself, such as a web search."""
 
 
 def tail_of(request: ModelRequest) -> tuple[str | None, str | None]:
@@ -55,23 +60,31 @@ def as_text(value: object) -> str:
     try:
         return orjson.dumps(value, str, orjson.OPT_NON_STR_KEYS).decode()
     except TypeError:  # Lone surrogates, huge integers, cycles.
-        return ascii(value)
+        try:
+            return ascii(value)
+        except RecursionError:
+            return "..."
 
 
 def billed_text(message: Message) -> str:
-    parts = [message.text]
+    parts = [message.reasoning, message.text]
     for call in message.calls:
         parts.append(f"{call.id} {call.name} {as_text(call.args)}")
     return "".join(parts)
 
 
-def asks_cache(parts: Iterable[object]) -> bool:
-    """Whether any of these blocks, schemas or parameters holds a cache breakpoint."""
+def asks_cache(parts: Iterable[object], depth: int = 2) -> bool:
+    """Whether any of these blocks, schemas or parameters holds a one-hour cache's breakpoint.
+
+    The usual five-minute cache needs no asking after: every prompt is reserved at its rate.
+    """
     for part in parts:
         if isinstance(part, dict):
-            if not CACHE_KEYS.isdisjoint(part):
+            if not CACHE_KEYS.isdisjoint(part) and any(
+                pick(part, key, "ttl") == "1h" for key in CACHE_KEYS
+            ):
                 return True
-            nested = part.get("content") or part.get("extras")
-            if nested and asks_cache(nested if isinstance(nested, list) else [nested]):
+            nested = depth and (part.get("content") or part.get("extras"))
+            if nested and asks_cache(one_or_more(nested), depth - 1):
                 return True
     return False

@@ -1,12 +1,12 @@
 """Messages in the forms that OpenAI's and Anthropic's APIs, and LangChain's blocks, use."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from agentguard.engine.messages import Attachment, Message, Role, ToolCall
-from agentguard.providers.requests import as_text
-from agentguard.providers.usage import pick
+from agentguard.providers.fields import items, one_or_more, pick, string
+from agentguard.providers.requests import as_text, asks_cache
 
 ROLES: dict[object, Role] = {
     "system": "system",
@@ -20,6 +20,7 @@ _ATTACHMENTS: dict[object, Literal["image", "audio", "file"]] = {
     "image": "image",
     "image_url": "image",
     "input_image": "image",
+    "computer_screenshot": "image",
     "audio": "audio",
     "input_audio": "audio",
     "file": "file",
@@ -29,7 +30,9 @@ _ATTACHMENTS: dict[object, Literal["image", "audio", "file"]] = {
     "media": "file",
 }
 _CALLS = {"tool_use", "tool_call", "function_call", "invalid_tool_call", "tool_call_chunk"}
+_THINKING = {"thinking", "reasoning", "redacted_thinking", "reasoning_content", "reasoning_text"}
 _PLACES = ("url", "base64", "data", "file_data", "image_url")
+_ARGUMENTS = ("args", "arguments", "input", "action", "actions", "operation")
 
 
 def read_args(args: object) -> object:
@@ -43,35 +46,58 @@ def read_args(args: object) -> object:
 
 
 def read_call(call: object) -> ToolCall:
-    inner = pick(call, "function") or call
-    given = (pick(inner, key) for key in ("args", "arguments", "input"))
+    inner = pick(call, "function") or pick(call, "custom") or call
+    given = (pick(inner, key) for key in _ARGUMENTS)
     return ToolCall(
-        str(pick(call, "call_id") or pick(call, "id") or ""),
-        str(pick(inner, "name") or ""),
-        read_args(next((args for args in given if args is not None), {})),
+        string(pick(call, "call_id") or pick(call, "id")),
+        string(pick(inner, "name")),
+        read_args(next((args for args in given if args not in (None, "")), {})),
     )
 
 
-def read_content(content: object) -> tuple[str, Sequence[Attachment]]:
-    """The text and the attachments of a string or a list of blocks. Calls are left out."""
+def read_content(role: Role, content: object) -> Message:
+    """A message from a string or a list of blocks. Calls are left out."""
     if isinstance(content, str) or content is None:
-        return content or "", ()
+        return Message(role, content or "")
     texts: list[str] = []
+    reasoning: list[str] = []
     attachments: list[Attachment] = []
-    for block in content if isinstance(content, list | tuple) else [content]:
-        kind = str(pick(block, "type"))
+    for block in _blocks(content):
+        kind = string(pick(block, "type"))
         if kind in _ATTACHMENTS and pick(block, "source", "type") != "text":
             attachments.append(_attachment(block, kind))
-        elif kind == "tool_result":
-            text, inner = read_content(pick(block, "content"))
+        elif kind in _THINKING:
+            reasoning.append(_thought(block, kind))
+        elif (text := _said(block)) is not None:
             texts.append(text)
-            attachments += inner
-        elif kind in ("thinking", "reasoning", "redacted_thinking"):
-            texts.append(as_text(pick(block, kind) or ""))
         elif kind not in _CALLS:
-            text = pick(block, "text")
-            texts.append(text if isinstance(text, str) else as_text(block))
-    return "\n".join(filter(None, texts)), attachments
+            # In a reply, it is the work of a tool that the provider ran. Elsewhere it is data.
+            (reasoning if role == "assistant" else texts).append(as_text(block))
+    read = Message(role, "\n".join(filter(None, texts)), attachments=attachments or ())
+    read.reasoning = "\n".join(filter(None, reasoning))
+    read.asks_cache = asks_cache(one_or_more(content))
+    return read
+
+
+def _blocks(content: object) -> Iterator[object]:
+    for block in one_or_more(content):
+        if pick(block, "type") == "tool_result":
+            yield from one_or_more(pick(block, "content"))
+        else:
+            yield block
+
+
+def _said(block: object) -> str | None:
+    if isinstance(block, str):
+        return block
+    text = pick(block, "refusal" if pick(block, "type") == "refusal" else "text")
+    return text if isinstance(text, str) else None
+
+
+def _thought(block: object, kind: str) -> str:
+    """What can be read of it. A signature or an encrypted form is not billed by its length."""
+    parts = (pick(block, kind), pick(block, "summary"), pick(block, "content"), block)
+    return "".join(_said(each) or "" for part in parts for each in one_or_more(part))
 
 
 def _attachment(block: object, kind: str) -> Attachment:
@@ -79,7 +105,7 @@ def _attachment(block: object, kind: str) -> Attachment:
     places = [holders[0], *(pick(holder, place) for holder in holders for place in _PLACES)]
     data = next((place for place in places if isinstance(place, str | bytes)), "")
     detail = pick(holders[0], "detail") or pick(block, "detail")
-    return Attachment(_ATTACHMENTS[kind], data, detail)
+    return Attachment(_ATTACHMENTS[kind], data, string(detail) or None)
 
 
 def read_message(source: Any) -> Message:
@@ -87,33 +113,45 @@ def read_message(source: Any) -> Message:
         return Message("user", source)
     if isinstance(source, tuple) and len(source) == 2:
         source = {"role": source[0], "content": source[1]}
-    kind, content = pick(source, "type"), pick(source, "content")
-    if kind == "function_call":
-        return Message("assistant", "", [read_call(source)])
-    if kind == "function_call_output":
-        return Message("tool", read_content(pick(source, "output"))[0], (), pick(source, "call_id"))
-    role = pick(source, "role")
-    text, attachments = read_content(source if role is None and content is None else content)
-    message = Message(ROLES.get(role or kind, "user"), text, attachments=attachments)
-    blocks = content if isinstance(content, list) else ()
-    calls = pick(source, "tool_calls") or [b for b in blocks if pick(b, "type") in _CALLS]
+    kind, role, content = (
+        string(pick(source, "type")),
+        pick(source, "role"),
+        pick(source, "content"),
+    )
+    if role is None and kind not in ROLES and (item := _read_item(source, kind)):
+        return item
+    whole = source if role is None and content is None else content
+    message = read_content(ROLES.get(string(role) or kind, "user"), whole)
+    blocks = items(content)
+    calls = items(pick(source, "tool_calls")) or one_or_more(pick(source, "function_call"))
+    calls = calls or [block for block in blocks if string(pick(block, "type")) in _CALLS]
     message.calls = [read_call(call) for call in calls]
-    message.call_id = pick(source, "tool_call_id")
+    message.call_id = string(pick(source, "tool_call_id")) or None
+    if message.role == "assistant":
+        message.text = message.text or string(pick(source, "refusal"))
+        message.reasoning += string(pick(source, "reasoning_content") or pick(source, "reasoning"))
     for block in blocks:
         if pick(block, "type") == "tool_result":
-            message.role, message.call_id = "tool", pick(block, "tool_use_id")
+            message.role, message.call_id = "tool", string(pick(block, "tool_use_id")) or None
             message.failed = bool(pick(block, "is_error"))
     return message
 
 
-def read_reply(response: object) -> Message | None:
-    """The reply in a chat completion, a Responses API response or an Anthropic message."""
-    if isinstance(response, str):
-        return Message("assistant", response)
-    if choices := pick(response, "choices"):
-        return read_message(pick(choices[0], "message") or {"role": "assistant"})
-    if output := pick(response, "output"):
-        parts = [read_message(item) for item in output]
-        calls = [call for part in parts for call in part.calls]
-        return Message("assistant", "".join(part.text for part in parts), calls)
-    return read_message(response) if pick(response, "role") else None
+def _read_item(item: object, kind: str) -> Message | None:
+    """An item of the Responses API that is not a message."""
+    call_id = string(pick(item, "call_id"))
+    if kind.endswith("_call_output"):
+        result = read_content("tool", pick(item, "output"))
+        result.call_id, result.failed = call_id or None, pick(item, "status") == "failed"
+        return result
+    if kind == "function_call" or (call_id and kind.endswith("_call")):
+        call = read_call(item)
+        call.name = call.name or kind.removesuffix("_call")  # A computer or a shell.
+        return Message("assistant", "", [call])
+    if kind == "image_generation_call":
+        return Message(
+            "assistant", "", attachments=[Attachment("image", string(pick(item, "result")))]
+        )
+    if kind in ("reasoning", "compaction", "mcp_list_tools") or kind.endswith("_call"):
+        return read_content("assistant", [item])
+    return None

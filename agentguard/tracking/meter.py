@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from agentguard.cost import tokens
-from agentguard.cost.prices import Price
+from agentguard.cost.bills import bill_for
+from agentguard.cost.prices import Price, PriceBook
 from agentguard.cost.refusals import Refusal
 from agentguard.cost.reservations import SMALL_MAX_TOKENS, Reservation
 from agentguard.engine.detectors.stream import StreamDetector
@@ -13,8 +14,9 @@ from agentguard.engine.messages import Message, ModelReply
 from agentguard.engine.records import NO_USAGE, SpanRecord, Usage
 from agentguard.engine.trips import Verdict
 from agentguard.providers.billing import may_be_billed
+from agentguard.providers.fields import pick
 from agentguard.providers.requests import ModelRequest, billed_text
-from agentguard.providers.usage import pick, read_usage
+from agentguard.providers.usage import read_usage
 from agentguard.tracking.prompts import Prompt
 from agentguard.tracking.run import Run
 from agentguard.tracking.span import LATER
@@ -71,6 +73,7 @@ class Meter(Struct, eq=False):
     _prompt: Prompt
     _labels: Mapping[str, str]
     stream: Stream | None = None
+    _prices: PriceBook = LATER
     _price: Price = LATER
     _allowance: int = 0
     """The output tokens that the reservation covers."""
@@ -85,8 +88,8 @@ class Meter(Struct, eq=False):
         run, request = self._run, self._request
         # The first Guard that prices the model itself, or else the first Guard.
         books = [policy.prices for policy in run.policies]
-        prices = next((book for book in books if book.has_own(request.model)), books[0])
-        self._price = prices.lookup(request.model, request.provider, request.base_url)
+        self._prices = next((book for book in books if book.has_own(request.model)), books[0])
+        self._price = self._prices.lookup(request.model, request.provider, request.base_url)
         self._allowance = self._output_tokens() * request.choices
         nanos = self._ceiling(self._prompt.bound, self._allowance)
         self._reservation = run.reserve(nanos, self._labels, self._counted_ceiling, self._slack)
@@ -108,11 +111,12 @@ class Meter(Struct, eq=False):
         return run.allowance
 
     def _ceiling(self, input_tokens: int, output_tokens: int) -> int:
-        request, prompt = self._request, self._prompt
-        may_cache = request.may_cache or prompt.total.asks_cache or prompt.tools.asks_cache
-        return self._price.ceiling(
-            input_tokens, output_tokens, request.service_tier, may_cache=may_cache
-        )
+        tier = self._request.service_tier
+        return self._price.ceiling(input_tokens, output_tokens, tier, may_cache=self._asks_cache())
+
+    def _asks_cache(self) -> bool:
+        prompt = self._prompt
+        return self._request.asks_cache or prompt.total.asks_cache or prompt.tools.asks_cache
 
     def _counted_ceiling(self) -> int:
         prompt = self._prompt
@@ -156,24 +160,32 @@ class Meter(Struct, eq=False):
 
     def settle(self, record: SpanRecord, reply: ModelReply) -> None:
         """Price the reply, write its usage and cost in `record`, and charge the run."""
-        run, prompt, price, usage = self._run, self._prompt, self._price, reply.usage
+        run, prompt, usage = self._run, self._prompt, reply.usage or NO_USAGE
         if self._reservation is None:
             return
-        if price.assumed and reply.model:
-            price = self._reprice(record, reply.model)
-        if usage is not None and usage.input_tokens > 0:
-            record.estimated = reply.counted and not reply.free
+        if usage.input_tokens > 0:
+            record.estimated = reply.partial or (reply.counted and not reply.free)
             # Reasoning can come back in the next prompt, encrypted, where we cannot count it.
-            prompt.billed = usage.input_tokens + usage.reasoning_tokens
+            fetched = reply.units.get("input_tool_tokens", 0)
+            prompt.billed = usage.input_tokens + usage.reasoning_tokens - fetched
         else:
-            usage, record.estimated = self._count(usage or NO_USAGE, reply.message), True
+            usage, record.estimated = usage._replace(input_tokens=prompt.estimate(high=False)), True
             prompt.guessed = usage.input_tokens + usage.reasoning_tokens
-        record.usage, record.context_window = usage, price.context_window
+        if reply.partial or not (prompt.billed or usage.output_tokens):
+            usage = usage._replace(output_tokens=max(usage.output_tokens, self._count(reply)))
         run.allowance = max(run.allowance, usage.output_tokens // self._request.choices)
-        if not reply.free:
-            input_nanos, output_nanos = price.cost(usage)
-            record.input_nanos, record.nanos = input_nanos, input_nanos + output_nanos
-            record.assumed, record.carried = price.assumed, prompt.carried(input_nanos)
+        bill = bill_for(self._prices, self._request, reply, usage, self._asks_cache())
+        record.name, record.usage, record.context_window = (
+            bill.model,
+            bill.usage,
+            bill.context_window,
+        )
+        record.nanos, record.input_nanos, record.assumed = (
+            bill.nanos,
+            bill.input_nanos,
+            bill.assumed,
+        )
+        record.carried = None if reply.free else prompt.carried(bill.input_nanos)
         run.charge(record, self._reservation)
         self._reservation = None
 
@@ -191,19 +203,8 @@ class Meter(Struct, eq=False):
         finally:
             self.release()
 
-    def _reprice(self, record: SpanRecord, model: str) -> Price:
-        """A deployment's or a router's name has no price, but the model that answered may."""
-        request = self._request
-        price = self._run.policies[0].prices.lookup(model, request.provider, request.base_url)
-        if price.assumed or model == request.model:
-            return self._price
-        record.name = model
-        return price
-
-    def _count(self, usage: Usage, reply: Message | None) -> Usage:
-        request, stream, output_tokens = self._request, self.stream, usage.output_tokens
-        if not output_tokens:
-            written = tokens.count(billed_text(reply), request.model) if reply else 0
-            output_tokens = max(written * request.choices, stream.count() if stream else 0)
-        sent = self._prompt.estimate(high=False)
-        return usage._replace(input_tokens=sent, output_tokens=output_tokens)
+    def _count(self, reply: ModelReply) -> int:
+        """Output tokens, where the provider has not counted them."""
+        request, stream, message = self._request, self.stream, reply.message
+        written = tokens.count(billed_text(message), request.model) if message else 0
+        return max(written * request.choices, stream.count() if stream else 0)

@@ -47,7 +47,7 @@ class Item(Struct, eq=False):
 
 
 def measure(message: Message, model: str, asked: Asker) -> Item:
-    text = billed_text(message) if message.calls else message.text
+    text = billed_text(message) if message.calls or message.reasoning else message.text
     item = Item(message, len(text) if text.isascii() else len(text.encode(errors="replace")))
     for attachment in message.attachments:
         item.extra += tokens.attachment_tokens(attachment, model)

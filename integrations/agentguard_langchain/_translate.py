@@ -18,8 +18,15 @@ from agentguard.adapter import (
     as_label,
     as_text,
     asks_cache,
+    billed_text,
+    flatten_tools,
+    is_local_fingerprint,
+    items,
+    note_fees,
+    note_searches,
     pick,
     read_args,
+    read_bill,
     read_content,
     read_usage,
 )
@@ -30,6 +37,11 @@ _BASE_URLS = ("openai_api_base", "anthropic_api_url", "base_url", "azure_endpoin
 
 _NESTED = ("model_kwargs", "extra_body")
 _OPTIONS = frozenset((*_MAX_TOKENS, *_BASE_URLS, *_NESTED, *CACHE_KEYS, "n", "service_tier"))
+_PLAIN_USAGE = frozenset(
+    f"{part}_tokens{details}"
+    for part in ("prompt", "completion", "total")
+    for details in ("", "_details")
+)
 _MODEL_NAMES = ("model", "model_name", "model_id")
 
 
@@ -53,14 +65,14 @@ def message(source: BaseMessage | str) -> Message:
         for call in fields["tool_calls"] + fields["invalid_tool_calls"]:
             calls.append(ToolCall(call["id"] or "", call["name"] or "", call["args"]))
         if not calls and (older := fields["additional_kwargs"].get("function_call")):
-            blocks = [content] if isinstance(content, str) else content
-            content = [*blocks, as_text(older)]
+            content = [*([content] if isinstance(content, str) else content), as_text(older)]
         read = Message("assistant", content, calls)
     else:
         read = Message(ROLES.get(fields.get("role") or fields["type"], "user"), content)
     if type(content) is not str:
-        read.text, read.attachments = read_content(content)
-        read.asks_cache = asks_cache(content)
+        blocks = read_content(read.role, content)
+        read.text, read.reasoning = blocks.text, blocks.reasoning
+        read.attachments, read.asks_cache = blocks.attachments, blocks.asks_cache
     return read
 
 
@@ -81,10 +93,11 @@ def request(
         params.get("tools") or params.get("functions") or ([shape] if shape else ()),
         metadata.get("ls_provider"),
         _first(built_with, _BASE_URLS) if built_with else None,
-        may_cache=False,
         # A middleware's own call, such as a summary, is no turn of the agent's either.
         structured=shape is not None or "lc_source" in metadata,
     )
+    if read.provider and read.provider.startswith("google"):
+        read.tools = flatten_tools(read.tools)
     if "ls_max_tokens" in metadata or not _OPTIONS.isdisjoint(params):
         _read_options(read, params, metadata.get("ls_max_tokens"))
     return read
@@ -95,7 +108,7 @@ def _read_options(read: ModelRequest, params: Mapping[str, Any], max_tokens: obj
     read.max_tokens = max([n for n in limits if isinstance(n, int) and n > 0], default=None)
     read.base_url = read.base_url or _first(params, _BASE_URLS)
     read.choices, read.service_tier = params.get("n") or 1, params.get("service_tier")
-    read.may_cache = asks_cache((params, *map(params.get, _NESTED)))
+    read.asks_cache = asks_cache((params, *map(params.get, _NESTED)))
 
 
 def _first(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
@@ -107,7 +120,7 @@ def _first(values: Mapping[str, Any], keys: Sequence[str]) -> str | None:
 
 def piece(token: object, chunk: object) -> str:
     """All that a chunk adds to the reply: text, reasoning and arguments."""
-    text = token if isinstance(token, str) else read_content(token)[0]
+    text = token if isinstance(token, str) else billed_text(read_content("assistant", token))
     source = None if text else getattr(chunk, "message", None)
     if source is None:
         return text
@@ -132,12 +145,39 @@ def reply(response: LLMResult) -> ModelReply:
         # A batch of completions reports its whole usage on the first, and {} on the others.
         said = Message("assistant", choices[0][0].text)
         return ModelReply(said, read_usage({"usage": totals}), free=totals == {})
-    about, counts = source.response_metadata, getattr(source, "usage_metadata", None)
-    model = about.get("model_name") or about.get("model")
-    if not counts:
-        return ModelReply(message(source), read_usage({"usage": _totals(response)}), model)
-    cached = counts.get("total_cost") == 0
-    return ModelReply(message(source), _usage(counts, about.get("service_tier")), model, cached)
+    about, counts = source.response_metadata, getattr(source, "usage_metadata", None) or {}
+    read = _bill(about, counts, about.get("token_usage") or about.get("usage") or _totals(response))
+    read.message, read.model = message(source), about.get("model_name") or about.get("model")
+    read.free = counts.get("total_cost") == 0
+    read.signed_local = is_local_fingerprint(about.get("system_fingerprint"))
+    if read.message.reasoning:
+        note_fees(read, items(source.content))
+    if grounding := about.get("grounding_metadata"):
+        note_searches(read, grounding)
+    return read
+
+
+def _bill(about: Mapping[str, Any], counts: Mapping[str, Any], raw: object) -> ModelReply:
+    """From the provider's `raw` usage where that says more than LangChain's `counts` do."""
+    tier = about.get("service_tier") or pick(about, "serviceTier", "type")
+    if raw and not (counts and _says_no_more(raw, counts)):
+        read = read_bill({"usage": raw, "service_tier": tier})
+        if read.usage and read.usage.input_tokens >= counts.get("input_tokens", 0):
+            return read
+    read = ModelReply(None, _usage(counts, tier) if counts else None)
+    if brief := pick(counts, "input_token_details", "ephemeral_5m_input_tokens"):
+        read.units = {"cache_write_5m_tokens": brief}
+    return read
+
+
+def _says_no_more(raw: object, counts: Mapping[str, Any]) -> bool:
+    """True of a usual reply in OpenAI's format, which is then not read twice."""
+    return (
+        isinstance(raw, dict)
+        and raw.keys() <= _PLAIN_USAGE
+        and raw.get("total_tokens") == counts["input_tokens"] + counts["output_tokens"]
+        and ("input_token_details" in counts or not raw.get("prompt_tokens_details"))
+    )
 
 
 def _totals(response: LLMResult) -> object:

@@ -311,6 +311,11 @@ def base_url(llm: object) -> str | None:
     return str(url) if url else None
 
 
+def generation_config(llm: object) -> object:
+    """Gemini's client keeps `max_tokens` here, and in no field."""
+    return getattr(llm, "_generation_config", None)
+
+
 def canceller(workflow: Any) -> Callable[[], object]:
     """What `handler.cancel_run()` does, for the run whose span is starting, from any thread."""
     from workflows.plugins.basic import get_current_run_id

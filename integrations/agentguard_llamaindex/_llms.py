@@ -103,8 +103,9 @@ class Call(Leg):
 
     def _settle(self, response: Any, reply: Message, *, judge: bool) -> None:
         source, self.response = self.response or response, None
-        usage, model = (None, None) if source is None else _translate.bill(source)
-        self.span.finish(ModelReply(reply, usage, model), judge=judge)
+        billed = ModelReply(None, None) if source is None else _translate.bill(source)
+        billed.message = reply
+        self.span.finish(billed, judge=judge)
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
         try:

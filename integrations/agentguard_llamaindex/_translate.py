@@ -8,13 +8,20 @@ from agentguard.adapter import (
     ROLES,
     Attachment,
     Message,
+    ModelReply,
     ModelRequest,
     Role,
     ToolCall,
-    Usage,
+    asks_cache,
     digest,
+    fields,
+    flatten_tools,
+    items,
+    note_fees,
+    note_searches,
     pick,
     read_args,
+    read_bill,
     read_call,
     read_usage,
 )
@@ -36,32 +43,36 @@ def message(source: Any) -> Message:
     """A `ChatMessage`, or the prompt of a completion."""
     if isinstance(source, str):
         return Message("user", source)
-    text, calls, attachments = _read_blocks(source.blocks)
-    extra = source.additional_kwargs
-    if not calls and (older := extra.get("tool_calls")):
-        calls = [read_call(call) for call in older]
-    role = _ROLES.get(source.role, "user")
-    call_id = extra.get("tool_call_id") if role == "tool" else None
-    return Message(role, text, calls, call_id, attachments=attachments)
+    read = _read_blocks(_ROLES.get(source.role, "user"), source.blocks)
+    if extra := source.additional_kwargs:
+        if not read.calls and (older := extra.get("tool_calls")):
+            read.calls = [read_call(call) for call in older]
+        read.call_id = extra.get("tool_call_id") if read.role == "tool" else None
+        read.asks_cache |= asks_cache([extra])
+    return read
 
 
-def _read_blocks(blocks: Iterable[Any]) -> tuple[str, list[ToolCall], list[Attachment]]:
+def _read_blocks(role: Role, blocks: Iterable[Any]) -> Message:
     texts: list[str] = []
     calls: list[ToolCall] = []
     attachments: list[Attachment] = []
+    read = Message(role, "", calls, attachments=attachments)
     for block in blocks:
         kind = block.block_type
         if kind == "text":
             texts.append(block.text)
         elif kind == "tool_call":
-            args = read_args(block.tool_kwargs or {})
-            calls.append(ToolCall(block.tool_call_id or "", block.tool_name, args))
+            # A call with no id, as Ollama's, is answered under its tool's name.
+            call_id = block.tool_call_id or block.tool_name
+            calls.append(ToolCall(call_id, block.tool_name, read_args(block.tool_kwargs or {})))
         elif kind == "thinking":
-            texts.append(block.content or "")
+            read.reasoning += block.content or ""
+        elif kind == "cache":
+            read.asks_cache |= asks_cache([vars(block)])
         elif kind == "citable":
-            text, _, inner = _read_blocks(block.content)
-            texts.append(text)
-            attachments += inner
+            inner = _read_blocks(role, block.content)
+            texts.append(inner.text)
+            attachments += inner.attachments
         elif kind in _MEDIA:
             priced_as, field = _MEDIA[kind]
             data = getattr(block, field)
@@ -70,15 +81,17 @@ def _read_blocks(blocks: Iterable[Any]) -> tuple[str, list[ToolCall], list[Attac
             else:
                 data = str(block.url or block.path or "")
             attachments.append(Attachment(priced_as, data, getattr(block, "detail", None)))
-    return "\n".join(filter(None, texts)), calls, attachments
+    read.text = "\n".join(filter(None, texts))
+    return read
 
 
 def tool_result(output: Any) -> object:
     """What the model is shown of a `ToolOutput`. A picture stands as its hash."""
     if not hasattr(output, "blocks"):
         return output
-    text, _, attachments = _read_blocks(output.blocks)
-    return text + "".join([f"\n[{a.kind} {digest(a.data).hex()[:16]}]" for a in attachments])
+    read = _read_blocks("tool", output.blocks)
+    hashes = [f"\n[{each.kind} {digest(each.data).hex()[:16]}]" for each in read.attachments]
+    return read.text + "".join(hashes)
 
 
 def documents(nodes: Sequence[Any]) -> list[str]:
@@ -98,87 +111,73 @@ def provider(component: type) -> str | None:
 
 
 def request(llm: Any, prompt: Any, options: dict[str, Any]) -> ModelRequest:
-    fields = vars(llm)
-    sent = {**options, **(fields.get("additional_kwargs") or {})}
-    model = sent.get("model") or fields.get("model")
+    own = vars(llm)
+    sent = {**options, **(own.get("additional_kwargs") or {})}
+    model = sent.get("model") or own.get("model")
     if not isinstance(model, str):
         model = llm.metadata.model_name  # Slow to build, so it is the last resort.
     # Which of these wins differs by provider, so the largest is the safe one.
-    limits = [*map(fields.get, _OUTPUT_LIMITS), *map(sent.get, _OUTPUT_LIMITS)]
+    limits = [*map(own.get, _OUTPUT_LIMITS), *map(sent.get, _OUTPUT_LIMITS)]
+    tools, name = sent.get("tools"), provider(llm.__class__)
+    if name == "google_genai":
+        configs = sent.get("generation_config"), _internals.generation_config(llm)
+        limits += [pick(config, "max_output_tokens") for config in configs]
+        tools = flatten_tools(items(tools))
+    elif isinstance(tools, dict):  # Bedrock's, with the choice of tool beside them.
+        tools = [tool for tool in items(tools.get("tools")) if "cachePoint" not in tool]
     return ModelRequest(
         type(llm).__name__ if model == "unknown" else model,
         [prompt] if isinstance(prompt, str) else prompt,
         message,
-        tools if isinstance(tools := sent.get("tools"), list) else (),
-        provider(llm.__class__),
+        items(tools),
+        name,
         _internals.base_url(llm),
         max([n for n in limits if isinstance(n, int) and n > 0], default=None),
         sent.get("n") or 1,
         sent.get("service_tier"),
+        asks_cache([sent]),
     )
 
 
 def reply(response: Any) -> Message:
     """A `ChatResponse` or a `CompletionResponse`."""
-    fields = vars(response)
-    read = message(fields["message"] if "message" in fields else fields["text"])
+    own = vars(response)
+    read = message(own["message"] if "message" in own else own["text"])
     read.role = "assistant"
     return read
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    """An SDK's object or its JSON as a dict. Asking pydantic for what it lacks is slow."""
-    if isinstance(value, dict):
-        return value
-    fields = getattr(value, "__dict__", {})
-    extra = getattr(value, "__pydantic_extra__", None)
-    return fields | extra if extra else fields
-
-
-def bill(response: Any) -> tuple[Usage | None, str | None]:
-    """The usage that the provider reported, and the model that it named."""
-    raw = _fields(response.raw)
-    if raw.get("type") in ("response.completed", "response.incomplete"):
-        raw = _fields(raw["response"])
-    counts, model = _fields(raw.get("usage")), raw.get("model")
-    usage = (
-        read_usage({"usage": counts, "service_tier": raw.get("service_tier")})
-        or _gemini_usage(raw.get("usage_metadata"))
-        or _bedrock_usage(counts or pick(raw, "metadata", "usage"))
-    )
-    if usage is None:
-        extra, said = response.additional_kwargs, _fields(vars(response).get("message"))
+def bill(response: Any) -> ModelReply:
+    """What the provider reported, without the message."""
+    raw = fields(response.raw)
+    # The last event of a stream wraps it: that of OpenAI's Responses, of Mistral, or of Bedrock.
+    for wrapper in ("response", "data", "metadata"):
+        if "usage" not in raw and pick(raw, wrapper, "usage"):
+            raw = fields(raw[wrapper])
+    read = read_bill(raw)
+    if read.usage is None:
+        extra, said = response.additional_kwargs, fields(vars(response).get("message"))
         places = [extra.get("usage"), pick(said, "additional_kwargs", "usage"), extra]
-        usage = next(filter(None, (read_usage({"usage": each}) for each in places if each)), None)
-    return usage, model if isinstance(model, str) else None
-
-
-def _gemini_usage(counts: object) -> Usage | None:
-    sent, got, cached, thought = (
-        pick(counts, f"{name}_token_count") or 0
-        for name in ("prompt", "candidates", "cached_content", "thoughts")
-    )
-    return Usage(sent, got + thought, cached, reasoning_tokens=thought) if sent else None
-
-
-def _bedrock_usage(counts: object) -> Usage | None:
-    sent, got, read, written = (
-        pick(counts, f"{name}Tokens") or 0
-        for name in ("input", "output", "cacheReadInput", "cacheWriteInput")
-    )
-    return Usage(sent + read + written, got, read, written) if sent else None
+        read.usage = next(
+            filter(None, (read_usage({"usage": each}) for each in places if each)), None
+        )
+    if output := items(raw.get("output")):
+        note_fees(read, output)
+    if grounding := raw.get("grounding_metadata"):
+        note_searches(read, grounding)
+    return read
 
 
 def piece(response: Any) -> str:
     """What one response of a stream adds: text, reasoning or a call's arguments."""
     text = response.delta or response.additional_kwargs.get("thinking_delta")
     if not text:
-        raw = _fields(response.raw)
+        raw = fields(response.raw)
         if choices := raw.get("choices"):  # OpenAI's chat.
-            calls = _fields(_fields(choices[0]).get("delta")).get("tool_calls")
-            text = calls and _fields(_fields(calls[0]).get("function")).get("arguments")
+            calls = fields(fields(choices[0]).get("delta")).get("tool_calls")
+            text = calls and fields(fields(calls[0]).get("function")).get("arguments")
         elif delta := raw.get("delta"):  # OpenAI's Responses, or Anthropic.
-            text = _fields(delta).get("partial_json") or _fields(delta).get("thinking") or delta
+            text = fields(delta).get("partial_json") or fields(delta).get("thinking") or delta
     return text if isinstance(text, str) else ""
 
 

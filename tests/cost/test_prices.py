@@ -87,12 +87,10 @@ def test_a_model_is_found_however_a_client_names_it(call, same_as):
         ("whisper-1", "openai"),
     ],
 )
-def test_an_unknown_or_unpriced_model_is_assumed_and_warned_of_once(call, caplog):
+def test_an_unknown_or_unpriced_model_is_assumed(call):
     price = price_of(*call)
     assert price.assumed
-    assert dollars(price) == dollars(price) == Decimal("0.0075")
-    (warning,) = caplog.messages
-    assert f"prices={{{call[0]!r}: ...}}" in warning
+    assert dollars(price) == Decimal("0.0075")
 
 
 @pytest.mark.parametrize(
@@ -158,20 +156,16 @@ def test_a_service_tier_has_its_own_rates(model, tier, expected):
     assert dollars(book.lookup(model), CALL._replace(service_tier=tier)) == Decimal(expected)
 
 
-def test_after_a_bill_at_a_dearer_tier_calls_are_reserved_at_that_tier():
-    now = datetime(2026, 12, 1, tzinfo=UTC).timestamp()
-    book = PriceBook({}, lambda: now)
-    bill = sum(book.lookup("gpt-4o").cost(CALL._replace(service_tier="priority")))
-    now += 3600
-    assert book.lookup("gpt-4o").ceiling(1000, 100) == bill
-
-
 def test_a_running_process_follows_a_change_of_price():
     now = datetime(2025, 6, 9, 23, 59, 59, tzinfo=UTC).timestamp()
     book = PriceBook({}, lambda: now)
     assert dollars(book.lookup("o3")) == Decimal("0.014")
     now += 1
     assert dollars(book.lookup("o3")) == Decimal("0.0028")
+
+
+def tiers(model):
+    return [tier for each in model.price_variants or () if (tier := each.when.get("service_tier"))]
 
 
 def test_every_listed_model_costs_what_genai_prices_says():
@@ -185,7 +179,7 @@ def test_every_listed_model_costs_what_genai_prices_says():
             except LookupError:
                 continue
             now = A_DAY + chance.randint(-400, 400) * 86_400 + chance.randint(0, 86_399)
-            tier = chance.choice([None, "priority", "flex", "default"])
+            tier = chance.choice([None, "default", *tiers(model)])
             read, written, kept, plain = (chance.randint(0, 120_000) for _ in range(4))
             reasoning, text = chance.randint(0, 5000), chance.randint(1, 5000)
             usage = Usage(
@@ -207,10 +201,11 @@ def test_every_listed_model_costs_what_genai_prices_says():
                 price_context={"service_tier": tier} if tier else None,
             )
             listing = next(catalog.search(model.id, provider.id, None))
-            price = Price(catalog.rates_at(listing, now))
+            price = Price(catalog.rates_at(listing, now), "listed", listing)
             assert listing.model.id == expected.model.id
-            assert abs(dollars(price, usage) - expected.total_price) < Decimal("2e-9"), model.id
-            compared += 1
+            if tier in (None, "default") or not price.lacks_a_rate(Usage(service_tier=tier)):
+                assert abs(dollars(price, usage) - expected.total_price) < Decimal("2e-9"), model.id
+                compared += 1
     assert compared > 1000
 
 

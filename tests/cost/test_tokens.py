@@ -43,7 +43,8 @@ def test_each_openai_model_is_counted_with_its_own_vocabulary():
 
 def test_only_other_makers_models_get_a_margin():
     assert {tokens.margin(model) for model in ("gpt-5", "o3-mini", "openai/gpt-4o")} == {1}
-    assert min(map(tokens.margin, ["claude-sonnet-4-5", "gemini-2.5-pro", "olmo2"])) >= 1.5
+    assert min(map(tokens.margin, ["gemini-2.5-pro", "olmo2"])) >= 1.5
+    assert tokens.margin("claude-sonnet-4-5") == 1.35
 
 
 def test_a_long_text_counts_as_it_would_whole():

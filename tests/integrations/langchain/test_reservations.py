@@ -33,12 +33,12 @@ def test_only_a_request_that_asks_for_a_cache_reserves_for_its_dearest_write(ser
         {"type": "ephemeral", "ttl": "1h"},
     )
     model, prompt = rig.model(max_tokens=10), text
-    assert is_sent(rig, model, prompt, max_cost=0.09)
+    assert is_sent(rig, model, prompt, max_cost=0.07)
     if where == "block":
         prompt = [HumanMessage([{"type": "text", "text": text, "cache_control": cache}])]
     else:
         model = model.bind(cache_control=cache)
-    assert not is_sent(rig, model, prompt, max_cost=0.09)
+    assert not is_sent(rig, model, prompt, max_cost=0.07)
 
 
 def test_a_short_prompt_under_a_small_cap_needs_no_tokenizer(server, monkeypatch):
