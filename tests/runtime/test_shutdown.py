@@ -1,4 +1,4 @@
-"""However a server ends its processes, and wherever the Guard was built, no metadata is lost."""
+"""Signals are the host's. What is queued is stored at exit, and otherwise within a second."""
 
 import os
 import signal
@@ -9,31 +9,34 @@ import textwrap
 import pytest
 
 from agentguard.store.queries import Store
+from tests.support.money import CENT, books
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 
 WORK = """
-import os, signal, threading, time
+import os, signal, sys, time
 def work():
     from agentguard import Guard
     with Guard().run("served") as run, run.tool("find", 7):
         pass
-def in_a_thread(job):
-    thread = threading.Thread(target=job)
-    thread.start(), thread.join()
 """
 
 UVICORN = """
 import asyncio, socket, uvicorn
 async def app(scope, receive, send):
-    {serve}
+    if scope["type"] == "lifespan":
+        await receive(), await send(dict(type="lifespan.startup.complete")), await receive()
+        from agentguard import Guard
+        Guard().flush()
+        return await send(dict(type="lifespan.shutdown.complete"))
+    work()
     await send(dict(type="http.response.start", status=200))
     await send(dict(type="http.response.body"))
     os.kill(os.getpid(), signal.SIGTERM)
 listener = socket.create_server(("127.0.0.1", 0))
 client = socket.create_connection(listener.getsockname())
 client.sendall(b"GET / HTTP/1.1\\r\\nhost: here\\r\\n\\r\\n")
-uvicorn.Server(uvicorn.Config(app, lifespan="off", log_level="error")).run([listener])
+uvicorn.Server(uvicorn.Config(app, lifespan="on", log_level="error")).run([listener])
 """
 
 
@@ -47,44 +50,52 @@ def outcomes(home):
     return [run.outcome for run in Store(home).runs()]
 
 
-@pytest.mark.parametrize("serve", ["work()", "await asyncio.to_thread(work)"])
-def test_uvicorn_stores_its_last_run_and_still_dies_by_the_signal(home, serve):
-    assert exit_status(UVICORN.format(serve=serve)) == -signal.SIGTERM
+def test_a_server_that_flushes_at_shutdown_stores_its_last_run(home):
+    assert exit_status(UVICORN) == -signal.SIGTERM
     assert outcomes(home) == ["ok"]
 
 
-def test_a_guard_built_in_a_thread_stores_its_last_run(home):
+def test_a_host_that_exits_on_sigterm_stores_its_last_run(home):
+    code = """
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        work()
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert exit_status(code) == 0
+    assert outcomes(home) == ["ok"]
+
+
+def test_sigterm_loses_no_money(home):
     code = """
         from agentguard import Guard
-        in_a_thread(work)
-        os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)
+        with Guard(daily_budget=5).run() as run:
+            with run.model_call("gpt-4o", "Go.") as call:
+                call.record(text="Done.", input_tokens=4000, output_tokens=0)
+            with run.model_call("gpt-4o", "Go on.", max_tokens=1000):
+                signal.raise_signal(signal.SIGTERM)
     """
     assert exit_status(code) == -signal.SIGTERM
-    assert outcomes(home) == ["ok"]
+    spent, reserved = books()
+    assert (spent >= 2 * CENT, reserved) == (True, 0)
 
 
-def test_a_hosts_own_handler_is_left_in_charge(home):
+def test_nothing_about_signals_changes_in_a_process_or_its_child():
     code = """
-        signal.signal(signal.SIGTERM, lambda *_: work())
-        work()
-        signal.raise_signal(signal.SIGTERM)
+        import multiprocessing
+        def signals():
+            handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+            return handlers, blocked, dict(vars(signal)), signal.set_wakeup_fd(-1)
+        def check():
+            work()
+            assert signals() == before
+        before = signals()
+        check()
+        child = multiprocessing.get_context("fork").Process(target=check)
+        child.start(), child.join()
+        sys.exit(child.exitcode)
     """
     assert exit_status(code) == 0
-    assert outcomes(home) == ["ok", "ok"]
-
-
-def test_a_process_that_outlives_the_signal_stores_what_it_does_next(home):
-    # Blocking it has the effect of being a container's first process, which the default spares.
-    code = """
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        work()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-        work()
-    """
-    assert exit_status(code) == 0
-    assert outcomes(home) == ["ok", "ok"]
 
 
 def test_a_celery_process_that_is_replaced_stores_its_last_run(home):
@@ -99,22 +110,3 @@ def test_a_celery_process_that_is_replaced_stores_its_last_run(home):
     """
     assert exit_status(code) == 0
     assert outcomes(home) == ["ok"]
-
-
-FORKING = """
-import multiprocessing, time
-from agentguard.runtime import shutdown
-
-shutdown.catch_sigterm()
-for _ in range(30):
-    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[1])
-    child.start()
-    child.terminate()
-    child.join()
-    print(child.exitcode)
-"""
-
-
-def test_a_child_that_is_terminated_as_it_is_forked_dies():
-    printed = subprocess.check_output([sys.executable, "-c", FORKING], text=True)
-    assert set(printed.split()) == {str(-signal.SIGTERM)}
