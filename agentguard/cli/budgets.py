@@ -86,7 +86,7 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
 
 
 def _open(settings: Settings) -> tuple[str, Ledger]:
-    url = locate(settings.ledger, settings.home)
+    url = locate(settings.ledger or settings.store, settings.home)
     if url == "memory":
         raise UserError("The ledger is 'memory', which only the agent's own process can see.")
     return without_secrets(url), open_ledger(url)
@@ -108,4 +108,10 @@ def _rows(balances: list[Balance], settings: Settings, label: str | None) -> lis
 
 def _cells(row: BalanceRow) -> list[str]:
     money = map(cost, (row.amount, row.spent, row.reserved, row.left))
-    return [row.name, row.per, row.whose, *money, f"{row.reopens:%Y-%m-%d %H:%M}"]
+    return [
+        row.name,
+        row.per,
+        row.whose,
+        *money,
+        f"{row.reopens:%Y-%m-%d %H:%M}" if row.reopens else "never",
+    ]

@@ -1,15 +1,19 @@
 """One Guard's limits on money, and how those of several Guards combine for a run."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
-from agentguard.cost.budgets import Budget
-from agentguard.engine.money import to_nanos
+from agentguard.cost import refusals
+from agentguard.cost.budgets import Amounts, Budget, amount_set_for, hash_label
+from agentguard.engine.money import to_dollars, to_nanos
+from agentguard.engine.trips import Verdict
 from agentguard.ledger.client import LedgerClient, client_for
 from agentguard.ledger.memory import MemoryLedger
-from agentguard.ledger.protocol import Account
+from agentguard.ledger.protocol import INTERNAL, Account, LedgerDown, Limit
+from agentguard.ledger.windows import lasting
 from agentguard.runtime.errors import SettingsError
 
 _FLEETS = {"KUBERNETES_SERVICE_HOST": "Kubernetes", "AWS_LAMBDA_FUNCTION_NAME": "Lambda"}
@@ -24,8 +28,15 @@ class SpendLimits:
         *,
         enforced: bool,
         needs_ledger: bool,
+        amounts: Callable[[], Amounts] = dict,
     ) -> None:
-        """`ledger` is the located URL of the ledger that keeps the budgets with a window."""
+        """`ledger` is the located URL of the ledger that keeps the budgets with a `per`.
+
+        `amounts` gives those that were set from outside, with no query.
+        """
+        self.ledger, self.amounts = ledger, amounts
+        self.job: Account | None = None
+        """The account of its one budget, if that is the `max_cost` of the runs with a key."""
         self.enforced, self.needs_ledger = enforced, needs_ledger
         self.max_nanos = None if max_cost is None else to_nanos(max_cost)
         self.by_client: dict[LedgerClient, list[Budget]] = {}
@@ -39,6 +50,14 @@ class SpendLimits:
         return all([client.flush(timeout) for client in self.by_client])  # noqa: C419
 
 
+def job_limits(key: str, of: SpendLimits) -> SpendLimits:
+    """The `max_cost` of a Guard, as shared for a day by the runs that have this key."""
+    cap = [] if of.max_nanos is None else [Budget(to_dollars(of.max_nanos), per="day")]
+    limits = SpendLimits(None, cap, of.ledger, enforced=of.enforced, needs_ledger=of.needs_ledger)
+    limits.job = Account(refusals.JOB, lasting(86_400), "key", hash_label(key))
+    return limits
+
+
 def refuse_a_file_for_each_replica(budgets: Sequence[Budget]) -> None:
     """Call it where no ledger was chosen."""
     budget = next((each for each in budgets if each.per is not None), None)
@@ -46,8 +65,9 @@ def refuse_a_file_for_each_replica(budgets: Sequence[Budget]) -> None:
         if budget is not None and os.environ.get(variable):
             raise SettingsError(
                 f"On {platform}, the budget {budget.name!r} needs the setting ledger: with a local "
-                "file, every replica could spend all of it. Set AGENTGUARD_LEDGER to a redis:// "
-                "URL, or to 'sqlite' if a budget for each replica is what you want."
+                "file, every replica could spend all of it. Set AGENTGUARD_STORE to a "
+                "postgresql:// URL, or AGENTGUARD_LEDGER to a redis:// URL, or to 'sqlite' if a "
+                "budget for each replica is what you want."
             )
 
 
@@ -56,27 +76,60 @@ class Charges:
     """What a run's calls are charged to in one ledger."""
 
     client: LedgerClient
-    limits: dict[Account, tuple[int, bool]] = field(default_factory=dict)
+    limits: dict[Account, Limit] = field(default_factory=dict)
     enforced: dict[Account, Budget] = field(default_factory=dict)
     observed: dict[Account, Budget] = field(default_factory=dict)
+    warning: list[tuple[Account, Budget]] = field(default_factory=list)
     refuse_if_down: bool = False
     report_if_down: bool = False
 
+    def left(self) -> int | None:
+        """The least that an enforced budget has left, as last heard from the ledger."""
+        limits = self.limits.items()
+        left = [limit.nanos - self.client.used(each) for each, limit in limits if limit.enforced]
+        return max(0, min(left)) if left else None
+
+    def warnings(self) -> Iterator[Verdict]:
+        """For the budgets that have passed their `warn_at`, unless any process has said so."""
+        for account, budget in self.warning:
+            page, amount = self.client.tally(account).heard, to_nanos(budget.amount)
+            spent = page.charged - page.forgiven
+            if spent and spent >= round(amount * (budget.warn_at or 1)):
+                # A total has one window, so each reset of it begins another round.
+                resets = page.forgiven if account.per == "total" else 0
+                cause = f"{INTERNAL}warned {account.name} {amount} {budget.warn_at} {resets}"
+                with suppress(LedgerDown):
+                    if self.client.mark(account._replace(name=cause)):
+                        yield refusals.nearly_spent(
+                            budget, account, spent, f"{cause} {page.window}"
+                        )
+
+    def _add(self, budget: Budget, account: Account, guard: SpendLimits) -> None:
+        """Budgets with one identity become one account, with the lowest of their amounts."""
+        limit = Limit(to_nanos(budget.amount), guard.enforced)
+        if (nanos := amount_set_for(account, guard.amounts())) is not None:
+            limit = Limit(nanos, guard.enforced, declared=limit.nanos)
+            budget = replace(budget, amount=to_dollars(nanos))
+        self.limits[account] = min(limit, self.limits.get(account, limit), key=_strictness)
+        lowest = self.enforced if guard.enforced else self.observed
+        if budget.amount <= lowest.get(account, budget).amount:
+            lowest[account] = budget
+        if budget.warn_at is not None:
+            self.warning.append((account, budget))
+        self.refuse_if_down |= guard.needs_ledger and guard.enforced
+        self.report_if_down |= guard.needs_ledger and not guard.enforced
+
+
+def _strictness(limit: Limit) -> tuple[bool, int, int]:
+    return not limit.enforced, limit.nanos, limit.declared or 0
+
 
 def charges_for(guards: Iterable[SpendLimits], labels: Mapping[str, object]) -> list[Charges]:
-    """Budgets with one identity become one account, with the lowest of their amounts."""
     merged: dict[LedgerClient, Charges] = {}
-    for caps in guards:
-        for client, budgets in caps.by_client.items():
-            charges = merged.setdefault(client, Charges(client))
-            charges.refuse_if_down |= caps.needs_ledger and caps.enforced
-            charges.report_if_down |= caps.needs_ledger and not caps.enforced
-            lowest = charges.enforced if caps.enforced else charges.observed
+    for guard in guards:
+        for client, budgets in guard.by_client.items():
             for budget in budgets:
-                account = budget.account(labels)
-                if budget.amount <= lowest.get(account, budget).amount:
-                    lowest[account] = budget
-    for charges in merged.values():
-        for account, budget in (charges.observed | charges.enforced).items():
-            charges.limits[account] = to_nanos(budget.amount), account in charges.enforced
+                if budget.applies_to(labels):
+                    charges = merged.get(client) or merged.setdefault(client, Charges(client))
+                    charges._add(budget, guard.job or budget.account(labels), guard)
     return list(merged.values())

@@ -17,7 +17,9 @@ from agentguard.runtime import shutdown
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.home import private_file
 
+_OLDEST_VERSION = (3, 24, 0)  # The first with upserts.
 _FORK_WAIT_SECONDS = 2.0
+_LOCKED = "database is locked"  # As SQLite says it.
 _ROWS_AT_ONCE = (32, 8, 2, 1)  # An old SQLite takes 999 values, and each length is compiled apart.
 
 # The descriptor stays open between writes: `filelock` reopens it, which costs more than a write.
@@ -39,11 +41,37 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-class NoTurn(sqlite3.OperationalError):
-    """Another of our writers has kept its turn for too long."""
+def _check_library() -> None:
+    """Raise unless the SQLite that Python was linked with can run our queries."""
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        lack = f"is too old (agentguard needs {'.'.join(map(str, _OLDEST_VERSION))})"
+    elif not _has_json():
+        lack = "was built without its JSON functions"
+    else:
+        return
+    raise UserError(
+        f"This Python's SQLite {sqlite3.sqlite_version} {lack}. Use a Python with a newer SQLite "
+        "(on AWS Lambda, 3.12 or later), or set AGENTGUARD_STORE to a postgresql:// URL."
+    )
 
-    def __init__(self) -> None:
-        super().__init__("database is locked")
+
+@cache
+def _has_json() -> bool:
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(":memory:")) as connection:
+        return bool(connection.execute("SELECT json('1')").fetchone())
+    return False
+
+
+def is_locked(error: BaseException) -> bool:
+    return isinstance(error, sqlite3.OperationalError) and "locked" in str(error)
+
+
+def is_damage(error: BaseException) -> bool:
+    return type(error) is sqlite3.DatabaseError
+
+
+def damaged(path: Path, finding: object) -> UserError:
+    return UserError(f"{path} is damaged ({finding}). Move it away to start afresh.")
 
 
 class _Connection(sqlite3.Connection):
@@ -113,10 +141,12 @@ class SqliteDatabase:
             shutdown.before_exit(_close_all)
 
     def _start_afresh(self) -> None:
-        self._writer = threading.Lock()
+        self._writer = threading.RLock()  # It knows its owner, which `abandon` needs.
+        self._writing: _Connection | None = None
         self._lock_file: int | None = None
         self._idle: list[_Connection] = []
-        self._lent: set[_Connection] = set()
+        self._lent: dict[_Connection, int] = {}
+        """The connections in use, and by which thread."""
         self._opening = threading.RLock()
 
     def exists(self) -> bool:
@@ -138,7 +168,7 @@ class SqliteDatabase:
         deadline = time.monotonic() + self._timeout
         connection = self._borrow()
         try:
-            self._take_turn(deadline)
+            self._take_turn(connection, deadline)
             try:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
@@ -167,6 +197,7 @@ class SqliteDatabase:
 
     def _stand_in(self) -> _Connection | None:
         """What to read where opening the file as usual would have to create something."""
+        _check_library()
         if not self.exists():
             empty = sqlite3.connect(":memory:", factory=_Connection)
             empty.executescript(";".join(self._migrations))
@@ -191,6 +222,30 @@ class SqliteDatabase:
             connection.execute("VACUUM")
             return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
+    def abandon(self) -> None:
+        for connection, thread in self._lent.copy().items():
+            if thread == threading.get_ident():
+                with suppress(ValueError):
+                    self._idle.remove(connection)
+                self._discard(connection)
+        if self._writer.acquire(blocking=False):
+            with suppress(OSError):  # Windows refuses to unlock what is not locked.
+                self._leave_turn()
+            with suppress(RuntimeError):
+                self._writer.release()
+
+    def verify(self) -> None:
+        """Read the whole file, and raise if any of it is damaged."""
+        try:
+            with self.read() as connection:
+                (finding,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+        except sqlite3.DatabaseError as error:
+            if not is_damage(error):
+                raise
+            finding = str(error)
+        if finding != "ok":
+            raise damaged(self.path, finding.splitlines()[-1])
+
     def close(self) -> None:
         with self._opening:
             while self._idle:
@@ -204,12 +259,13 @@ class SqliteDatabase:
     def __del__(self) -> None:
         self.close()
 
-    def _take_turn(self, deadline: float) -> None:
+    def _take_turn(self, connection: _Connection, deadline: float) -> None:
         # SQLite's own lock is not enough. Its waiters sleep for up to 100 ms at a time, and
         # before 3.51.3 a checkpoint that overlaps another connection's write can corrupt the file.
         if not self._writer.acquire(timeout=max(0.0, deadline - time.monotonic())):
-            raise NoTurn
+            raise sqlite3.OperationalError(_LOCKED)
         try:
+            self._writing = connection
             if self._lock_file is None:
                 self._lock_file = os.open(self.lock_path, os.O_CREAT | os.O_RDWR, 0o600)
             pause = 0.00005
@@ -218,7 +274,7 @@ class SqliteDatabase:
                     return _lock(self._lock_file)
                 except (BlockingIOError, PermissionError):
                     if time.monotonic() > deadline:
-                        raise NoTurn from None
+                        raise sqlite3.OperationalError(_LOCKED) from None
                 time.sleep(pause)
                 pause = min(pause * 1.05, 0.005)
         except BaseException:
@@ -226,12 +282,17 @@ class SqliteDatabase:
             raise
 
     def _end_turn(self, connection: _Connection) -> None:
-        try:
-            connection.rollback()
-        finally:
-            if self._lock_file is not None:
-                _unlock(self._lock_file)
-            self._writer.release()
+        if self._writing is connection:  # Unless it was abandoned.
+            try:
+                connection.rollback()
+            finally:
+                self._leave_turn()
+
+    def _leave_turn(self) -> None:
+        self._writing = None
+        if self._lock_file is not None:
+            _unlock(self._lock_file)
+        self._writer.release()
 
     def _borrow(self) -> _Connection:
         self._drop_stale_log()
@@ -243,16 +304,14 @@ class SqliteDatabase:
                 self._inode = inode
             fresh = not self._idle
             connection = self._connect() if fresh else self._idle.pop()
-            self._lent.add(connection)
+            self._lent[connection] = threading.get_ident()
         if fresh:
             try:
                 self._prepare(connection)
             except BaseException as error:
                 self._discard(connection)
-                if type(error) is sqlite3.DatabaseError:
-                    raise UserError(
-                        f"{self.path} is damaged ({error}). Move it away to start afresh."
-                    ) from None
+                if is_damage(error):
+                    raise damaged(self.path, error) from None
                 raise
             self._log_inode = self._current_log_inode()
         return connection
@@ -275,13 +334,13 @@ class SqliteDatabase:
         if connection in self._lent:
             connection.rollback()
             self._idle.append(connection)
-            self._lent.discard(connection)
+            self._lent.pop(connection, None)
         else:
             connection.close()
 
     def _discard(self, connection: _Connection) -> None:
         connection.close()
-        self._lent.discard(connection)
+        self._lent.pop(connection, None)
 
     def _current_inode(self) -> int:
         try:
@@ -290,6 +349,7 @@ class SqliteDatabase:
             return private_file(self.path).stat().st_ino
 
     def _connect(self) -> _Connection:
+        _check_library()
         return sqlite3.connect(
             self.path,
             timeout=self._timeout,
@@ -307,7 +367,7 @@ class SqliteDatabase:
                 "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608"
             )
         if self._version(connection) < len(self._migrations):
-            self._take_turn(time.monotonic() + self._timeout)
+            self._take_turn(connection, time.monotonic() + self._timeout)
             try:
                 self._migrate(connection)
             finally:

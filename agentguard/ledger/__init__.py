@@ -1,1 +1,1 @@
-"""Spend shared between runs: memory, SQLite and Redis behind one protocol."""
+"""Spend shared between runs: memory, SQLite, PostgreSQL and Redis behind one protocol."""

@@ -1,35 +1,68 @@
 """What every ledger does.
 
-An account's use in a window is the sum of its shares. A share belongs to one process and serves
-one call at a time. Its entries state totals, never differences, so an entry can be sent again
-after a lost reply, or to a server that has lost its data, and nothing is counted twice.
+An account has a page for each window, and the page's use is the sum of its shares. A share belongs
+to one process and serves one call at a time. Its entries state totals, never differences, so an
+entry can be sent again after a lost reply, and nothing is counted twice.
 
-A reservation counts as used from the start. If its process dies it simply stays, and is shown as
-spent once its lease is over.
+A reservation counts as used from the start. If its process dies it stays, less its spare part, and
+is shown as spent once its lease is over.
+
+Each entry also says what its process last heard of the page. A ledger that has less than that was
+emptied or rolled back, and takes the difference back.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from agentguard.ledger.windows import Period
 from agentguard.runtime.errors import UserError
 
-LEASE_SECONDS = 600
-"""How long the OpenAI and Anthropic clients wait for a reply."""
+TIMEOUT_SECONDS = 0.4
+"""How long one attempt may wait for a lock, a connection or a reply."""
+
+LEASE_SECONDS = 8
+"""A reservation that its process has not renewed for this long is nothing to wait for."""
+
+INTERNAL = "agentguard:"
+"""Begins the name of an account that is no budget of the user's."""
 
 
 class LedgerDown(UserError):
     """The ledger cannot be used just now. The message names it, without its password."""
+
+    def __init__(self, message: str, *, stalled: bool = False) -> None:
+        super().__init__(message)
+        self.stalled = stalled
+        """It may be back in a moment, so it is worth waiting for."""
 
 
 class Account(NamedTuple):
     """One budget, for one value of its label."""
 
     name: str
-    per: Period | None
+    per: str | None
     by: str
     label: str
     """Hashed. Empty if the budget has no `by`, or the run has no such label."""
+
+
+class Limit(NamedTuple):
+    nanos: int
+    enforced: bool
+    declared: int | None = None
+    """The amount in the agent's settings, if `nanos` was set from outside in its place."""
+
+
+class Summary(NamedTuple):
+    """A page, as the ledger last described it."""
+
+    window: int = 0
+    epoch: int = 0
+    """The millisecond at which the page was opened, reset, or found to be rolled back."""
+    charged: int = 0
+    """By all the calls that have ended. It only grows, even at a reset."""
+    forgiven: int = 0
+    used: int = 0
+    """What counts against the limit, reservations included."""
 
 
 class Entry(NamedTuple):
@@ -41,9 +74,14 @@ class Entry(NamedTuple):
     window: int
     spent: int
     held: int
-    limit: int
-    """The budget's amount. The ledger keeps the latest, for display."""
-    enforced: bool
+    limit: Limit
+    spare: int = 0
+    """The part of `held` that is given back if its process dies."""
+    opening: bool = False
+    """It begins a call, and so moves to the present window. Others stay in theirs."""
+    confirmed: int = 0
+    """The part of `spent` that the ledger is known to have written."""
+    heard: Summary = Summary()
 
 
 class Balance(NamedTuple):
@@ -52,27 +90,28 @@ class Balance(NamedTuple):
     spent: int
     reserved: int
     limit: int
+    """The amount that the latest call was checked against."""
+    declared: int | None = None
+    refused: int = 0
+    """What the latest call that the account could not pay for would have needed."""
 
 
 class Receipt(NamedTuple):
-    balances: Sequence[tuple[int, int]] = ()
-    """For each entry: its window, and what its account has used in it, reservations included."""
+    pages: Sequence[tuple[Summary, int]]
+    """For each entry: its page, and what its share has spent there."""
     short: Balance | None = None
-    """The account that had no room, without these entries. Nothing was written."""
-    forgot: bool = False
-    """The ledger lacked a share's previous entry, so it may have lost data."""
+    """The account that had no room. No entry was written."""
+    restored: bool = False
+    """The ledger had lost something that the entries knew of."""
 
 
 class Ledger(Protocol):
     """Each method is atomic, and raises `LedgerDown` within a second if it cannot be done."""
 
-    def post(
-        self, entries: Sequence[Entry], *, check: bool = False, opening: bool = False
-    ) -> Receipt:
+    def post(self, entries: Sequence[Entry], *, check: bool = False) -> Receipt:
         """Write all the entries or, if `check` finds that one passes an enforced limit, none.
 
-        An entry that is `opening` a call moves to the present window, where its share starts
-        from nothing. Others stay in theirs, and are dropped if it is older than the last.
+        An entry for a window older than the last one is dropped.
         """
 
     def balances(self, account: Account | None = None) -> list[Balance]:

@@ -4,26 +4,31 @@ import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from agentguard.db import urls
+from agentguard.db.urls import SQLITE, is_postgres, parse_postgres
 from agentguard.ledger.memory import MemoryLedger
 from agentguard.ledger.protocol import Ledger
 
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
-_SQLITE = "sqlite:///"
 
 
 def parse_ledger(value: object) -> str:
     """Check the setting. No error quotes it, since it may hold a password."""
     if isinstance(value, os.PathLike):
-        value = f"{_SQLITE}{os.fspath(value)}"
+        value = f"{SQLITE}{os.fspath(value)}"
     text = value.strip() if isinstance(value, str) else ""
     if text.lower() in ("memory", "sqlite"):
         return text.lower()
+    if is_postgres(text):
+        return parse_postgres(text)
     scheme, separator, rest = text.partition("://")
     scheme = scheme.lower()
     if scheme == "sqlite" and rest.startswith("/") and rest.strip("/"):
-        return f"{_SQLITE}{Path(rest[1:]).expanduser().absolute()}"
+        return f"{SQLITE}{Path(rest[1:]).expanduser().absolute()}"
     if scheme not in _REDIS_SCHEMES or not separator:
-        raise ValueError("expected 'sqlite', 'sqlite:///FILE', 'memory' or a redis:// URL")
+        raise ValueError(
+            "expected 'sqlite', 'sqlite:///FILE', 'memory', or a postgresql:// or redis:// URL"
+        )
     url = f"{scheme}://{rest}"
     if not _is_redis_url(url):
         raise ValueError(
@@ -48,16 +53,15 @@ def _is_redis_url(url: str) -> bool:
 
 def without_secrets(url: str) -> str:
     """A parsed setting as it may be shown."""
-    if not url.startswith(_REDIS_SCHEMES):
-        return url
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return (
+        url if url in ("memory", "sqlite") or url.startswith(SQLITE) else urls.without_secrets(url)
+    )
 
 
 def locate(setting: str | None, home: Path) -> str:
     """Spell out the default, so that one ledger has one name."""
     if setting is None or setting == "sqlite":
-        return f"{_SQLITE}{home.absolute() / 'ledger.db'}"
+        return f"{SQLITE}{home.absolute() / 'ledger.db'}"
     return setting
 
 
@@ -65,10 +69,10 @@ def open_ledger(url: str) -> Ledger:
     """The ledger at a located URL. Nothing is touched until its first use."""
     if url == "memory":
         return MemoryLedger()
-    if url.startswith(_SQLITE):
-        from agentguard.ledger.sql import SqliteLedger
+    if not url.startswith(_REDIS_SCHEMES):
+        from agentguard.ledger.sql import SqlLedger
 
-        return SqliteLedger(Path(url.removeprefix(_SQLITE)))
+        return SqlLedger(url, without_secrets(url))
     from agentguard.ledger.redis import RedisLedger
 
     return RedisLedger(url, without_secrets(url))

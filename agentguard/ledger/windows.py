@@ -1,25 +1,45 @@
-"""The UTC minutes, hours, days and months that budgets cover, numbered from 1970."""
+"""The stretches of time that an account's spend is counted over.
+
+UTC minutes, hours, days and months are numbered from 1970. A `total` has one window, 0. The window
+of a `lasting` period opens at the account's first use, and its number is that second.
+"""
 
 import time
 from datetime import UTC, datetime
-from typing import Literal
 
-Period = Literal["minute", "hour", "day", "month"]
-
-SECONDS: dict[Period, int] = {"minute": 60, "hour": 3600, "day": 86400, "month": 31 * 86400}
-"""The longest that a window lasts."""
+_SECONDS = {"minute": 60, "hour": 3600, "day": 86400, "month": 31 * 86400, "total": 0, None: 0}
 
 
-def window_at(per: Period | None, now: float) -> int:
-    if per is None:
-        return 0
+def lasting(seconds: float) -> str:
+    """The period whose window opens at an account's first use."""
+    return f"{max(1, round(seconds))}s"
+
+
+def is_lasting(per: str | None) -> bool:
+    return per not in _SECONDS
+
+
+def seconds_in(per: str | None) -> int:
+    """The longest that a window lasts, or 0 if it never ends."""
+    return _SECONDS[per] if per in _SECONDS else int(str(per).removesuffix("s"))
+
+
+def window_at(per: str | None, now: float, last_opened: int = 0) -> int:
+    """`last_opened` is the account's latest window, which only a lasting period needs."""
     if per == "month":
         date = time.gmtime(now)
         return (date.tm_year - 1970) * 12 + date.tm_mon - 1
-    return int(now // SECONDS[per])
+    seconds = seconds_in(per)
+    if is_lasting(per):
+        return last_opened if now < last_opened + seconds else int(now)
+    return int(now // seconds) if seconds else 0
 
 
-def start_of(per: Period, window: int) -> datetime:
+def end_of(per: str | None, window: int) -> datetime | None:
+    """When the window ends, if it ever does."""
     if per == "month":
-        return datetime(1970 + window // 12, window % 12 + 1, 1, tzinfo=UTC)
-    return datetime.fromtimestamp(window * SECONDS[per], UTC)
+        years, months = divmod(window + 1, 12)
+        return datetime(1970 + years, months + 1, 1, tzinfo=UTC)
+    seconds = seconds_in(per)
+    start = window if is_lasting(per) else window * seconds
+    return datetime.fromtimestamp(start + seconds, UTC) if seconds else None

@@ -8,8 +8,8 @@ from decimal import Decimal
 
 from agentguard.cost.budgets import hash_label
 from agentguard.engine.money import to_dollars, to_nanos
-from agentguard.ledger.protocol import Account, Balance, Ledger
-from agentguard.ledger.windows import start_of, window_at
+from agentguard.ledger.protocol import INTERNAL, Account, Balance, Ledger
+from agentguard.ledger.windows import end_of, window_at
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
 from agentguard.store.queries import Store
@@ -26,7 +26,7 @@ class BalanceRow:
     spent: Decimal
     reserved: Decimal
     left: Decimal
-    reopens: datetime
+    reopens: datetime | None
 
     @property
     def whose(self) -> str:
@@ -44,6 +44,7 @@ def current_balances(ledger: Ledger, settings: Settings) -> list[Balance]:
     used = [
         balance._replace(limit=amounts.get(balance.account._replace(label=""), balance.limit))
         for balance in ledger.balances()
+        if not balance.account.name.startswith(INTERNAL)
     ]
     seen = {balance.account._replace(label="") for balance in used}
     unused = [
@@ -61,7 +62,7 @@ def balance_rows(
     keys = {each.account.by for each in chosen}
     values = {hash_label(value): value for value in (*_label_values(store, keys), *known)}
     rows = []
-    for (name, per, by, hashed), window, spent, reserved, limit in chosen:
+    for (name, per, by, hashed), window, spent, reserved, limit, *_ in chosen:
         assert per is not None
         row = BalanceRow(
             name,
@@ -72,7 +73,7 @@ def balance_rows(
             spent=to_dollars(spent),
             reserved=to_dollars(reserved),
             left=to_dollars(max(0, limit - spent - reserved)),
-            reopens=start_of(per, window + 1),
+            reopens=end_of(per, window),
         )
         rows.append(row)
     return rows

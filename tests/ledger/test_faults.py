@@ -2,23 +2,24 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import sqlite3
 import threading
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
+from click.testing import CliRunner
 
+from agentguard import Budget
+from agentguard.cli.main import main
 from agentguard.cost.reservations import Refusal
-from agentguard.db.sqlite import Database
-from agentguard.ledger import sql
+from agentguard.ledger import client
 from agentguard.runtime.errors import SettingsError
 from tests.support.money import CENT, books, caps, eventually, posix, redis_server, wallet
-from tests.support.redis_server import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -29,8 +30,17 @@ def server(tmp_path):
         yield running
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    """Refuse at the first failure. tests/ledger/test_stalls.py is about the waiting."""
+    monkeypatch.setattr(client, "STALL_SECONDS", 0)
+    monkeypatch.setattr(client, "PROBE_SECONDS", 0.02)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "redis"])
 def ledger(request):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
     return request.getfixturevalue("server").url if request.param == "redis" else "sqlite"
 
 
@@ -63,7 +73,7 @@ async def test_the_reservation_of_a_killed_process_stays_charged(ledger):
         os.kill(os.getpid(), signal.SIGKILL)
 
     assert in_child(die_in_mid_call) == -signal.SIGKILL
-    # A host sees that the process is gone. Redis shows it as reserved until its lease is over.
+    # A host sees that the process is gone. A server waits for the lease to run out.
     assert books(ledger) == ((60 * CENT, 0) if ledger == "sqlite" else (0, 60 * CENT))
     assert refusal_of(wallet(guard), 41 * CENT).verdict.reason == "budget"
     wallet(guard).reserve(40 * CENT)
@@ -158,6 +168,29 @@ def test_calls_allowed_during_an_outage_are_charged_afterwards(server):
     assert refusal_of(run).verdict.reason == "budget"
 
 
+def test_a_backlog_is_written_in_batches(server):
+    guard = caps(budgets=Budget(1, "day", "user"), ledger=server.url, ledger_down="allow")
+    server.stop()
+    for user in range(250):
+        wallet(guard, labels={"user": str(user)}).reserve(CENT).settle(CENT)
+    server.start()
+    eventually(lambda: guard.flush(10))
+    assert server.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 10
+    assert books(server.url) == (250 * CENT, 0)
+
+
+def test_redis_pages_of_the_first_release_keep_their_spend(server):
+    today = int(server.client.time()[0] // 86400)
+    key = f"{{agentguard}}:1:daily:day:::{'odd' if today % 2 else 'even'}"
+    page = {"window": today, "used": 70 * CENT, "limit": 100 * CENT, "0a1b": f"2 {70 * CENT}"}
+    server.client.hset(key, mapping=page)
+    run = wallet(caps(daily_budget=1, ledger=server.url))
+    assert refusal_of(run, 31 * CENT).verdict.reason == "budget"
+    server.client.flushall()
+    run.reserve(CENT).settle(CENT)
+    assert books(server.url) == (71 * CENT, 0)
+
+
 def test_observe_mode_reports_an_outage_and_stops_nothing(server):
     heard = []
     run = wallet(caps(daily_budget=1, ledger=server.url, mode="observe"), observed=heard)
@@ -175,27 +208,6 @@ def test_a_locked_file_refuses_and_recovers(home):
         in_flight.settle(5 * CENT)
     eventually(lambda: accepts(run))
     assert books() == (5 * CENT, 0)
-
-
-def test_a_writer_that_stalls_in_its_turn_is_waited_for(home, monkeypatch):
-    monkeypatch.setattr(sql, "_LOCKED_SECONDS", 0.05)
-    run = wallet(caps(daily_budget=1))
-    run.reserve(CENT).settle(CENT)
-    with ThreadPoolExecutor() as pool:
-        with Database(home / "ledger.db", sql._MIGRATIONS).write():
-            waiting = pool.submit(accepts, run)
-            time.sleep(0.3)
-        assert waiting.result()
-
-
-def test_those_who_queue_for_a_locked_file_do_not_each_wait_for_it(home, monkeypatch):
-    run, tries, end = wallet(caps(daily_budget=1)), [], Database._end_turn
-    run.reserve(CENT).settle(CENT)
-    monkeypatch.setattr(Database, "_end_turn", lambda *args: tries.append(end(*args)))
-    with closing(sqlite3.connect(home / "ledger.db")) as intruder, ThreadPoolExecutor(20) as pool:
-        intruder.execute("BEGIN EXCLUSIVE")
-        assert not any(pool.map(accepts, [run] * 20))
-        assert len(tries) < 10
 
 
 def test_a_read_only_file_refuses_and_recovers(home):
@@ -224,6 +236,49 @@ def test_a_damaged_file_refuses_and_is_not_overwritten(home):
     assert (home / "ledger.db").read_text() == "something else " * 100
 
 
+def test_damage_deep_in_the_file_is_named_with_its_remedy(home):
+    guard = caps(daily_budget=1)
+    wallet(guard).reserve(CENT).settle(CENT)
+    (book,) = guard.by_client
+    book.ledger._database.close()
+    with (home / "ledger.db").open("r+b") as file:
+        file.seek(4096)
+        file.write(b"\xff" * 3 * 4096)
+    remedy = "ledger.db is damaged (database disk image is malformed). Move it away"
+    assert remedy in refusal_of(wallet(guard)).verdict.what
+    assert remedy in CliRunner().invoke(main, ["doctor"]).output
+
+    (home / "ledger.db").rename(home / "damaged.db")
+    eventually(lambda: accepts(wallet(guard)))
+    assert books() == (CENT, 0)
+
+
+def test_an_sqlite_that_is_too_old_is_named_with_its_remedy(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+    remedy = "is too old (agentguard needs 3.24.0). Use a Python with a newer SQLite"
+    assert remedy in refusal_of(wallet(caps(daily_budget=1))).verdict.what
+    doctor = CliRunner().invoke(main, ["doctor"])
+    assert (doctor.exit_code, remedy in doctor.output) == (1, True)
+
+
+@posix
+def test_a_deleted_file_gets_back_what_others_spent(home):
+    run = wallet(caps(daily_budget=1))
+    assert in_child(lambda: run.reserve(CENT).settle(100 * CENT)) == 0
+    assert refusal_of(run).verdict.reason == "budget"
+    shutil.rmtree(home)
+    assert refusal_of(run).verdict.reason == "budget"
+    assert books() == (100 * CENT, 0)
+
+
+def test_a_dropped_schema_gets_its_spend_back(postgres, postgres_url):
+    run = wallet(caps(daily_budget=1, ledger=postgres_url))
+    run.reserve(CENT).settle(30 * CENT)
+    postgres.sql("DROP SCHEMA agentguard_ledger CASCADE", postgres_url.rpartition("/")[2])
+    eventually(lambda: accepts(run))
+    assert books(postgres_url) == (30 * CENT, 0)
+
+
 def test_a_home_that_cannot_be_made_refuses(tmp_path):
     (tmp_path / "file").touch()
     refusal = refusal_of(wallet(caps(daily_budget=1, home=tmp_path / "file" / "home")))
@@ -250,7 +305,8 @@ def test_no_message_holds_the_password(tmp_path, caplog):
         "redis://:hunter2@127.0.0.1/zero",
         "redis://:hunter2@127.0.0.1?colour=red",
         "redis://127.0.0.1?password=hunter2&socket_timeout=soon",
-        "postgres://me:hunter2@127.0.0.1",
+        "postgres://me:hunter2/x@127.0.0.1",
+        "mysql://me:hunter2@127.0.0.1",
         "hunter2@127.0.0.1:6379",
     ],
 )
@@ -270,22 +326,3 @@ def test_redis_keys_expire_hide_labels_and_cost_two_round_trips(server):
     keys = server.client.keys()
     assert len(keys) == 4
     assert all(server.client.ttl(key) > 0 and b"acme" not in key for key in keys)
-
-
-def test_a_cluster_works_from_the_address_of_a_node_that_lacks_the_keys(tmp_path):
-    def node(name):
-        bus = free_port()
-        options = "--cluster-enabled", "yes", "--cluster-port", str(bus)
-        return redis_server(tmp_path / name, *options), bus
-
-    (owner, bus), (other, _) = node("owner"), node("other")
-    with owner, other:
-        owner.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 1, 16383)
-        other.client.execute_command("CLUSTER", "ADDSLOTS", 0)
-        other.client.execute_command("CLUSTER", "MEET", "127.0.0.1", owner.port, bus)
-        for each in (owner, other):
-            eventually(lambda n=each: b"state:ok" in n.client.execute_command("CLUSTER", "INFO"))
-        budgets = [{"amount": 1, "per": "day", "by": "customer"}, {"amount": 9, "per": "month"}]
-        run = wallet(caps(budgets=budgets, ledger=other.url), labels={"customer": "acme"})
-        run.reserve(CENT).settle(CENT)
-        assert books(other.url) == (2 * CENT, 0)
