@@ -16,6 +16,8 @@ OUTCOME_STYLES = {
     "running": "cyan",
     "error": "red",
     "tripped": "bold red",
+    "landed": "yellow",
+    "refused": "yellow",
     "abandoned": "yellow",
 }
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -22,11 +22,26 @@ from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, live_sql, o
 from agentguard.store.rows import Loss, Recording, RunRow, SpanRow, Trace, to_datetime
 from agentguard.store.schema import FILE, open_store
 
+
+class Order(NamedTuple):
+    by: str
+    descending: bool = True
+
+    def sql(self, *, reverse: bool = False) -> str:
+        direction = "ASC" if self.descending == reverse else "DESC"
+        return f"{self.by} {direction}, runs.key {direction}"
+
+
 ORDERS = {
-    "newest": "runs.started_ns DESC, runs.key DESC",
-    "oldest": "runs.started_ns, runs.key",
-    "cost": "runs.nanos DESC, runs.key DESC",
-    "latency": "coalesce(runs.ended_ns - runs.started_ns, -1) DESC, runs.key DESC",
+    "newest": Order("runs.started_ns"),
+    "oldest": Order("runs.started_ns", descending=False),
+    "cost": Order("runs.nanos"),
+    "latency": Order("coalesce(runs.ended_ns - runs.started_ns, -1)"),
+    "steps": Order("runs.steps"),
+    "tokens": Order("runs.input_tokens + runs.output_tokens"),
+    "name": Order("lower(runs.name)", descending=False),
+    "outcome": Order("runs.outcome || coalesce(runs.trip_reason, '')", descending=False),
+    "labels": Order("runs.labels", descending=False),
 }
 
 NO_LIMIT = 2**62
@@ -95,12 +110,13 @@ class Store:
         limit: int | None = 50,
         offset: int = 0,
         order: str = "newest",
+        reverse: bool = False,
     ) -> list[RunRow]:
         """One page of runs. `order` is a key of `ORDERS`."""
         if offset < 0 or (limit or 0) < 0:
             raise UserError("limit and offset cannot be negative.")
         condition, parameters = self.condition(where)
-        sorting = ORDERS[one_of("order", order, tuple(ORDERS))]
+        sorting = ORDERS[one_of("order", order, tuple(ORDERS))].sql(reverse=reverse)
         page = [NO_LIMIT if limit is None else min(limit, NO_LIMIT), min(offset, NO_LIMIT - 1)]
         # Sorting keys alone is several times quicker on a far page.
         page_keys = f"SELECT key FROM runs WHERE {condition} ORDER BY {sorting} LIMIT ? OFFSET ?"
@@ -131,7 +147,7 @@ class Store:
     def recordings(self, where: RunFilter = ALL_RUNS) -> Iterator[Recording]:
         """The turns and step costs of each run, oldest first, one run in memory at a time."""
         condition, parameters = self.condition(where)
-        selection = f"{condition} ORDER BY {ORDERS['oldest']}"
+        selection = f"{condition} ORDER BY {ORDERS['oldest'].sql()}"
         with self.read() as connection:
             for row in connection.stream(self._select(selection), parameters):
                 yield _recording(connection, row[0], _run(row))
@@ -178,7 +194,8 @@ class Store:
         # An id is often pasted from a message, with the punctuation that follows it.
         prefix = reference.strip(" \t\n:.,'\"").encode(errors="replace").decode().upper()
         if prefix == "LAST":
-            rows = connection.execute(self._select(f"TRUE ORDER BY {ORDERS['newest']} LIMIT 1"))
+            newest = ORDERS["newest"].sql()
+            rows = connection.execute(self._select(f"TRUE ORDER BY {newest} LIMIT 1"))
         else:
             query = self._select("id >= ? AND id < ? ORDER BY id LIMIT 4")
             rows = connection.execute(query, (prefix, prefix and prefix + "~"))
