@@ -13,6 +13,9 @@ import click
 
 from agentguard.cli.output import Column, json_option, print_json, print_table, say, styled
 from agentguard.cost.vocabularies import vocabulary_status
+from agentguard.db.sqlite import SqliteDatabase
+from agentguard.db.urls import SQLITE
+from agentguard.ledger.tables import SCHEMA
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
 from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import find_model, model_missing
@@ -150,10 +153,13 @@ def _vocabulary(settings: Settings) -> Finding:
 
 
 def _ledger(settings: Settings) -> Finding:
-    url = locate(settings.ledger, settings.home)
-    if url.startswith("sqlite:///") and not Path(url.removeprefix("sqlite:///")).exists():
-        return "ok", f"{url} will be made by the first budget"
+    url = locate(settings.ledger or settings.store, settings.home)
+    file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
     open_ledger(url).balances()
+    if file and not file.exists():
+        return "ok", f"{url} will be made by the first budget"
+    if file:
+        SqliteDatabase(file, SCHEMA.migrations).verify()
     return "ok", f"{without_secrets(url)} answers"
 
 
