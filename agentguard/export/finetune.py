@@ -8,6 +8,7 @@ from pathlib import Path
 
 import orjson
 
+from agentguard.db.location import Location
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.export.examples import Example, example_of
 from agentguard.payloads.texts import Texts
@@ -22,12 +23,12 @@ from agentguard.store.queries import Store
 _CUT = CUT_MARK.strip().encode()
 
 
-def write_finetune(home: Path, file: Path) -> int:
+def write_finetune(location: Location, file: Path) -> int:
     """Write one line for each conversation, and count them. With none, `file` is left alone."""
     # The draft is renamed into place, which would replace a pipe or a device.
     if str(file) == "-" or (file.exists() and not file.is_file()):
         raise UserError(f"{file} is not a file. Give the name of one, such as train.jsonl.")
-    lines = _lines(home)
+    lines = _lines(location)
     if (first := next(lines, None)) is None:
         return 0
     try:
@@ -46,8 +47,8 @@ def write_finetune(home: Path, file: Path) -> int:
     return written
 
 
-def _lines(home: Path) -> Iterator[bytes]:
-    store, texts = Store(home), Texts(home)
+def _lines(location: Location) -> Iterator[bytes]:
+    store, texts = Store(location), Texts(location)
     recent = RunFilter.of(outcome="ok", since=timedelta(seconds=MAX_TTL_SECONDS))
     for run_id in store.run_ids(recent):
         run = store.run(run_id)

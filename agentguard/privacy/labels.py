@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from agentguard.db.location import Location
 from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
 from agentguard.privacy.keys import existing_key, store_key
@@ -87,13 +88,13 @@ def pseudonyms_under(key: bytes) -> Pseudonyms:
     return Pseudonyms(key)
 
 
-def pseudonyms_for(home: Path) -> Pseudonyms:
-    """The pseudonyms that the store of `home` uses. Reads a file, so call it once for a batch.
+def pseudonyms_for(location: Location) -> Pseudonyms:
+    """The pseudonyms that a store uses. Reads a file, so call it once for a batch.
 
-    Where `home` cannot keep a key, they are stable only within this process.
+    Where a home cannot keep a key, they are stable only within this process.
     """
     try:
-        return pseudonyms_under(store_key(home))
+        return pseudonyms_under(store_key(location))
     except OSError:
         return pseudonyms_under(_PROCESS_KEY)
 
