@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
@@ -18,6 +19,7 @@ COMMANDS = {
     "budgets": "Show what each budget has spent, or reopen one.",
     "replay": "Try limits on past runs before enforcing them.",
     "export": "Write Parquet files or a fine-tuning set.",
+    "import": "Copy a local store into the shared one.",
     "scrub": "Scrub standard input to standard output.",
     "purge": "Erase expired text, or that of a run or a label.",
     "setup": "Install the name model and the token vocabularies.",
@@ -32,7 +34,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"agentguard.cli.{cmd_name}").command
+        module = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
+        command: click.Command = import_module(f"agentguard.cli.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -52,12 +55,12 @@ class _Commands(click.Group):
 def main(context: click.Context) -> None:
     """Stop runaway agents, and see what each step cost.
 
-    Settings come from AGENTGUARD_* variables and agentguard.toml; AGENTGUARD_HOME
-    chooses the store.
+    Settings come from AGENTGUARD_* variables and agentguard.toml; AGENTGUARD_HOME or
+    AGENTGUARD_STORE chooses the store.
     """
     from agentguard.payloads import retention
     from agentguard.settings import load
 
     if context.invoked_subcommand != "purge":  # It says how much it erased.
         with suppress(SettingsError):  # For the command to report.
-            retention.enforce(load().home)
+            retention.enforce(load().location)
