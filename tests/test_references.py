@@ -30,7 +30,7 @@ OTHERS = {
 # Members with no underscore that are only for agentguard's own modules.
 INTERNAL = {
     "agentguard.Guard": {"from_settings"},
-    "agentguard.Budget": {"account"},
+    "agentguard.Budget": {"account", "applies_to"},
     "agentguard.ToolRule": {"fee_nanos", "repeats"},
     "agentguard.Trip": {"incident"},
 }

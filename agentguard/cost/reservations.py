@@ -120,8 +120,10 @@ class RunBudget:
         return True
 
     def _can_wait_out(self, refusal: Refusal) -> bool:
-        if refusal.room < 0 or on_event_loop():
+        if on_event_loop():
             return False
+        if refusal.stalled:
+            return True
         # What this thread holds cannot be released while it sleeps.
         thread = threading.get_ident()
         with _lock:
@@ -210,7 +212,7 @@ class Reservation(Struct, eq=False):
                 short = claim.hold(nanos)
             except LedgerDown as error:
                 if charges.refuse_if_down:
-                    raise refusals.ledger_down(str(error)) from None
+                    raise refusals.ledger_down(error) from None
                 continue
             if short is not None:
                 budget = charges.enforced[short.account]

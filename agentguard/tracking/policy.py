@@ -38,12 +38,12 @@ class Policy:
 
 
 def spend_limits(settings: Settings) -> SpendLimits:
-    if settings.ledger is None:
+    if settings.ledger is None and settings.store is None:
         refuse_a_file_for_each_replica(settings.all_budgets)
     return SpendLimits(
         settings.max_cost,
         settings.all_budgets,
-        locate(settings.ledger, settings.home),
+        locate(settings.ledger or settings.store, settings.home),
         enforced=settings.mode == "enforce",
         needs_ledger=settings.ledger_down == "refuse",
     )
