@@ -32,7 +32,9 @@ def _variable(name: str) -> str:
 
 def wanted(signal: Signal) -> bool:
     off = _variable("OTEL_SDK_DISABLED") == "true"
-    return not off and _variable(f"OTEL_{signal.upper()}_EXPORTER") != "none"
+    exporters = _variable(f"OTEL_{signal.upper()}_EXPORTER") or "otlp"
+    # Python's SDK also takes otlp_proto_http and otlp_proto_grpc.
+    return not off and any(name.strip().startswith("otlp") for name in exporters.split(","))
 
 
 def exporter_class(signal: Signal) -> Any:

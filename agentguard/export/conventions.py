@@ -23,11 +23,18 @@ _OPERATIONS: dict[Kind, tuple[str, str]] = {
 # Where the frameworks' names for a provider are not the conventions'.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "azure_openai": "azure.ai.openai",
+    "azure_inference": "azure.ai.inference",
     "bedrock": "aws.bedrock",
+    "bedrock_converse": "aws.bedrock",
     "amazon_bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
     "google_genai": "gcp.gemini",
     "google_vertexai": "gcp.vertex_ai",
+    "vertex": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
     "mistral": "mistral_ai",
+    "mistralai": "mistral_ai",
     "xai": "x_ai",
 }
 
@@ -117,6 +124,8 @@ def of_text(span: SpanRecord, text: RunText) -> Attributes:
 
 def _message(message: Message) -> dict[str, Any]:
     parts: list[dict[str, object]] = []
+    if message.reasoning:
+        parts += [{"type": "reasoning", "content": message.reasoning}]
     if message.role == "tool":
         parts += [{"type": "tool_call_response", "id": message.call_id, "response": message.text}]
     elif message.text:

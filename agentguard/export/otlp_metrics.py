@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from opentelemetry.metrics import Histogram
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExportResult, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
@@ -21,6 +22,18 @@ from agentguard.runtime.errors import SettingsError
 # The buckets that the conventions advise.
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 _SECOND_BUCKETS = [0.01 * 2**power for power in range(14)]
+_AGENT_BUCKETS = [0.1 * 2**power for power in range(13)]
+
+_DURATIONS = (
+    (
+        "gen_ai.client.operation.duration",
+        "Duration of a model call or a retrieval.",
+        _SECOND_BUCKETS,
+        ("model", "embedding", "retrieval"),
+    ),
+    ("gen_ai.execute_tool.duration", "Duration of a tool call.", _SECOND_BUCKETS, ("tool",)),
+    ("gen_ai.invoke_agent.duration", "Duration of an agent's work.", _AGENT_BUCKETS, ("agent",)),
+)
 
 
 class Metrics(Stream[SpanRecord | Trip]):
@@ -55,12 +68,12 @@ class Metrics(Stream[SpanRecord | Trip]):
             "Tokens of a model call.",
             explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
         )
-        self._duration = meter.create_histogram(
-            "gen_ai.client.operation.duration",
-            "s",
-            "Duration of a model call, tool call, retrieval or agent.",
-            explicit_bucket_boundaries_advisory=_SECOND_BUCKETS,
-        )
+        self._durations: dict[str, Histogram] = {}
+        for name, about, buckets, kinds in _DURATIONS:
+            histogram = meter.create_histogram(
+                name, "s", about, explicit_bucket_boundaries_advisory=buckets
+            )
+            self._durations |= dict.fromkeys(kinds, histogram)
         self._cost = meter.create_counter("agentguard.cost", "{USD}", "Dollars spent.")
         self._trips = meter.create_counter("agentguard.trips", "{trip}", "Runs that tripped.")
 
@@ -76,8 +89,8 @@ class Metrics(Stream[SpanRecord | Trip]):
 
     def _record(self, span: SpanRecord, names: Pseudonyms) -> None:
         attributes = conventions.operation(span, names)
-        if span.kind != "custom":
-            self._duration.record(span.latency or 0.0, attributes)
+        if span.kind in self._durations and span.outcome != "refused":  # That tool never ran.
+            self._durations[span.kind].record(span.latency or 0.0, attributes)
         attributes = {key: value for key, value in attributes.items() if key != "error.type"}
         if span.nanos:
             self._cost.add(span.nanos / NANOS_PER_DOLLAR, attributes)

@@ -63,8 +63,34 @@ def test_metrics_count_tokens_cost_latency_and_trips(apm):
     [cost], [trips] = (metrics[f"agentguard.{name}"].sum.data_points for name in ("cost", "trips"))
     assert cost.as_double == pytest.approx(float(run.cost))
     assert (trips.as_int, attributes(trips)["agentguard.trip.reason"]) == (1, "repeat")
-    durations = metrics["gen_ai.client.operation.duration"].histogram.data_points
-    assert [p.count for p in durations if attributes(p).get("gen_ai.tool.name") == "find"] == [1]
+    calls, tools, agents = (
+        metrics[f"gen_ai.{name}.duration"].histogram.data_points
+        for name in ("client.operation", "execute_tool", "invoke_agent")
+    )
+    assert [p.count for p in tools if attributes(p)["gen_ai.tool.name"] == "find"] == [1]
+    assert "chat" in {attributes(p)["gen_ai.operation.name"] for p in calls}
+    assert not any("gen_ai.tool.name" in attributes(p) for p in calls)
+    assert all("gen_ai.agent.name" in attributes(p) for p in agents)
+
+
+@pytest.mark.parametrize(("exporters", "exported"), [("console", False), ("console, OTLP", True)])
+def test_spans_are_sent_only_if_otlp_is_among_the_exporters(apm, monkeypatch, exporters, exported):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", exporters)
+    guard = Guard(otlp=True)
+    errand(guard)
+    assert guard.flush()
+    assert bool(apm.spans) == exported
+
+
+def test_a_provider_has_the_conventions_name_whichever_framework_named_it(apm):
+    guard = Guard(otlp=True)
+    with guard.run() as run:
+        for provider in ("azure_openai", "bedrock_converse", "mistralai"):
+            with run.model_call("gpt-4o", provider, provider=provider):
+                pass
+    assert guard.flush()
+    names = {attributes(span).get("gen_ai.provider.name") for span in apm.spans}
+    assert names == {None, "azure.ai.openai", "aws.bedrock", "mistral_ai"}
 
 
 def test_a_trip_marks_the_root_span(apm):
