@@ -6,12 +6,12 @@ import threading
 from collections import deque
 from importlib import import_module
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 from opentelemetry import context
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from agentguard.db.location import Location
 from agentguard.runtime import faults
 from agentguard.runtime.batch_worker import BatchWorker
 from agentguard.runtime.errors import SettingsError
@@ -66,10 +66,10 @@ def _not_ours(_record: logging.LogRecord) -> bool:
 class Stream(Generic[_Item]):
     """One signal's way to the collector. A subclass sends what has been queued."""
 
-    def __init__(self, signal: Signal, home: Path, delay: float) -> None:
+    def __init__(self, signal: Signal, location: Location, delay: float) -> None:
         self._signal = signal
         self._lost = False
-        self._home = home
+        self._location = location
         self._exporter_class = exporter_class(signal)
         self._reset()
         self._connect()

@@ -2,9 +2,9 @@
 
 import os
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agentguard.db.location import Location
 from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.engine.sinks import Sink
 from agentguard.engine.trips import Trip
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Otlp(Sink):
-    def __init__(self, home: Path, with_text: bool) -> None:
+    def __init__(self, location: Location, with_text: bool) -> None:
         with needs_extra("otlp"):
             from opentelemetry.sdk.resources import Resource
 
@@ -26,8 +26,10 @@ class Otlp(Sink):
 
             # Now, and not at the first export: it needs a thread pool, and that may be at exit.
             resource = Resource.create()
-            self._spans = Spans(home, resource, with_text=with_text) if wanted("traces") else None
-            self._metrics = Metrics(home, resource) if wanted("metrics") else None
+            self._spans = (
+                Spans(location, resource, with_text=with_text) if wanted("traces") else None
+            )
+            self._metrics = Metrics(location, resource) if wanted("metrics") else None
 
     def span_started(self, run: RunRecord, span: SpanRecord) -> None:
         if span.parent_id is None and self._spans:
@@ -60,5 +62,5 @@ def otlp_sink(settings: "Settings") -> Sink:
     if settings.otlp_text and not settings.payloads:
         faults.warn_once("otlp_text", "otlp_text sends no text while payloads is off.")
     variables = frozenset(pair for pair in os.environ.items() if pair[0].startswith("OTEL_"))
-    how = settings.home, settings.otlp_text and settings.payloads
+    how = settings.location, settings.otlp_text and settings.payloads
     return _sinks.get((how, variables)) or _sinks.setdefault((how, variables), Otlp(*how))

@@ -3,7 +3,6 @@
 import math
 import os
 import uuid
-from pathlib import Path
 from typing import Any
 
 from opentelemetry.metrics import Histogram
@@ -11,6 +10,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExportResult, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 
+from agentguard.db.location import Location
 from agentguard.engine.money import NANOS_PER_DOLLAR
 from agentguard.engine.records import SpanRecord
 from agentguard.engine.trips import Trip
@@ -37,14 +37,14 @@ _DURATIONS = (
 
 
 class Metrics(Stream[SpanRecord | Trip]):
-    def __init__(self, home: Path, resource: Resource) -> None:
+    def __init__(self, location: Location, resource: Resource) -> None:
         self._resource = resource
         interval = os.environ.get("OTEL_METRIC_EXPORT_INTERVAL", "").strip() or "60000"
         if not interval.isdecimal():
             raise SettingsError(
                 f"OTEL_METRIC_EXPORT_INTERVAL must be whole milliseconds, not {interval!r}."
             )
-        super().__init__("metrics", home, delay=min(int(interval) / 1000, 86_400))
+        super().__init__("metrics", location, delay=min(int(interval) / 1000, 86_400))
 
     def _connect(self) -> None:
         lose = self._lose
@@ -78,7 +78,7 @@ class Metrics(Stream[SpanRecord | Trip]):
         self._trips = meter.create_counter("agentguard.trips", "{trip}", "Runs that tripped.")
 
     def _send(self, items: list[SpanRecord | Trip]) -> None:
-        names = pseudonyms_for(self._home)
+        names = pseudonyms_for(self._location)
         for item in items:
             if isinstance(item, SpanRecord):
                 self._record(item, names)

@@ -6,7 +6,6 @@ import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from opentelemetry import trace
 from opentelemetry.attributes import BoundedAttributes
@@ -17,6 +16,7 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
+from agentguard.db.location import Location
 from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.export import conventions
 from agentguard.export.collector import SCOPE, Stream
@@ -40,13 +40,13 @@ _exiting = threading.Event()
 
 
 class Spans(Stream[tuple[RunRecord, SpanRecord]]):
-    def __init__(self, home: Path, resource: Resource, *, with_text: bool) -> None:
+    def __init__(self, location: Location, resource: Resource, *, with_text: bool) -> None:
         self._resource = resource
-        self._texts = Texts(home) if with_text else None
+        self._texts = Texts(location) if with_text else None
         self._sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
         self._max_chars = SpanLimits().max_span_attribute_length
         self._parents: OrderedDict[tuple[str, int], SpanContext] = OrderedDict()
-        super().__init__("traces", home, delay=2.0)
+        super().__init__("traces", location, delay=2.0)
         shutdown.before_exit(_exiting.set, first=True)
 
     def note_parent(self, run: RunRecord, root: SpanRecord) -> None:
@@ -66,7 +66,7 @@ class Spans(Stream[tuple[RunRecord, SpanRecord]]):
         by_run = defaultdict(list)
         for run, span in items:
             by_run[run].append(span)
-        names = pseudonyms_for(self._home)
+        names = pseudonyms_for(self._location)
         batch: list[ReadableSpan] = []
         size = 0
         for run, spans in by_run.items():
@@ -85,7 +85,7 @@ class Spans(Stream[tuple[RunRecord, SpanRecord]]):
 
     def _wait_for_text(self) -> None:
         """Only the worker has scrubbed text. Spans that cannot wait for it go without."""
-        outbox = outbox_for(self._home)
+        outbox = outbox_for(self._location)
         backlog, deadline = outbox.backlog(), time.monotonic() + TEXT_WAIT_SECONDS
         while not outbox.wait_for(backlog, 0.4):
             if _exiting.is_set() or time.monotonic() > deadline:
