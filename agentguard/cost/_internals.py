@@ -1,4 +1,4 @@
-"""What we use of tiktoken that is not its public API."""
+"""What we use of tiktoken and genai-prices that is not their public API."""
 
 import sys
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from genai_prices.types import Provider
     from tiktoken import Encoding
 
 
@@ -25,3 +26,12 @@ def encoding_arguments(name: str, load_ranks: Callable[..., object]) -> dict[str
 def loaded_by_host(name: str) -> "Encoding | None":
     """The host's copy of a vocabulary. The public `get_encoding` would load a missing one."""
     return getattr(sys.modules.get("tiktoken.registry"), "ENCODINGS", {}).get(name)
+
+
+def parse_providers(raw: list[dict[str, Any]]) -> "list[Provider]":
+    """Read genai-prices' published JSON. Its public reader, `UpdatePrices`, only takes a URL, and
+    would replace the host's list."""
+    from genai_prices.types import _providers_from_raw
+
+    # A newer list's extractors may name units that the installed package warns of.
+    return _providers_from_raw([provider | {"extractors": None} for provider in raw])

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from agentguard.cost.price_list import price_list as price_list
+
 if TYPE_CHECKING:
-    from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo
 
 # Where a bare name is looked for when no provider claims it: embeddings, Bedrock and vendor/model.
@@ -21,13 +22,6 @@ class Listing(NamedTuple):
     seller: str
     resold: bool
     """Listed under its maker, whose service tiers may not be the seller's."""
-
-
-def price_list() -> "DataSnapshot":
-    """The list in use. The first call imports it, which is too slow for a model call's path."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    return get_snapshot()
 
 
 def search(model: str, provider: str | None, base_url: str | None) -> Iterator[Listing]:

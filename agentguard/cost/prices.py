@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from agentguard.cost import catalog
+from agentguard.cost.price_list import price_list
 from agentguard.cost.rates import Price
 from agentguard.engine.money import parse_dollars
 
@@ -74,7 +75,7 @@ def parse_prices(value: object) -> Mapping[str, str | OwnRates]:
             own = parsed.get(price)
             if isinstance(own, OwnRates) or own == FREE:
                 parsed[model] = own
-            elif _find(price, None, None, catalog.price_list().timestamp) is None:
+            elif _find(price, None, None, price_list().timestamp) is None:
                 raise ValueError(
                     f"{model!r} is priced as {price!r}, which has no known price. Name a listed "
                     "model, say 'free', or give input_per_million and output_per_million"
@@ -157,7 +158,7 @@ class PriceBook:
         self._known: dict[tuple[str, str | None, str | None], _Known] = {}
 
     def lookup(self, model: str, provider: str | None = None, base_url: str | None = None) -> Price:
-        key, list_of = (model, provider, base_url), catalog.price_list().timestamp
+        key, list_of = (model, provider, base_url), price_list().timestamp
         known = self._known.get(key)
         if known is None or known.list_of != list_of or known.until <= self._clock():
             if len(self._known) >= _MAX_REMEMBERED:

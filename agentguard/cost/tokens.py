@@ -8,13 +8,17 @@ from agentguard.cost import vocabularies
 from agentguard.cost.attachments import attachment_tokens
 from agentguard.runtime.state import on_event_loop
 
-__all__ = ["attachment_tokens", "count", "margin"]
+__all__ = ["MOST_COUNTED", "attachment_tokens", "count", "margin"]
 
 _OLDER_OPENAI = re.compile(r"(^|[/:])(gpt-4($|[-:])|gpt-3\.?5|text-embedding-(3|ada))")
 _OPENAI = re.compile(r"(^|[/:.])(gpt-|chatgpt-|codex-|o\d($|[-:]))")
 
 # tiktoken panics on a very long run of one character, and slows down well before that.
 _CHUNK = 8192
+
+# A text longer than nearly any context window is sampled, so that refusing it takes no time.
+MOST_COUNTED = 8_000_000
+_SAMPLES, _SAMPLE_LENGTH, _SAMPLING_MARGIN = 500, 500, 1.05
 
 
 @lru_cache(1024)
@@ -36,6 +40,10 @@ def count(text: str, model: str) -> int:
     """tiktoken's count, or a generous estimate while an event loop would have to wait for it."""
     if not text:
         return 0
+    if len(text) > MOST_COUNTED:
+        starts = range(0, len(text), len(text) // _SAMPLES)
+        sample = "".join([text[start : start + _SAMPLE_LENGTH] for start in starts])
+        return round(count(sample, model) * len(text) / len(sample) * _SAMPLING_MARGIN)
     encoding = vocabularies.encoding(_tokenizer(model)[0], wait=not on_event_loop())
     if encoding is None:
         return estimate(text)

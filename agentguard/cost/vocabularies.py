@@ -15,17 +15,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentguard.cost._internals import encoding_arguments, loaded_by_host
+from agentguard.cost.downloads import download, keep
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
-from agentguard.runtime.home import private_file
 from agentguard.runtime.state import after_fork
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
 
 NAMES = ("o200k_base", "cl100k_base")
-
-_DOWNLOAD_SECONDS = 30
 
 _homes: dict[Path, None] = {}
 _loaded: dict[str, "Encoding | None"] = {}
@@ -147,21 +145,12 @@ def cache_vocabularies(home: Path) -> None:
         found = _read(source, [home])
         content = found[1] if found else _download(source)
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = private_file(home / "vocabularies" / f"{source.file_name}.{os.getpid()}")
-        partial.write_bytes(content)
-        partial.replace(partial.with_name(source.file_name))
+        keep(home / "vocabularies" / source.file_name, content)
     _forget_misses()
 
 
 def _download(source: _Source) -> bytes:
-    from http.client import HTTPException
-    from urllib.request import urlopen
-
-    try:
-        with urlopen(source.url, timeout=_DOWNLOAD_SECONDS) as response:
-            content: bytes = response.read()
-    except (OSError, HTTPException) as error:
-        raise UserError(f"Could not download {source.url}: {error}") from None
+    content = download(source.url)
     if not source.is_whole(content):
         raise UserError(f"{source.url} did not match its checksum. Is a proxy in the way?")
     return content

@@ -146,3 +146,10 @@ def test_a_pdf_counts_by_its_pages():
     page.save(saved, "pdf", save_all=True, append_images=[page, page])
     for data in (saved.getvalue(), base64.b64encode(saved.getvalue()).decode()):
         assert tokens.attachment_tokens(Attachment("file", data), "gpt-4o") == 3 * 4600
+
+
+def test_a_vast_text_is_sampled_and_errs_a_little_high(monkeypatch):
+    text = (PROSE + "お誕生日おめでとう" * 2000 + str(list(range(3000)))) * 16
+    exact = tokens.count(text, "gpt-4o")
+    monkeypatch.setattr(tokens, "MOST_COUNTED", len(text) // 2)
+    assert exact < tokens.count(text, "gpt-4o") < exact * 1.1
