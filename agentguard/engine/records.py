@@ -74,6 +74,8 @@ class SpanRecord(Struct, eq=False):
     """For a model: the tool of each call that it proposed."""
     carried: dict[str, int] | None = None
     """For a model: the part of `input_nanos` that paid for each tool's earlier results."""
+    ran: bool = True
+    """False if a trip kept it from starting. One that a trip cut short did run."""
 
     @property
     def cost(self) -> Decimal:
