@@ -43,6 +43,10 @@ class Guard:
         text_sink = payload_sink_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
         catalog.price_list()  # Slow to import, so not inside the first call.
+        if settings.metadata_ttl is not None:
+            from agentguard.payloads.pruning import keep_pruning
+
+            keep_pruning(settings.location, settings.metadata_ttl)
         vocabularies.look_in(settings.home)
         shutdown.before_exit(reap, first=True)
         _agentguard_boot.activate(install=False)
@@ -95,7 +99,7 @@ def _unpickle(identity: bytes, settings: Settings) -> Guard:
 
 
 def _sinks(settings: Settings) -> list[Sink]:
-    sinks: list[Sink] = [recorder_for(settings.home)]
+    sinks: list[Sink] = [recorder_for(settings.location)]
     # Imported on need: most programs use neither, and would pay for them at start-up.
     if settings.on_trip or settings.webhook or settings.pagerduty_key:
         from agentguard.export.alerts import alerts_for

@@ -6,11 +6,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from agentguard.cost.refusals import GUARDS_OWN
+from agentguard.db.location import Location, folder_of
 from agentguard.engine.records import RunRecord
 from agentguard.engine.sinks import Sink
 from agentguard.engine.trips import Trip
@@ -29,10 +29,10 @@ _MAX_REMEMBERED = 10_000
 class _Channel:
     """A destination with its own thread, so that a slow one holds up no other."""
 
-    def __init__(self, destination: Destination, home: Path) -> None:
+    def __init__(self, destination: Destination, location: Location) -> None:
         self._destination = destination
-        self._home = home
-        self._incidents = Incidents(home)
+        self._location = location
+        self._incidents = Incidents(folder_of(location))
         self._reset()
         self._batch_worker = BatchWorker(
             "agentguard-alerts", self._drain, delay=0, reset=self._reset
@@ -75,7 +75,7 @@ class _Channel:
             incident = trip.incident and f"{self._destination.identity} {alert_id(trip)}"
             if incident and not self._incidents.claim(incident):
                 continue
-            if problem := self._destination.send(run, trip, self._home):
+            if problem := self._destination.send(run, trip, self._location):
                 self._lose(problem)
             elif incident and trip.reason == "budget":  # An outage may come again.
                 self._incidents.close(incident)
@@ -106,7 +106,7 @@ class Alerts(Sink):
         return delivered
 
 
-_channels: WeakValueDictionary[tuple[Destination, Path], _Channel] = WeakValueDictionary()
+_channels: WeakValueDictionary[tuple[Destination, Location], _Channel] = WeakValueDictionary()
 
 
 def alerts_for(settings: "Settings") -> Sink:
@@ -117,10 +117,10 @@ def alerts_for(settings: "Settings") -> Sink:
         destinations.append(Webhook(settings.webhook))
     if settings.pagerduty_key:
         destinations.append(PagerDuty(settings.pagerduty_url, settings.pagerduty_key))
-    return Alerts([_channel(destination, settings.home) for destination in destinations])
+    return Alerts([_channel(destination, settings.location) for destination in destinations])
 
 
-def _channel(destination: Destination, home: Path) -> _Channel:
+def _channel(destination: Destination, location: Location) -> _Channel:
     """Guards that see one run, and alert the same place, share a channel and so alert once."""
-    key = destination, home
+    key = destination, location
     return _channels.get(key) or _channels.setdefault(key, _Channel(*key))

@@ -8,10 +8,10 @@ import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
+from agentguard.db.location import Location
 from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
 from agentguard.export.incidents import alert_id
@@ -31,7 +31,7 @@ class Destination(Protocol):
     def identity(self) -> str:
         """The same in every process that alerts it. It may be secret."""
 
-    def send(self, run: RunRecord, trip: Trip, home: Path) -> str | None:
+    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
         """Return None once it is delivered, or else why it was not."""
 
 
@@ -43,8 +43,8 @@ class Webhook:
     def name(self) -> str:
         return f"the webhook at {urlsplit(self.identity).hostname}"
 
-    def send(self, run: RunRecord, trip: Trip, home: Path) -> str | None:
-        facts = _facts(run, trip, home)
+    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
+        facts = _facts(run, trip, location)
         about = {"run": facts["run_name"], "host": facts["host"]}
         pairs = ", ".join(f"{k}={v}" for k, v in [*about.items(), *facts["labels"].items()])
         lines = (" ".join(line.split()) for line in (facts["message"], pairs))
@@ -61,8 +61,8 @@ class PagerDuty:
     identity: str = field(repr=False)
     name = "PagerDuty"
 
-    def send(self, run: RunRecord, trip: Trip, home: Path) -> str | None:
-        facts = _facts(run, trip, home)
+    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
+        facts = _facts(run, trip, location)
         event = {
             "routing_key": self.identity,
             "event_action": "trigger",
@@ -80,8 +80,8 @@ class PagerDuty:
         return post(self.url, event)
 
 
-def _facts(run: RunRecord, trip: Trip, home: Path) -> dict[str, Any]:
-    names = pseudonyms_for(home)
+def _facts(run: RunRecord, trip: Trip, location: Location) -> dict[str, Any]:
+    names = pseudonyms_for(location)
     return {
         "alert_id": alert_id(trip),
         "message": names.trip_message(run, trip),
@@ -111,7 +111,7 @@ class Callback:
     def identity(self) -> str:
         return f"{getattr(self.function, '__module__', '')} {self.name} {self.position}"
 
-    def send(self, run: RunRecord, trip: Trip, home: Path) -> str | None:
+    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
         try:
             result = self.function(trip)
             if inspect.isawaitable(result):

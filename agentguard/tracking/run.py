@@ -176,6 +176,7 @@ class Run:
         with self.lock:
             if policy not in self.policies:
                 self.policies += (policy,)
+                self.record.service = self.record.service or policy.settings.service
                 for tool, fee in policy.fees.items():
                     self.fees[tool] = max(fee, self.fees.get(tool, 0))
                 self._budget.join(policy.spend_limits)
