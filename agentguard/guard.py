@@ -10,9 +10,10 @@ from weakref import WeakValueDictionary
 
 import _agentguard_boot
 
-from agentguard.cost import catalog, vocabularies
+from agentguard.cost import price_list, vocabularies
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
+from agentguard.payloads import retention
 from agentguard.payloads.sink import payload_sink_for
 from agentguard.runtime import shutdown
 from agentguard.scopes import RunScope, inside
@@ -40,9 +41,10 @@ class Guard:
     def _wire(self, settings: Settings) -> None:
         self.settings = settings
         self._identity = os.urandom(16)
+        retention.enforce_once(settings.location)
         text_sink = payload_sink_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
-        catalog.price_list()  # Slow to import, so not inside the first call.
+        price_list.load(settings.home)  # Slow to import, so not inside the first call.
         if settings.metadata_ttl is not None:
             from agentguard.payloads.pruning import keep_pruning
 

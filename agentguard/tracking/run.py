@@ -14,6 +14,7 @@ from agentguard.engine.explain import explain
 from agentguard.engine.limits import check_seconds, check_steps
 from agentguard.engine.records import Kind, Outcome, RunRecord, SpanRecord
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit, Trip, Verdict
+from agentguard.privacy.labels import choose
 from agentguard.runtime import faults
 from agentguard.tracking.agents import Agents
 from agentguard.tracking.policy import Policy
@@ -179,6 +180,7 @@ class Run:
                 self.record.service = self.record.service or policy.settings.service
                 for tool, fee in policy.fees.items():
                     self.fees[tool] = max(fee, self.fees.get(tool, 0))
+                choose(self.record.labels, policy.label_keys)
                 self._budget.join(policy.spend_limits)
                 self._sinks.follow(self.policies)
 
@@ -189,6 +191,8 @@ class Run:
             with self.lock:
                 if new := [key for key in labels if key not in own][: MAX_LABELS - len(own)]:
                     own.update({key: labels[key] for key in new})
+                    for policy in self.policies:
+                        choose(own, policy.label_keys)
                     self.tell("run_changed")
 
     def enter(self) -> None:
