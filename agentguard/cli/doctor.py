@@ -12,6 +12,7 @@ from typing import Literal
 import click
 
 from agentguard.cli.output import Column, json_option, print_json, print_table, say, styled
+from agentguard.cost import price_list
 from agentguard.cost.vocabularies import vocabulary_status
 from agentguard.db.sqlite import SqliteDatabase
 from agentguard.db.urls import SQLITE
@@ -152,6 +153,11 @@ def _vocabulary(settings: Settings) -> Finding:
     return "warning" if "agentguard setup" in status else "ok", status
 
 
+def _prices(settings: Settings) -> Finding:
+    origin = price_list.origin(settings.home)
+    return "warning" if origin.is_stale else "ok", str(origin)
+
+
 def _ledger(settings: Settings) -> Finding:
     url = locate(settings.ledger or settings.store, settings.home)
     file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
@@ -169,5 +175,6 @@ _CHECKS = {
     "name model": _name_model,
     "scrubber": _scrubber,
     "vocabulary": _vocabulary,
+    "price list": _prices,
     "ledger": _ledger,
 }
