@@ -2,12 +2,13 @@
 
 import re
 from functools import lru_cache
+from operator import add
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from agentguard.cost.prices import PriceBook, is_local_runtime, may_run_here
-from agentguard.cost.rates import PREMIUM_TIERS, STANDARD_TIERS, Price, Units
+from agentguard.cost.rates import NO_UNITS, PREMIUM_TIERS, STANDARD_TIERS, Price, Units
 from agentguard.engine.messages import ModelReply
 from agentguard.engine.money import to_nanos
 from agentguard.engine.records import Usage
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from agentguard.providers.requests import ModelRequest
 
 _BYTES_PER_TOKEN = 4
+_LOCAL = Price({None: {}}, "local")
 
 
 class Bill(Struct):
@@ -46,21 +48,16 @@ def bill_for(
     signed = reply.signed_local and may_run_here(model, request.base_url)
     if (signed or price.source == "local") and not own and reply.cost is None:
         _say_free(model, request)
+        asked.last_bill = _LOCAL, None
         return bill
     usual = price is asked and bill.usage.service_tier in STANDARD_TIERS
     asked.last_bill = None if usual else (price, bill.usage.service_tier)
 
     _add(bill, price, bill.usage, _units(reply, usage, price))
     for name, side in reply.side_calls:
-        _add(
-            bill,
-            prices.lookup(name, request.provider, request.base_url) if name else price,
-            side,
-            {},
-        )
-        bill.usage = Usage._make(
-            [*map(sum, zip(bill.usage[:-1], side[:-1], strict=True)), bill.usage[-1]]
-        )
+        theirs = prices.lookup(name, request.provider, request.base_url) if name else price
+        _add(bill, theirs, side, NO_UNITS)
+        bill.usage = Usage._make([*map(add, bill.usage[:-1], side[:-1]), bill.usage.service_tier])
     bill.assumed |= unsure
 
     if reply.cost is not None and not own:

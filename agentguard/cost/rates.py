@@ -218,6 +218,8 @@ class Price:
         if self.last_bill is None:
             return most
         price, tier = self.last_bill
+        if price.source == "local":  # Only a reply could show that this name is free.
+            return 0
         billed = price._rates(input_tokens, tier)
         return max(most, _ceiling(billed, input_tokens, output_tokens, may_cache))
 

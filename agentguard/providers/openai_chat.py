@@ -31,7 +31,7 @@ _ABOUT = ("model", "service_tier", "system_fingerprint")
 
 
 def model_and_provider(url: str, body: Json) -> tuple[str, str]:
-    """Azure goes by the deployment in the path, and ignores the body's model."""
+    """On Azure, the body need not name a model: the path names a deployment."""
     address, path = split_url(url)
     deployment = _DEPLOYMENT.search(path)
     # A local server needs no name, as it has one model.

@@ -209,6 +209,14 @@ def test_after_a_dearer_bill_than_was_asked_for_calls_are_reserved_at_its_price(
     assert prices.lookup("gpt-4o").ceiling(1000, 100) == billed.nanos
 
 
+def test_a_model_that_signed_its_last_reply_as_local_needs_no_reservation():
+    prices = book()
+    bill("mine", chat(system_fingerprint="fp_ollama"), prices, base_url=HERE)
+    assert prices.lookup("mine", None, HERE).ceiling(1000, 100) == 0
+    bill("mine", chat(), prices, base_url=HERE)
+    assert prices.lookup("mine", None, HERE).ceiling(1000, 100) == 7_500_000
+
+
 def test_geminis_modalities_cost_what_genai_prices_says():
     chance, compared = random.Random(3), 0
     google = get_snapshot().find_provider(None, "google", None)
