@@ -15,6 +15,7 @@ from psycopg.errors import _WaitTimeout
 class TimedConnection(psycopg.Connection[Any]):
     seconds = 10.0
     """The longest wait for one answer."""
+    idle_since = 0.0
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:

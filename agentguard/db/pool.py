@@ -7,6 +7,7 @@ timeout.
 import atexit
 import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -18,6 +19,7 @@ from agentguard.db._internals import TimedConnection
 from agentguard.runtime.state import after_fork
 
 MAX_CONNECTIONS = 8
+_IDLE_SECONDS = 60.0  # A firewall forgets a quiet connection without telling either end.
 
 
 class _Sum(Loader):
@@ -54,6 +56,7 @@ class Pool:
             self._lent.connection = None
             room.release()
             if connection and connection.pgconn.transaction_status == TransactionStatus.IDLE:
+                connection.idle_since = time.time()  # This clock counts a suspension too.
                 idle.append(connection)
             elif connection:  # That rolls back, with no wait for a server that may be frozen.
                 connection.close()
@@ -70,6 +73,10 @@ class Pool:
                 self._idle.pop().close()
 
     def _reuse(self) -> TimedConnection | None:
+        """The one that was used last, so that the extra ones of a burst grow old and are closed."""
+        with suppress(IndexError):
+            while time.time() - self._idle[0].idle_since > _IDLE_SECONDS:
+                self._idle.pop(0).close()
         while True:
             try:
                 connection = self._idle.pop()

@@ -1,10 +1,12 @@
 import pytest
 
+from agentguard.db import pool
 from agentguard.db.protocol import DatabaseError, Schema, Unconfirmed, Unreachable
 from agentguard.db.urls import open_database, parse_store, without_secrets
 from tests.db.test_protocol import FIRST, SECOND, add, count
 from tests.support.postgres import PASSWORD
 from tests.support.redis_server import free_port
+from tests.support.worker import eventually
 
 
 def counter(url, **options):
@@ -92,6 +94,18 @@ def test_a_restart_between_two_writes_fails_neither(postgres, postgres_url):
     postgres.crash(), postgres.start()
     add(database)
     assert count(database) == 2
+
+
+def test_the_connections_of_a_burst_are_closed_later(postgres, postgres_url, monkeypatch):
+    def connections():
+        return postgres.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'app'")
+
+    add(database := counter(postgres_url))
+    with database.read(), database.read(), database.read():
+        assert len(connections()) == 3
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0)
+    add(database)
+    eventually(lambda: len(connections()) == 1)
 
 
 def test_tables_that_were_dropped_are_made_again(postgres_url):
