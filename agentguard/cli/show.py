@@ -199,5 +199,6 @@ def _plain(value: object) -> object:
         return asdict(value) | {"added": [_plain(message) for message in value.added]}
     if isinstance(value, Message):
         calls = [{"id": call.id, "name": call.name, "args": call.args} for call in value.calls]
-        return {"role": value.role, "text": value.text, "calls": calls, "call_id": value.call_id}
+        said = {"role": value.role, "text": value.text, "calls": calls, "call_id": value.call_id}
+        return said | ({"reasoning": value.reasoning} if value.reasoning else {})
     return value

@@ -7,6 +7,8 @@ leaves is text: raw on the way to the worker, then scrubbed, and in the store a 
     ["message", MESSAGE]
     ["prompt", base_id, kept, [MESSAGE, ...], [[tool name or null, LEAF], ...] or null, moved]
     MESSAGE = [role, LEAF, [[LEAF, name or LEAF, LEAF, known], ...], LEAF, failed, [kind, ...]]
+
+A message that has reasoning holds it in one more leaf, at its end.
 """
 
 from collections.abc import Callable, Sequence
@@ -60,12 +62,12 @@ def map_leaves(
         return value if value is None or (isinstance(value, str) and not value) else change(value)
 
     def message(fields: Sequence[Any]) -> Sequence[Any]:
-        role, text, calls, call_id, failed, kinds = fields
+        role, text, calls, call_id, failed, kinds, *reasoning = fields
         calls = [
             (leaf(id_), name if known else leaf(name), leaf(args), known)
             for id_, name, args, known in calls
         ]
-        return role, leaf(text), calls, leaf(call_id), failed, kinds
+        return role, leaf(text), calls, leaf(call_id), failed, kinds, *map(leaf, reasoning)
 
     match payload:
         case "prompt", base_id, kept, added, tools, moved:
@@ -110,15 +112,18 @@ def _flatten(message: Message) -> Sequence[Any]:
         message.call_id,
         message.failed,
         [attachment.kind for attachment in message.attachments] if message.attachments else (),
+        *([message.reasoning[:READ_CHARS]] if message.reasoning else ()),
     )
 
 
 def _message(fields: Sequence[Any]) -> Message:
-    role, text, calls, call_id, failed, kinds = fields
+    role, text, calls, call_id, failed, kinds, *reasoning = fields
     if not isinstance(text, str):  # A result that the prompt held as JSON, stored as the value.
         text = orjson.dumps(text).decode()
     attachments = [Attachment(kind) for kind in kinds]
-    return Message(role, text, [ToolCall(*call) for call in calls], call_id, failed, attachments)
+    read = Message(role, text, [ToolCall(*call) for call in calls], call_id, failed, attachments)
+    read.reasoning = "".join(reasoning)
+    return read
 
 
 def _named(schema: object, name: str | None) -> object:
