@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-PLACEHOLDER = re.compile(r"<([A-Z][A-Z0-9_]{0,39})_(\d+)(?:_FIRST|_MIDDLE|_LAST)?>")
+PLACEHOLDER = re.compile(r"<([A-Z][A-Z0-9_]{0,39})_(\d+)(?:_[A-Z]{1,8})?>")
 """Its groups are the kind and the number."""
 
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
