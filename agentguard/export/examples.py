@@ -1,7 +1,7 @@
 """One conversation with any provider, as an example in OpenAI's chat format."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -22,15 +22,14 @@ _TYPES = ("OBJECT", "ARRAY", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "NULL")
 
 def example_of(messages: Sequence[Message], schemas: Sequence[object]) -> Example | None:
     """None if it would teach a bad habit. The last message is the model's reply."""
-    messages = list(_with_call_ids([*map(_without_thinking, messages)]))
-    tools = [tool for schema in schemas if (tool := _tool(schema))]
     # Images and files are not stored, and an answer without them would teach guessing.
-    if any(each.attachments for each in messages) or not _worth_learning(messages[-1]):
+    if any(each.attachments for each in messages):
         return None
-    example: Example = {"messages": [*map(_message, messages)]}
-    if _invents_a_placeholder(example["messages"], tools):
+    tools = [tool for schema in schemas if (tool := _tool(schema))]
+    weighed = list(_weighed(_with_call_ids(map(_without_thinking, messages)), tools))
+    if weighed[-1].get("weight") == 0:
         return None
-    return example | {"tools": tools} if tools else example
+    return {"messages": weighed, "tools": tools} if tools else {"messages": weighed}
 
 
 def _without_thinking(message: Message) -> Message:
@@ -39,7 +38,7 @@ def _without_thinking(message: Message) -> Message:
     return replace(message, text=_THINKING.sub("", message.text))
 
 
-def _with_call_ids(messages: Sequence[Message]) -> Iterator[Message]:
+def _with_call_ids(messages: Iterable[Message]) -> Iterator[Message]:
     """Some providers give a call no id, or its tool's name. Scrubbing may have taken one, too."""
     used: set[str] = set()
     waiting: list[tuple[ToolCall, str]] = []
@@ -58,22 +57,24 @@ def _with_call_ids(messages: Sequence[Message]) -> Iterator[Message]:
             yield message
 
 
-def _invents_a_placeholder(messages: list[Example], tools: list[Example]) -> bool:
-    """Whether the model says one that it was not given. A part of a name comes with the name."""
+def _weighed(messages: Iterable[Message], tools: list[Example]) -> Iterator[Example]:
+    """A message with no weight is context: the model learns the recovery, and not the mistake."""
     given = _placeholders(tools)
     for message in messages:
-        used = _placeholders(message)
-        if message["role"] == "assistant" and not used <= given:
-            return True
+        made = _message(message)
+        used = _placeholders(made)
+        if message.role == "assistant" and not (_is_well_formed(message) and used <= given):
+            made["weight"] = 0
         given |= used
-    return False
+        yield made
 
 
 def _placeholders(value: object) -> set[tuple[str, str]]:
+    """Each one's kind and number, so that a part of a name counts as the name."""
     return set(PLACEHOLDER.findall(orjson.dumps(value).decode()))
 
 
-def _worth_learning(reply: Message) -> bool:
+def _is_well_formed(reply: Message) -> bool:
     valid = all(call.known and isinstance(call.args, dict) for call in reply.calls)
     return valid and bool(reply.text or reply.calls)
 
@@ -86,8 +87,6 @@ def _message(message: Message) -> Example:
         made["tool_calls"] = [_call(call) for call in message.calls]
     if message.role == "tool":
         made["tool_call_id"] = message.call_id
-    if message.role == "assistant" and not _worth_learning(message):
-        made["weight"] = 0  # The model learns the recovery, and not the mistake.
     return made
 
 

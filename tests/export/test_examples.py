@@ -54,22 +54,24 @@ def test_each_call_has_an_id_of_its_own_that_its_result_gives(ids, answered, ord
     ]
 
 
-@pytest.mark.parametrize(
-    ("argument", "answer", "kept"),
-    [
-        ("<PERSON_1_LAST>", "We will ring <PHONE_1>.", True),
-        ("<EMAIL_1>", "Done.", True),
-        ("<PERSON_2>", "Done.", False),
-        ("<PHONE_1>", "Done.", False),
-        ("<PERSON_1>", "Ask <PERSON_11>.", False),
-    ],
-)
-def test_the_model_may_only_use_placeholders_that_it_was_given(argument, answer, kept):
-    schema = {"name": "find", "description": "Mails <EMAIL_1>."}
+def lookup(argument, answer):
     messages = [
         Message("user", "I am <PERSON_1>."),
         asking(("c", "find", {"who": argument})),
         result("c", "<PHONE_1>"),
         Message("assistant", answer),
     ]
-    assert (example_of(messages, [schema]) is not None) == kept
+    return example_of(messages, [{"name": "find", "description": "Mails <EMAIL_1>."}])
+
+
+@pytest.mark.parametrize(
+    ("argument", "weight"),
+    [("<PERSON_1_LAST>", None), ("<EMAIL_1>", None), ("<PERSON_11>", 0), ("<PHONE_1>", 0)],
+)
+def test_a_call_is_taught_only_with_placeholders_that_the_model_was_given(argument, weight):
+    messages = lookup(argument, "We will ring <PHONE_1>.")["messages"]
+    assert [each.get("weight") for each in messages] == [None, weight, None, None]
+
+
+def test_an_answer_that_invents_a_placeholder_is_no_example():
+    assert lookup("<PERSON_1>", "Ask <PERSON_2>.") is None
