@@ -72,6 +72,7 @@ class Worker:
         self._check_home()
         with suppress(*STORE_ERRORS):  # The next tick tries again.
             self._texts.erase_expired()
+            self._scrubber.look_back()
             if self._stranded and not self._queue:
                 self._texts.give_up_pending(self._stranded)
                 self._stranded = None

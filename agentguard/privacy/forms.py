@@ -22,6 +22,7 @@ _DIGIT_WORDS = {"oh": "0"} | {
 }
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = re.compile(rf"(?<![a-z])(?:{'|'.join(_MONTHS)})")
+_POSTCODE = re.compile(r"\b[A-Za-z]{0,2}\d\w*+(?:[ -]\d\w*+)?")
 _COMPACT_DATE = re.compile(r"^((?:19|20)\d\d)(\d\d)(\d\d)$")
 
 
@@ -44,6 +45,18 @@ def forms_of(kind: str, value: str) -> Forms:
     if kind == "ADDRESS":
         return Forms(" ".join(_words(value)))
     return Forms(" ".join(value.casefold().split()))
+
+
+def parts_of_value(kind: str, value: str) -> Iterator[tuple[str, str]]:
+    """The own form of each part that may also stand alone, with what that part is called."""
+    if kind == "PERSON":
+        for given, surname in halves(_name(value).own):
+            yield from ((given, "FIRST"), (surname, "LAST"), (surname.split()[0], "MIDDLE"))
+    elif kind == "ADDRESS":
+        street, *rest = re.split(r"[,\n]", value)
+        yield forms_of(kind, street).own, "STREET"
+        if postcodes := _POSTCODE.findall(",".join(rest)):
+            yield _squeezed(postcodes[-1]), "POSTCODE"
 
 
 def halves(name: str) -> Iterator[tuple[str, str]]:

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Mapping
 
 from agentguard.privacy.caching import fingerprint, keep_recent
-from agentguard.privacy.forms import Forms, forms_of, halves
+from agentguard.privacy.forms import Forms, forms_of, halves, parts_of_value
 from agentguard.privacy.watchlist import Watchlist
 
 MAX_REMEMBERED = 10_000
 """Past this many values a run forgets the least recently seen. Numbers are never used again."""
 
-_PERSON = re.compile(r"<PERSON_\d+>")
+_WHOLE = re.compile(r"<(?:PERSON|ADDRESS)_\d+>")
 
 
 class Placeholders(Watchlist):
@@ -29,11 +29,12 @@ class Placeholders(Watchlist):
     def of(self, kind: str, value: str) -> str:
         forms = forms_of(kind, value)
         key = fingerprint(forms.own)
-        placeholder = self._issued.get(key) or self._implied.get(key) or self._issue(kind, forms)
+        placeholder = self._issued.get(key) or self._implied.get(key)
+        placeholder = placeholder or self._issue(kind, value, forms)
         keep_recent(self._issued, key, placeholder, MAX_REMEMBERED)
         return placeholder
 
-    def _issue(self, kind: str, forms: Forms) -> str:
+    def _issue(self, kind: str, value: str, forms: Forms) -> str:
         placeholder = (
             self._of_shorter_form(forms)
             or (kind == "PERSON" and self._of_known_parts(forms.own))
@@ -41,8 +42,9 @@ class Placeholders(Watchlist):
         )
         for form in forms.shorter:
             self._imply(form, placeholder)
-        if _PERSON.fullmatch(placeholder):
-            self._imply_parts(forms.own, placeholder)
+        if _WHOLE.fullmatch(placeholder):
+            for form, part in parts_of_value(kind, value):
+                self._imply(form, f"{placeholder[:-1]}_{part}>")
         return placeholder
 
     def _of_shorter_form(self, forms: Forms) -> str | None:
@@ -53,19 +55,13 @@ class Placeholders(Watchlist):
     def _of_known_parts(self, name: str) -> str | None:
         """After "Anna" comes "Anna Varga". She may be another Anna, but the word is the same."""
         for parts in halves(name):
-            if any(_PERSON.fullmatch(self._issued.get(fingerprint(part), "")) for part in parts):
+            if any(_WHOLE.fullmatch(self._issued.get(fingerprint(part), "")) for part in parts):
                 return " ".join(self.of("PERSON", part) for part in parts)
         return None
 
     def _next(self, kind: str) -> str:
         self._counts[kind] += 1
         return f"<{kind}_{self._counts[kind]}>"
-
-    def _imply_parts(self, name: str, placeholder: str) -> None:
-        for given, surname in halves(name):
-            self._imply(given, f"{placeholder[:-1]}_FIRST>")
-            self._imply(surname, f"{placeholder[:-1]}_LAST>")
-            self._imply(surname.split()[0], f"{placeholder[:-1]}_MIDDLE>")
 
     def _imply(self, form: str, placeholder: str) -> None:
         key = fingerprint(form)

@@ -50,15 +50,17 @@ class Watchlist:
     def watch_name(self, word: str, *, any_case: bool) -> None:
         if len(word) <= _LONGEST:
             name = word.lower()
-            self._keep(self._names, name, any_case or self._names.get(name, False), name)
+            any_case = any_case or self._names.get(name, False)
+            self._keep(self._names, name, any_case, name if any_case else name.title())
 
     def watch(self, kind: str, value: str) -> None:
         if len(value) > _LONGEST:
             return
-        if kind in _SHORTEST and len(value := value.rstrip(".!?")) >= _SHORTEST[kind]:
+        # Where the value was found, the sentence's full stop may have been taken for a part of it.
+        if kind in _SHORTEST and len(bare := value.rstrip(".!?")) >= _SHORTEST[kind]:
             token = max(_TOKEN.findall(value), key=len, default="")
             alike = list(self._values.get(token, {}).items())[-_MOST_WITH_ONE_TOKEN:]
-            self._keep(self._values, token, dict(alike) | {value: kind}, token)
+            self._keep(self._values, token, dict(alike) | {value: kind, bare: kind}, token)
         if kind in _NOTATIONS:
             forms, (own, shorter) = self._forms.setdefault(kind, {}), forms_of(kind, value)
             for form in shorter:
@@ -67,8 +69,8 @@ class Watchlist:
             self._keep(forms, own, True, max(re.split("[-/]", own), key=len)[-4:])
 
     def take_news(self) -> set[str]:
-        """A text holds a value that is new since the last call only if its lower case holds one
-        of these."""
+        """A clue for each value that is new since the last call: a text that lacks it lacks the
+        value. A clue in lower case stands for any case."""
         news, self._news = self._news, set()
         return news
 
@@ -79,7 +81,7 @@ class Watchlist:
 
     def _keep(self, table: dict[str, _V], key: str, entry: _V, clue: str) -> None:
         if table.get(key) != entry:
-            self._news.add(clue.lower())
+            self._news.add(clue)
         keep_recent(table, key, entry, MAX_WATCHED)
 
     def _repeated_names(self, text: str) -> Iterator[Finding]:

@@ -64,6 +64,17 @@ def test_the_parts_of_a_name_have_its_number():
     ]
 
 
+@pytest.mark.parametrize(
+    ("street", "town", "postcode"),
+    [("4 Mill Lane", "Leeds", "LS1 4AB"), ("90 Elm St.", "Apt 2\nTroy, NY", "12180-1234")],
+)
+def test_the_parts_of_an_address_have_its_number(street, town, postcode):
+    run = Placeholders()
+    run.of("ADDRESS", f"{street}, {town} {postcode}")
+    assert run.of("ADDRESS", street) == "<ADDRESS_1_STREET>"
+    assert run.of("POSTCODE", postcode) == "<ADDRESS_1_POSTCODE>"
+
+
 def test_a_name_whose_parts_came_first_is_made_of_them():
     assert issued("PERSON", "Zoe", "Lindqvist", "Zoe Lindqvist", "Zack Lindqvist")[2:] == [
         "<PERSON_1> <PERSON_2>",
@@ -87,6 +98,7 @@ def test_any_value_becomes_placeholders_and_keeps_them(values):
     ("kind", "value", "text", "found"),
     [
         ("SECRET", "tuna4cod", "**tuna4cod**, or 密码是tuna4cod吗", {"tuna4cod"}),
+        ("SECRET", "tuna4cod!", "tuna4cod! or tuna4cod", {"tuna4cod!", "tuna4cod"}),
         ("SECRET", "p@ss;w(1)rd", "try p@ss;w(1)rd now", {"p@ss;w(1)rd"}),
         ("SECRET", "blue tuna sings", "It is blue tuna sings.", {"blue tuna sings"}),
         ("SECRET", "тунец77", "пароль тунец77", {"тунец77"}),
