@@ -3,7 +3,11 @@
 import shutil
 
 import psutil
+import pytest
+from click.testing import CliRunner
 
+import agentguard
+from agentguard.cli.main import main
 from agentguard.payloads import retention, waiter
 from agentguard.payloads.texts import Texts
 from tests.support.texts import Speaker, entry
@@ -56,6 +60,24 @@ def test_the_waiter_outlives_a_killed_worker_and_ends_with_its_home(cold, monkey
     shutil.rmtree(cold)
     eventually(lambda: not waiters(cold))
     assert not cold.exists()
+
+
+@pytest.mark.parametrize(
+    "first_use",
+    [
+        lambda: CliRunner().invoke(main, ["budgets"], catch_exceptions=False),
+        agentguard.stats,
+        lambda: agentguard.Guard(payloads=False),
+    ],
+    ids=["command", "reader", "guard"],
+)
+def test_after_a_restart_the_first_use_erases_and_starts_a_waiter(home, monkeypatch, first_use):
+    monkeypatch.setattr(retention, "_FIRST_ERASURE_SECONDS", 60)
+    leave_expired_text(home, monkeypatch)
+    leave_text(home, fresh=3600)
+    first_use()
+    assert not files_holding(home, "stale walrus")
+    the_waiter(home)
 
 
 def test_a_store_with_no_text_left_gets_no_waiter(home, monkeypatch):
