@@ -4,14 +4,13 @@ import click
 
 from agentguard.cli import output
 from agentguard.cli.output import Column
+from agentguard.control import Controller
 from agentguard.cost.budgets import hash_label
-from agentguard.ledger.protocol import Balance, Ledger
-from agentguard.ledger.urls import locate, open_ledger, without_secrets
+from agentguard.ledger.protocol import Balance
 from agentguard.runtime.errors import UserError
-from agentguard.settings import Settings, load
-from agentguard.store.filters import parse_label
-from agentguard.store.queries import Store
-from agentguard.views.balances import BalanceRow, balance_rows, current_balances
+from agentguard.settings import load
+from agentguard.store.filters import parse_label, parse_labels
+from agentguard.views.balances import BalanceRow, LedgerView
 from agentguard.views.display import cost
 
 _COLUMNS = (
@@ -32,22 +31,24 @@ _label_option = click.option(
 @output.json_option
 @click.pass_context
 def command(context: click.Context, label: str | None, as_json: bool) -> None:
-    """Show what each budget has spent in its present window, or reopen one."""
+    """Show what each budget has spent in its present window, reopen one, or change its amount."""
     if context.invoked_subcommand is not None:
         if label is not None:
             raise click.UsageError("Give --label after the budget's name.")
         return
-    settings = load()
-    url, ledger = _open(settings)
-    rows = _rows(_with_label(current_balances(ledger, settings), label), settings, label)
+    budgets = LedgerView(load())
+    rows = _rows(budgets, _with_label(budgets.balances(), label), label)
     if as_json:
         output.print_json(rows)
     elif rows:
         output.print_table(_COLUMNS, map(_cells, rows))
+        if any(row.overridden for row in rows):
+            output.say("* Set from outside. `agentguard budgets unset` undoes that.", "dim")
     else:
         output.say(
             f"No budget has spent anything{' for this label' if label else ''} in its present "
-            f"window, in {url}. AGENTGUARD_LEDGER and AGENTGUARD_HOME choose the ledger."
+            f"window, in {budgets.shown}. If your agents use another ledger, choose it with "
+            "AGENTGUARD_LEDGER, AGENTGUARD_STORE or AGENTGUARD_HOME."
         )
 
 
@@ -60,15 +61,16 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
 
     NAME can be left out if there is only one budget. Calls in flight still count.
     """
-    settings = load()
-    url, ledger = _open(settings)
-    balances = current_balances(ledger, settings)
+    budgets = LedgerView(load())
+    balances = budgets.balances()
     names = sorted({balance.account.name for balance in balances})
     if name is None and len(names) == 1:
         name = names[0]
     if name not in names:
         problem = "Name a budget" if name is None else f"No budget is named {name!r}"
-        raise UserError(output.safe(f"{problem}. In use in {url}: {', '.join(names) or 'none'}."))
+        raise UserError(
+            output.safe(f"{problem}. In use in {budgets.shown}: {', '.join(names) or 'none'}.")
+        )
     chosen = _with_label([each for each in balances if each.account.name == name], label)
     if not chosen:
         raise UserError(f"The budget {name!r} has spent nothing for that label.")
@@ -77,19 +79,34 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
             f"The budget {name!r} is kept for each label value. "
             "Choose one with --label KEY=VALUE, or give --all-labels."
         )
-    rows = _rows(chosen, settings, label)
+    rows = _rows(budgets, chosen, label)
     for balance in chosen:
-        ledger.reset(balance.account)
+        budgets.ledger.reset(balance.account)
     for row in rows:
         whose = f" for {row.whose}" if row.by else ""
         output.say(output.safe(f"Reopened {name}{whose}, which had spent {cost(row.spent)}."))
 
 
-def _open(settings: Settings) -> tuple[str, Ledger]:
-    url = locate(settings.ledger or settings.store, settings.home)
-    if url == "memory":
-        raise UserError("The ledger is 'memory', which only the agent's own process can see.")
-    return without_secrets(url), open_ledger(url)
+@command.command("set")
+@click.argument("name")
+@click.argument("amount")
+@_label_option
+@click.option("--force", is_flag=True, help="Set it even if no budget in use has that name.")
+def set_amount(name: str, amount: str, label: str | None, force: bool) -> None:
+    """Give the budget NAME another AMOUNT of dollars, which beats the one in code."""
+    settings, labels = load(), parse_labels([label] if label else [])
+    made = Controller(settings).set_budget(name, amount, labels, force=force)
+    done = f"Set {made.target} to {cost(made.amount)}"
+    output.say(output.safe(f"{done}, for the agents that write to {settings.location}."))
+
+
+@command.command()
+@click.argument("name")
+@_label_option
+def unset(name: str, label: str | None) -> None:
+    """Undo a `set` that was given the same way."""
+    made = Controller(load()).unset_budget(name, parse_labels([label] if label else []))
+    output.say(output.safe(f"Unset the amount of {made.target}."))
 
 
 def _with_label(balances: list[Balance], label: str | None) -> list[Balance]:
@@ -100,18 +117,13 @@ def _with_label(balances: list[Balance], label: str | None) -> list[Balance]:
     return [each for each in balances if each.account.by == key and each.account.label in hashes]
 
 
-def _rows(balances: list[Balance], settings: Settings, label: str | None) -> list[BalanceRow]:
-    known = [] if label is None else [parse_label(label)[1]]
-    rows = balance_rows(balances, Store(settings.home), known)
+def _rows(budgets: LedgerView, balances: list[Balance], label: str | None) -> list[BalanceRow]:
+    rows = budgets.rows(balances, [] if label is None else [parse_label(label)[1]])
     return sorted(rows, key=lambda row: (row.name, row.per, -row.spent, row.whose))
 
 
 def _cells(row: BalanceRow) -> list[str]:
-    money = map(cost, (row.amount, row.spent, row.reserved, row.left))
-    return [
-        row.name,
-        row.per,
-        row.whose,
-        *money,
-        f"{row.reopens:%Y-%m-%d %H:%M}" if row.reopens else "never",
-    ]
+    amount = "*" * row.overridden + cost(row.amount)
+    reopens = f"{row.reopens:%Y-%m-%d %H:%M}" if row.reopens else "never"
+    money = map(cost, (row.spent, row.reserved, row.left))
+    return [row.name, row.per, row.whose, amount, *money, reopens]

@@ -1,18 +1,23 @@
-"""Each budget's present window, with the label values that this host's traces can name."""
+"""Each budget's present window, with the label values that the store's traces can name."""
 
-import time
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from agentguard.cost.budgets import hash_label
-from agentguard.engine.money import to_dollars, to_nanos
-from agentguard.ledger.protocol import INTERNAL, Account, Balance, Ledger
-from agentguard.ledger.windows import end_of, window_at
+from agentguard.cost.budgets import amount_set_for, hash_label
+from agentguard.engine.money import to_dollars
+from agentguard.ledger.protocol import INTERNAL, Balance
+from agentguard.ledger.urls import locate, open_ledger, without_secrets
+from agentguard.ledger.windows import end_of
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
+from agentguard.store.controls import Control, ControlTables
+from agentguard.store.orders import amounts_in
 from agentguard.store.queries import Store
+
+SHOWN_HASH = re.compile("#[0-9a-f]{20}$")
 
 
 @dataclass(frozen=True)
@@ -21,12 +26,17 @@ class BalanceRow:
     per: str
     by: str | None
     label: str | None
-    """Its value if this host has stored it, or else `#` and its hash."""
+    """Its value if the store has it, or else `#` and its hash."""
     amount: Decimal
+    overridden: bool
+    """The amount was set from outside, and beats the one in code."""
     spent: Decimal
     reserved: Decimal
     left: Decimal
+    refused: bool
+    """A call was refused in this window, and there is still no room for it."""
     reopens: datetime | None
+    """None for a total."""
 
     @property
     def whose(self) -> str:
@@ -35,52 +45,66 @@ class BalanceRow:
         return f"{self.by}={self.label}" if self.label else f"(no {self.by})"
 
 
-def current_balances(ledger: Ledger, settings: Settings) -> list[Balance]:
-    """Those in the ledger, with the amounts that are set now, and those that are still unused."""
-    amounts: dict[Account, int] = {}
-    for budget in sorted(settings.all_budgets, key=lambda budget: -budget.amount):
-        if budget.per is not None:
-            amounts[budget.account({})] = to_nanos(budget.amount)
-    used = [
-        balance._replace(limit=amounts.get(balance.account._replace(label=""), balance.limit))
-        for balance in ledger.balances()
-        if not balance.account.name.startswith(INTERNAL)
-    ]
-    seen = {balance.account._replace(label="") for balance in used}
-    unused = [
-        Balance(account, window_at(account.per, time.time()), 0, 0, amount)
-        for account, amount in amounts.items()
-        if account not in seen
-    ]
-    return used + unused
+class LedgerView:
+    """What the agents that share this ledger have spent. The reader's own budgets play no part."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._url = locate(settings.ledger or settings.store, settings.home)
+        self._store = Store(settings.location)
+        self._controls = ControlTables(settings.location)
+        self.ledger = open_ledger(self._url)
+        self.shown = without_secrets(self._url)
+
+    def balances(self) -> list[Balance]:
+        """With the amounts that the next calls will be held to. Raises `UserError`."""
+        if self._url == "memory":
+            raise UserError("The ledger is 'memory', which only the agent's own process can see.")
+        found = [
+            each for each in self.ledger.balances() if not each.account.name.startswith(INTERNAL)
+        ]
+        return _under(self._controls.latest()[0], found)
+
+    def rows(self, chosen: list[Balance], known: Iterable[str] = ()) -> list[BalanceRow]:
+        """In the order given. `known` are label values that the caller can name."""
+        stored = self._label_values({each.account.by for each in chosen})
+        values = {hash_label(value): value for value in (*stored, *known)}
+        return [_row(balance, values) for balance in chosen]
+
+    def _label_values(self, keys: Iterable[str]) -> list[str]:
+        try:
+            return [value for key in keys for value in self._store.label_values(key)]
+        except UserError:
+            return []
 
 
-def balance_rows(
-    chosen: list[Balance], store: Store, known: Iterable[str] = ()
-) -> list[BalanceRow]:
-    """In the order given. `known` are label values that the caller can name."""
-    keys = {each.account.by for each in chosen}
-    values = {hash_label(value): value for value in (*_label_values(store, keys), *known)}
-    rows = []
-    for (name, per, by, hashed), window, spent, reserved, limit, *_ in chosen:
-        assert per is not None
-        row = BalanceRow(
-            name,
-            per,
-            by or None,
-            label=values.get(hashed, f"#{hashed}") if hashed else None,
-            amount=to_dollars(limit),
-            spent=to_dollars(spent),
-            reserved=to_dollars(reserved),
-            left=to_dollars(max(0, limit - spent - reserved)),
-            reopens=end_of(per, window),
-        )
-        rows.append(row)
-    return rows
+def _under(controls: list[Control], balances: list[Balance]) -> list[Balance]:
+    """The ledger has the amount of each account's last call, and a control may have come since."""
+    amounts = amounts_in(controls)
+    lifted = {each.target.budget for each in controls if each.action == "unset"}
+
+    def amended(balance: Balance) -> Balance:
+        in_code = balance.limit if balance.declared is None else balance.declared
+        if (nanos := amount_set_for(balance.account, amounts)) is not None:
+            return balance._replace(limit=nanos, declared=in_code)
+        if balance.account.name in lifted:
+            return balance._replace(limit=in_code, declared=None)
+        return balance
+
+    return list(map(amended, balances))
 
 
-def _label_values(store: Store, keys: Iterable[str]) -> list[str]:
-    try:
-        return [value for key in keys for value in store.label_values(key)]
-    except UserError:
-        return []
+def _row(balance: Balance, values: Mapping[str, str]) -> BalanceRow:
+    (name, per, by, hashed), window, spent, reserved, limit, declared, refused = balance
+    return BalanceRow(
+        name,
+        str(per),
+        by or None,
+        label=values.get(hashed, f"#{hashed}") if hashed else None,
+        amount=to_dollars(limit),
+        overridden=declared is not None,
+        spent=to_dollars(spent),
+        reserved=to_dollars(reserved),
+        left=to_dollars(max(0, limit - spent - reserved)),
+        refused=refused > 0 and spent + refused > limit,
+        reopens=end_of(per, window),
+    )

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from agentguard.cli.main import main
 from agentguard.cost.budgets import Budget
+from agentguard.cost.refusals import Refusal
 from tests.support.money import CENT, books, caps, redis_server, wallet
 
 BUDGETS = [Budget(5, per="day"), Budget(1, per="month", by="customer", name="plan")]
@@ -83,17 +84,53 @@ def test_an_unclear_reset_changes_nothing_and_says_what_to_give(spent):
     assert rows() == before
 
 
-def test_a_configured_budget_shows_its_present_amount_and_looking_creates_nothing(
-    home, monkeypatch
-):
-    assert "No budget has spent anything" in cli().output
+def test_the_readers_own_budgets_play_no_part_and_looking_creates_nothing(home, monkeypatch):
     monkeypatch.setenv("AGENTGUARD_DAILY_BUDGET", "50")
-    assert rows() == [("daily", 0, 0, 50)]
+    assert "No budget has spent anything" in cli().output
+    assert rows() == []
     assert not home.exists()
     wallet(caps(daily_budget=1)).reserve(CENT).settle(CENT)
-    assert rows() == [("daily", 0.01, 0, 49.99)]
+    assert rows() == [("daily", 0.01, 0, 0.99)]
     assert cli("reset").exit_code == 0
     assert books() == (0, 0)
+
+
+def test_an_amount_that_was_set_is_shown_at_once_and_until_it_is_unset(spent):
+    assert cli("set", "plan", "2").exit_code == 0
+    assert cli("set", "plan", "$5", "--label", "customer=acme").exit_code == 0
+    wallet(caps(budgets=BUDGETS), labels={"customer": "acme"}).reserve(CENT).settle(200 * CENT)
+    assert [row[3] for row in rows()[1:]] == [2.1, 1.75, 1.9]
+    assert "*$5.00" in cli().output
+
+    hashed = json.loads(cli("--json").output)[1]["label"]
+    assert cli("unset", "plan", "--label", f"customer={hashed}").exit_code == 0
+    assert [row[3] for row in rows()[1:]] == [0, 1.75, 1.9]
+    assert cli("unset", "plan").exit_code == 0
+    assert [row[3] for row in rows()[1:]] == [0, 0.75, 0.9]
+
+
+def test_an_unclear_set_changes_nothing_and_says_why(spent):
+    before = rows()
+    for arguments, advice in [
+        (["set", "plna", "5"], "In use: daily, plan"),
+        (["set", "plan", "five"], "expected dollars"),
+        (["set", "plan", "5", "--label", "user=acme"], "kept by customer, not by user"),
+        (["set", "daily", "5", "--label", "customer=acme"], "kept by no label"),
+        (["unset", "plan"], "No amount is set"),
+    ]:
+        result = cli(*arguments)
+        assert (result.exit_code, advice in result.output) == (1, True), result.output
+    assert rows() == before
+    assert cli("set", "plna", "5", "--force").exit_code == 0
+
+
+def test_a_total_never_reopens_and_a_refused_customer_is_marked():
+    run = wallet(caps(budgets=Budget(1, per="total", by="chat")), labels={"chat": "7"})
+    with pytest.raises(Refusal, match=r"the budget 'total-by-chat' of \$1\.00 for this chat"):
+        run.reserve(101 * CENT)
+    (row,) = json.loads(cli("--json").output)
+    assert (row["per"], row["reopens"], row["refused"]) == ("total", None, True)
+    assert cli().output.split()[-1] == "never"
 
 
 def test_an_unreachable_ledger_is_named_without_its_password(tmp_path, monkeypatch):

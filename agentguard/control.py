@@ -1,0 +1,226 @@
+"""Stop, pause and fund running agents from outside, through the store that they write to."""
+
+import getpass
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+
+from agentguard.cost.budgets import hash_label
+from agentguard.engine.money import Dollars, parse_dollars, to_nanos
+from agentguard.privacy.labels import pseudonyms_for
+from agentguard.privacy.shapes import is_pseudonym
+from agentguard.runtime.errors import UserError
+from agentguard.settings import Settings, load, values
+from agentguard.store.controls import STOP_SECONDS, Action, Control, ControlTables, Target, listed
+from agentguard.store.filters import ALL_RUNS, RunFilter
+from agentguard.store.live import LiveRun, live_runs
+from agentguard.store.orders import watcher_for
+from agentguard.store.queries import RunNotFound, Store
+from agentguard.store.recorder import DELAY_SECONDS, flush_recorder
+from agentguard.store.rows import RunRow
+from agentguard.views.balances import SHOWN_HASH, LedgerView
+
+Labels = Mapping[str, object] | None
+
+_FLUSH_SECONDS = 5.0
+_LONGEST_PAUSE = timedelta(days=3650)
+
+
+class Controller:
+    """Each method raises `UserError` if it cannot be done. `who` is for the log."""
+
+    def __init__(self, settings: Settings, who: str | None = None) -> None:
+        self._settings = settings
+        self._location = settings.location
+        self._who = who
+        self._store = Store(self._location)
+        self._tables = ControlTables(self._location)
+
+    def top(self, where: RunFilter = ALL_RUNS) -> list[LiveRun]:
+        flush_recorder(self._location, _FLUSH_SECONDS)
+        return live_runs(self._store, where)
+
+    def in_force(self, action: Action | None = None) -> list[Control]:
+        """Each `pause` and each `set` that still holds, oldest first."""
+        wanted = [action] if action else ["pause", "set"]
+        return [each for each in self._tables.latest()[0] if each.action in wanted]
+
+    def log(self, limit: int = 50, offset: int = 0) -> list[Control]:
+        """Newest first."""
+        return self._tables.log(limit, offset)
+
+    def stop(self, run_id: str) -> RunRow:
+        """The run as it was. One that has ended is stopped too, in case it is continued."""
+        run = self._find(str(run_id))
+        self._add("stop", Target(run=run.id), seconds=STOP_SECONDS)
+        return run
+
+    def pause(
+        self,
+        labels: Labels = None,
+        service: str | None = None,
+        *,
+        all: bool = False,
+        duration: float | str | timedelta | None = None,
+    ) -> Control:
+        target = self._runs(labels, service, all)
+        return self._add("pause", target, seconds=None if duration is None else _seconds(duration))
+
+    def resume(
+        self, labels: Labels = None, service: str | None = None, *, all: bool = False
+    ) -> list[Control]:
+        """The pauses that it ended: the one that was given this way or, with `all`, every one."""
+        target = self._runs(labels, service, all)
+        pauses = self.in_force("pause")
+        ended = [each for each in pauses if all or each.target.identity == target.identity]
+        if not ended and not all:
+            raise UserError(
+                f"There is no pause of just the {target}. Paused now: {listed(pauses)}."
+            )
+        for each in ended:
+            self._add("resume", each.target)
+        return ended
+
+    def set_budget(
+        self, name: str, amount: Dollars, labels: Labels = None, *, force: bool = False
+    ) -> Control:
+        """Without `force`, a name or a label key that no budget in use has is taken for a slip."""
+        try:
+            nanos = to_nanos(parse_dollars(amount))
+        except ValueError as error:
+            raise UserError(f"amount: {error}.") from None
+        target = self._budget(name, labels)
+        if not force:
+            self._check_in_use(name.strip(), target.account[0])
+        return self._add("set", target, nanos=nanos)
+
+    def unset_budget(self, name: str, labels: Labels = None) -> Control:
+        target = self._budget(name, labels)
+        amounts = self.in_force("set")
+        if target.identity not in (each.target.identity for each in amounts):
+            raise UserError(f"No amount is set for {target}. Set now: {listed(amounts)}.")
+        return self._add("unset", target)
+
+    def _add(
+        self,
+        action: Action,
+        target: Target,
+        *,
+        nanos: int | None = None,
+        seconds: float | None = None,
+    ) -> Control:
+        who = self._who or _this_user()
+        control = self._tables.add(who, action, target, nanos=nanos, seconds=seconds)
+        watcher_for(self._location).refresh()  # The runs of this process need not wait for a poll.
+        return control
+
+    def _find(self, reference: str) -> RunRow:
+        flush_recorder(self._location, _FLUSH_SECONDS)
+        with suppress(RunNotFound):
+            return self._store.run(reference)
+        time.sleep(2 * DELAY_SECONDS)  # Another process may have only just begun it.
+        return self._store.run(reference)
+
+    def _runs(self, labels: Labels, service: str | None, all_runs: bool) -> Target:
+        service = (service or "").strip().encode(errors="replace").decode()
+        if bool(labels or service) == all_runs:
+            raise UserError("Choose the runs with --label, --service or both, or else with --all.")
+        return Target(service=service or None, labels=self._as_stored(labels))
+
+    def _budget(self, name: str, labels: Labels) -> Target:
+        if not str(name).strip() or not str(name).isprintable():
+            raise UserError(f"{name!r} is not the name of a budget.")
+        if not labels:
+            return Target(budget=name.strip())
+        (key, value), *others = ((str(key), str(value)) for key, value in labels.items())
+        if others:
+            raise UserError("A budget is kept by one label, so give only that.")
+        if not value or is_pseudonym(value):
+            raise UserError(
+                f"Give the value of {key} as the agent has it, or its #hash from "
+                "`agentguard budgets`."
+            )
+        is_hash = SHOWN_HASH.match(value)
+        hashed = value[1:] if is_hash else hash_label(value)
+        shown = {key: value} if is_hash else self._as_stored(labels)
+        return Target(budget=name.strip(), labels=shown, account=(key, hashed))
+
+    def _as_stored(self, labels: Labels) -> dict[str, str]:
+        if not labels:
+            return {}
+        if any(value is None for value in labels.values()):
+            raise UserError("A label's value cannot be None.")
+        with self._store.read():  # It refuses a wrong store key, whose pseudonyms match no run.
+            return pseudonyms_for(self._location).labels(labels)
+
+    def _check_in_use(self, name: str, key: str) -> None:
+        in_use = {(each.name, each.by or "") for each in self._settings.all_budgets}
+        with suppress(UserError):  # Agents obey the store, even if we cannot see their ledger.
+            accounts = (each.account for each in LedgerView(self._settings).balances())
+            in_use |= {(account.name, account.by) for account in accounts}
+        keys = {by for each, by in in_use if each == name}
+        if in_use and not keys:
+            names = ", ".join(sorted({each for each, _ in in_use}))
+            problem = f"No budget in use is named {name!r}. In use: {names}"
+        elif key and keys and key not in keys:
+            problem = f"The budget {name!r} is kept by {max(keys) or 'no label'}, not by {key}"
+        else:
+            return
+        raise UserError(f"{problem}. To set it all the same, give --force.")
+
+
+def _this_user() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = "somebody"
+    return f"{user} on {socket.gethostname()}"
+
+
+def _seconds(duration: float | str | timedelta) -> float:
+    try:
+        return min(values.seconds(duration), _LONGEST_PAUSE.total_seconds())
+    except ValueError as error:
+        raise UserError(f"The length of a pause: {error}.") from None
+
+
+def top(labels: Labels = None, service: str | None = None) -> list[LiveRun]:
+    """The live runs, the fastest spender first."""
+    return Controller(load()).top(RunFilter.of(labels=labels, service=service))
+
+
+def stop(run_id: str) -> RunRow:
+    """Trip a run, in any process, with the reason `stopped`. A unique prefix of its id will do."""
+    return Controller(load()).stop(run_id)
+
+
+def pause(
+    labels: Labels = None,
+    service: str | None = None,
+    *,
+    all: bool = False,
+    duration: float | str | timedelta | None = None,
+) -> Control:
+    """Trip these runs, live and new, with the reason `paused`, until `resume` or for `duration`."""
+    return Controller(load()).pause(labels, service, all=all, duration=duration)
+
+
+def resume(
+    labels: Labels = None, service: str | None = None, *, all: bool = False
+) -> list[Control]:
+    """End the pause that was given the same way or, with `all`, every pause."""
+    return Controller(load()).resume(labels, service, all=all)
+
+
+def set_budget(
+    name: str, amount: Dollars, labels: Labels = None, *, force: bool = False
+) -> Control:
+    """Beat the amount in code, for the whole budget or for one value of its label."""
+    return Controller(load()).set_budget(name, amount, labels, force=force)
+
+
+def unset_budget(name: str, labels: Labels = None) -> Control:
+    """Go back to the amount in code."""
+    return Controller(load()).unset_budget(name, labels)
