@@ -1,3 +1,4 @@
+import os
 from decimal import Decimal
 from pathlib import Path
 
@@ -35,6 +36,13 @@ def test_a_store_in_format_1_opens_whole(old):
     search = stats.tools(old, RunFilter(name="refund"))[0]
     assert (search.calls, search.errors, search.p50, search.carrying_nanos) == (2, 1, 0.2, 10**6)
     assert [(loss.kind, loss.count) for loss in old.losses()] == [("metadata_dropped", 2)]
+
+
+def test_a_backup_that_cannot_be_written_opens_whole_and_stays_as_it_is(old, home, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # No permission stops root.
+    before = {file: file.read_bytes() for file in home.iterdir()}
+    assert [(run.outcome, run.service) for run in old.runs()][-1] == ("ok", None)
+    assert before == {file: file.read_bytes() for file in home.iterdir()}
 
 
 def test_new_runs_join_the_old_ones(old, recorder, stored):
