@@ -63,7 +63,8 @@ def _rows(db: Connection, table: str, runs: Row) -> list[Row]:
     """Labels and tallies have no index by run, and a search of them all for each batch is slow."""
     if table == "labels":
         found = db.execute(f"SELECT key, labels FROM runs WHERE key IN ({marks(runs)})", runs)
-        return [(*pair, run) for run, labels in found for pair in orjson.loads(labels).items()]
+        pairs = ((pair, run) for run, labels in found for pair in orjson.loads(labels).items())
+        return [(*pair, run, None) for pair, run in pairs]  # An alias is of one store's key.
     if table == "tallies":
         query = f"SELECT min(started_ns), max(started_ns) FROM runs WHERE key IN ({marks(runs)})"
         parameters = (*db.execute(query, runs).fetchone(), *runs)

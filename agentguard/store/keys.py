@@ -4,6 +4,8 @@ import hashlib
 
 from agentguard.db.location import Server
 from agentguard.db.protocol import Connection
+from agentguard.privacy.labels import pseudonym
+from agentguard.privacy.shapes import PSEUDONYM_PREFIX
 from agentguard.runtime.errors import UserError
 
 _OWN = "own"
@@ -44,3 +46,8 @@ def _digest(key: bytes, purpose: str) -> bytes:
 def _masked(secret: bytes, key: bytes, name: str) -> bytes:
     """Its own inverse. Each name, and so each mask, serves one secret."""
     return bytes(a ^ b for a, b in zip(secret, _digest(key, name), strict=True))
+
+
+def alias(key: bytes, hashed: str) -> str:
+    """What leads from a value's hash in a ledger to its pseudonym, for one who has the key."""
+    return pseudonym(key, f"ledger {hashed}").removeprefix(PSEUDONYM_PREFIX)

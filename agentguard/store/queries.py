@@ -2,15 +2,16 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import orjson
 
+from agentguard.cost.budgets import hash_label
 from agentguard.db.location import Location, Server, folder_of
-from agentguard.db.protocol import Connection, Row
+from agentguard.db.protocol import Connection, Row, marks
 from agentguard.engine.records import Usage
 from agentguard.engine.trips import Trip
 from agentguard.engine.turns import Turn
@@ -41,6 +42,7 @@ ORDERS = {
     "tokens": Order("runs.input_tokens + runs.output_tokens"),
     "name": Order("lower(runs.name)", descending=False),
     "outcome": Order("runs.outcome || coalesce(runs.trip_reason, '')", descending=False),
+    "service": Order("coalesce(runs.service, '') || coalesce(runs.host, '')", descending=False),
     "labels": Order("runs.labels", descending=False),
 }
 
@@ -168,6 +170,16 @@ class Store:
 
     def label_values(self, key: str) -> list[str]:
         return self._column("SELECT DISTINCT value FROM labels WHERE label = ?", (key,))
+
+    def name_hashes(self, label: str, hashes: Iterable[str]) -> dict[str, str]:
+        """For these hashes of a ledger, the label's values as runs show them, where one has it."""
+        forms, key = self.forms(label), existing_key(self.location) or b""
+        query = f"SELECT DISTINCT value, alias FROM labels WHERE label IN ({marks(forms)})"
+        with self.read() as connection:
+            rows = connection.execute(query, forms).fetchall()
+        values = {alias or hash_label(value): value for value, alias in rows}
+        found = {each: values.get(each) or values.get(keys.alias(key, each)) for each in hashes}
+        return {hashed: value for hashed, value in found.items() if value}
 
     def losses(self) -> list[Loss]:
         with self.read() as connection:

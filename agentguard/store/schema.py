@@ -123,6 +123,7 @@ CREATE TABLE losses (
 _VERSION_2 = """
 ALTER TABLE runs ADD COLUMN service TEXT;
 ALTER TABLE runs ADD COLUMN host TEXT;
+ALTER TABLE labels ADD COLUMN alias TEXT;
 
 CREATE TABLE batches (
     writer TEXT PRIMARY KEY,

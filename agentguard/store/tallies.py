@@ -76,11 +76,13 @@ class Tallies:
         self._tallies: defaultdict[tuple[str, str, int], _Tally] = defaultdict(_Tally)
 
     def add(self, span: SpanRecord) -> None:
-        if span.outcome == "refused":  # It never ran.
+        if span.outcome == "refused" or not span.ran:
             return
         part = span.id // _SPANS_PER_PART
         own = self._tallies[_DIMENSIONS[span.kind], span.name, part]
-        own.latencies.append(f",{(span.ended_ns or span.started_ns) - span.started_ns}")
+        # A call that waits for a person counts when it runs again.
+        if span.outcome != "interrupted" or span.kind == "agent":
+            own.latencies.append(f",{(span.ended_ns or span.started_ns) - span.started_ns}")
         own.errors += span.outcome == "error"
         if span.nanos or span.usage.input_tokens or span.usage.output_tokens:
             for dimension, name in self._payers(span):

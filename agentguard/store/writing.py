@@ -9,11 +9,12 @@ from typing import NamedTuple
 import orjson
 from msgspec.structs import replace
 
+from agentguard.cost.budgets import hash_label
 from agentguard.db.protocol import Connection, Row, batches, marks, upsert
 from agentguard.engine.records import RunRecord, SpanRecord, Usage
 from agentguard.engine.trips import Trip
 from agentguard.privacy.labels import Pseudonyms
-from agentguard.store import tallies
+from agentguard.store import keys, tallies
 from agentguard.store.changes import Changes
 
 _AS_THEY_ARE = """parent_id kind name agent started_ns ended_ns outcome error_type step chosen_by
@@ -56,7 +57,8 @@ def write_runs(
     for run, changes in batch.items():
         key = stored[run.id].key
         own_labels = _labels(run, stored[run.id], names)
-        labels += _relabel(db, stored[run.id], own_labels)
+        aliases = _aliases(run, own_labels, names)
+        labels += [(*row, aliases.get(row[0])) for row in _relabel(db, stored[run.id], own_labels)]
         runs.append((key, *_run_row(run, changes, own_labels, names, now_ns)))
         # Copies, or a span could take a new name, or propose a tool, after its names are judged.
         judged = _as_stored([*map(replace, (*changes.opened, *changes.ended))], names)
@@ -90,6 +92,16 @@ def _labels(run: RunRecord, stored: _Stored, names: Pseudonyms) -> dict[str, str
     for label in orjson.loads(stored.erased_labels or "[]"):  # Purged while the run was going.
         labels.pop(label, None)
     return labels
+
+
+def _aliases(run: RunRecord, stored: dict[str, str], names: Pseudonyms) -> dict[str, str]:
+    """By key, for the values that are stored as pseudonyms."""
+    given = ((names.name(key), str(value)) for key, value in dict(run.labels).items())
+    return {
+        key: keys.alias(names.key, hash_label(value))
+        for key, value in given
+        if stored.get(key, value) != value
+    }
 
 
 def _relabel(db: Connection, stored: _Stored, labels: dict[str, str]) -> list[Row]:
