@@ -17,6 +17,7 @@ COMMANDS = {
     "stats": "Latency and cost by tool, model, agent, label or day.",
     "dashboard": "Serve the dashboard on loopback.",
     "budgets": "Show what each budget has spent, or reopen one.",
+    "prices": "Show a model's rates, or fetch a newer price list.",
     "replay": "Try limits on past runs before enforcing them.",
     "export": "Write Parquet files or a fine-tuning set.",
     "import": "Copy a local store into the shared one.",
