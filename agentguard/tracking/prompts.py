@@ -131,7 +131,10 @@ class Prompt(Struct, eq=False):
             if self.tools.schemas:
                 items.append(self.tools.item)
                 known += _TOOL_PREAMBLE if margin > 1 else 0
-        counted = sum(item.tokens(self.model) for item in items)
+        if sum(item.size for item in items) > tokens.MOST_COUNTED:  # As one text, it is sampled.
+            counted = tokens.count("".join(billed_text(item.message) for item in items), self.model)
+        else:
+            counted = sum(item.tokens(self.model) for item in items)
         return known + round(counted * margin) + sum(item.extra for item in items)
 
     def carried(self, input_nanos: int) -> dict[str, int] | None:
