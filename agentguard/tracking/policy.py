@@ -30,6 +30,8 @@ class Policy:
         self.sinks = sinks
         self.text_sink = text_sink
         self.text_seconds = settings.payload_ttl if text_sink else 0
+        self.stores_alone = False
+        """If set, its runs stay out of the stores of other Guards, as a test's do."""
         self.clock = clock
 
     def own(self, verdict: Verdict) -> Verdict:

@@ -2,6 +2,8 @@
 
 So it imports only what Python has loaded already. When a framework is imported, it leaves a
 tripwire there that reads the variable at each call, since `load_dotenv()` may set it late.
+
+PYTEST_DONT_REWRITE: pytest would warn that this module of a plugin's package was imported first.
 """
 
 import os
