@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agentguard.control import pause, resume, set_budget, stop, top, unset_budget
     from agentguard.cost.budgets import Budget
     from agentguard.engine.rules import ToolRule
     from agentguard.engine.trips import CircuitBreakerException, Trip
@@ -23,10 +24,16 @@ __all__ = [
     "ToolRule",
     "Trip",
     "install",
+    "pause",
+    "resume",
     "runs",
     "scrub",
+    "set_budget",
     "stats",
+    "stop",
+    "top",
     "uninstall",
+    "unset_budget",
 ]
 
 # Loaded on first use, so that the CLI starts at once and an agent never imports Presidio.
@@ -39,10 +46,16 @@ _HOMES = {
     "ToolRule": "engine.rules",
     "Trip": "engine.trips",
     "install": "registry",
+    "pause": "control",
+    "resume": "control",
     "runs": "reports",
     "scrub": "scrubbing",
+    "set_budget": "control",
     "stats": "reports",
+    "stop": "control",
+    "top": "control",
     "uninstall": "registry",
+    "unset_budget": "control",
 }
 
 if not TYPE_CHECKING:

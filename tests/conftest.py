@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from agentguard.db import sqlite
 from agentguard.runtime import faults
+from agentguard.store import orders
 
 pytest_plugins = ["tests.support.store_fixtures", "tests.support.text_fixtures"]
 
@@ -22,6 +23,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTGUARD_PAYLOADS", "false")
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "home"
+    orders.stop_polling()
     sqlite._close_all()  # Each home's files would stay open, past a user's limit on them.
 
 

@@ -42,7 +42,7 @@ class RunBudget:
         self._cap = self._observed_cap = _NO_CAP
         self._reservations: set[Reservation] = set()
         self._has_budgets = False
-        self._charges: tuple[Mapping[str, str] | None, list[Charges]] = None, []
+        self._charges: tuple[object, list[Charges]] = None, []
 
     def join(self, limits: SpendLimits) -> None:
         """Apply a Guard's limits to the calls that are still to come."""
@@ -102,11 +102,12 @@ class RunBudget:
 
     def _charges_under(self, own: Mapping[str, str]) -> list[Charges]:
         labels = {**self._labels, **own}
+        terms = labels, [guard.amounts() for guard in self._guards]
         latest, charges = self._charges
-        if labels != latest:
+        if terms != latest:
             with _lock:
                 charges = charges_for(self._guards, labels)
-                self._charges = labels, charges
+                self._charges = terms, charges
         return charges
 
     def _is_negligible(self, nanos: int, charges: Sequence[Charges]) -> bool:
@@ -230,3 +231,7 @@ class Reservation(Struct, eq=False):
             budget._reservations.discard(self)
         for claim in self._claims:
             claim.close(nanos)
+
+    def warnings(self) -> list[Verdict]:
+        """Once it is settled: for the budgets that it has brought to their `warn_at`."""
+        return [verdict for each in self._charges if each.warning for verdict in each.warnings()]

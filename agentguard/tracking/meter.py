@@ -131,6 +131,7 @@ class Meter(Struct, eq=False):
         """Raise to cut the stream."""
         stream = self.stream = self.stream or Stream(self._run, self._request.model)
         stream.pieces.append(text)
+        self._run.check_controls()  # At every piece, since a slow stream fills no batch in time.
         stream.unchecked += len(text)
         if stream.unchecked >= _BATCH:
             self._run.raise_if_tripped()

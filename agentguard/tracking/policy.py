@@ -10,6 +10,7 @@ from agentguard.engine.sinks import Sink
 from agentguard.engine.trips import Verdict
 from agentguard.ledger.urls import locate
 from agentguard.settings import Settings
+from agentguard.store.orders import watcher_for
 
 
 class Policy:
@@ -28,6 +29,8 @@ class Policy:
         self.prices = PriceBook(settings.prices)
         self.spend_limits = spend_limits(settings)
         self.sinks = sinks
+        self.controls = watcher_for(settings.location) if sinks else None
+        """None for a watchdog, whose runs are in no store."""
         self.text_sink = text_sink
         self.text_seconds = settings.payload_ttl if text_sink else 0
         self.stores_alone = False
@@ -48,4 +51,5 @@ def spend_limits(settings: Settings) -> SpendLimits:
         locate(settings.ledger or settings.store, settings.home),
         enforced=settings.mode == "enforce",
         needs_ledger=settings.ledger_down == "refuse",
+        amounts=watcher_for(settings.location).amounts,
     )
