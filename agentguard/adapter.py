@@ -27,6 +27,7 @@ from agentguard.engine.messages import Attachment, Message, ModelReply, Role, To
 from agentguard.engine.records import Kind, Outcome, Usage
 from agentguard.engine.trips import RunawayExit
 from agentguard.guard import Guard
+from agentguard.payloads import waiter
 from agentguard.privacy.labels import Unchosen
 from agentguard.providers.billing import may_be_billed
 from agentguard.providers.fields import fields, items, pick
@@ -38,6 +39,7 @@ from agentguard.providers.wire import ROLES, read_args, read_call, read_content
 from agentguard.registry import global_guard, guard_for
 from agentguard.runtime.extras import needs_extra
 from agentguard.runtime.faults import contained, warn_once
+from agentguard.scopes import RunScope
 from agentguard.settings import Options
 from agentguard.tracking import model, tool
 from agentguard.tracking.ambient import current, locators
@@ -81,6 +83,14 @@ def start_tool(
 def add_guard(span: Span, guard: Guard | None) -> None:
     """A further handler has seen `span` start. Raises if its Guard would have refused it."""
     span.add_policy(guard.policy if guard else None)
+
+
+def scratch_guard(**settings: Unpack[Options]) -> Guard:
+    """A Guard whose `home` is thrown away, and whose runs no other Guard stores."""
+    guard = Guard(**settings)
+    guard.policy.stores_alone = True
+    waiter.forgo(guard.settings.home)
+    return guard
 
 
 def set_pending_model(span: ModelSpan | None) -> None:
