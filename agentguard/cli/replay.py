@@ -61,7 +61,7 @@ def command(file: Path | None, suggesting: bool, limit: int, as_json: bool, **gi
     limits = Limits(loops, settings.max_steps, settings.max_cost)
     selection = {name: given[name] for name in ("since", "until", "name")}
     where = RunFilter.of(labels=parse_labels(given["label"]), **selection)
-    store = Store(settings.home)
+    store = Store(settings.location)
     if file:
         _check_file_options(where, given)
 
