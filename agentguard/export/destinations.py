@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from agentguard.db.location import Location
-from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
+from agentguard.export.grouping import Alert
 from agentguard.export.incidents import alert_id
 from agentguard.export.posting import post
 from agentguard.privacy.labels import pseudonyms_for
@@ -31,7 +31,7 @@ class Destination(Protocol):
     def identity(self) -> str:
         """The same in every process that alerts it. It may be secret."""
 
-    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
+    def send(self, alert: Alert, location: Location) -> str | None:
         """Return None once it is delivered, or else why it was not."""
 
 
@@ -43,8 +43,8 @@ class Webhook:
     def name(self) -> str:
         return f"the webhook at {urlsplit(self.identity).hostname}"
 
-    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
-        facts = _facts(run, trip, location)
+    def send(self, alert: Alert, location: Location) -> str | None:
+        facts = _facts(alert, location)
         about = {"run": facts["run_name"], "host": facts["host"]}
         pairs = ", ".join(f"{k}={v}" for k, v in [*about.items(), *facts["labels"].items()])
         lines = (" ".join(line.split()) for line in (facts["message"], pairs))
@@ -61,29 +61,32 @@ class PagerDuty:
     identity: str = field(repr=False)
     name = "PagerDuty"
 
-    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
-        facts = _facts(run, trip, location)
+    def send(self, alert: Alert, location: Location) -> str | None:
+        facts = _facts(alert, location)
         event = {
             "routing_key": self.identity,
             "event_action": "trigger",
-            "dedup_key": facts["alert_id"],
+            "dedup_key": alert.group_id,
             "client": "agentguard",
             "payload": {
                 "summary": facts["message"][:_PAGERDUTY_CHARS],
                 "source": facts["host"],
-                "severity": "error" if trip.enforced else "warning",
+                "severity": "error" if alert.trip.enforced else "warning",
                 "component": facts["run_name"],
-                "class": trip.reason,
+                "class": alert.trip.reason,
                 "custom_details": facts,
             },
         }
         return post(self.url, event)
 
 
-def _facts(run: RunRecord, trip: Trip, location: Location) -> dict[str, Any]:
+def _facts(alert: Alert, location: Location) -> dict[str, Any]:
+    run, trip = alert.run, alert.trip
     names = pseudonyms_for(location)
     return {
         "alert_id": alert_id(trip),
+        "group_id": alert.group_id,
+        "runs": alert.runs,
         "message": names.trip_message(run, trip),
         "reason": trip.reason,
         "enforced": trip.enforced,
@@ -111,9 +114,9 @@ class Callback:
     def identity(self) -> str:
         return f"{getattr(self.function, '__module__', '')} {self.name} {self.position}"
 
-    def send(self, run: RunRecord, trip: Trip, location: Location) -> str | None:
+    def send(self, alert: Alert, location: Location) -> str | None:
         try:
-            result = self.function(trip)
+            result = self.function(alert.trip)
             if inspect.isawaitable(result):
                 _await(result)
         except BaseException as error:  # A `sys.exit()` would end only our thread.

@@ -1,11 +1,11 @@
-"""Which process of a host alerts for a cause that they all meet, such as an exhausted budget."""
+"""Which process of a host or a fleet alerts for a cause that they all meet, such as a budget."""
 
 import hashlib
 import time
 from contextlib import suppress
-from pathlib import Path
 
-from agentguard.db.sqlite import SqliteDatabase
+from agentguard.db.location import Location, database_at
+from agentguard.db.protocol import Schema, upsert
 from agentguard.engine.trips import Trip
 from agentguard.store.schema import STORE_ERRORS
 
@@ -14,6 +14,8 @@ CLAIM_SECONDS = 300.0
 
 _CLOSED_SECONDS = 32 * 86_400.0  # Longer than any window.
 _MIGRATIONS = ["CREATE TABLE incidents (key BLOB PRIMARY KEY, until REAL NOT NULL) WITHOUT ROWID"]
+_CLAIM = "INSERT INTO incidents VALUES (?, ?) ON CONFLICT DO NOTHING"
+_CLOSE = upsert("incidents", "key", "until")
 
 
 def alert_id(trip: Trip) -> str:
@@ -22,8 +24,8 @@ def alert_id(trip: Trip) -> str:
 
 
 class Incidents:
-    def __init__(self, home: Path) -> None:
-        self._database = SqliteDatabase(home / "alerts.db", _MIGRATIONS, timeout=0.5)
+    def __init__(self, location: Location) -> None:
+        self._database = database_at(location, Schema("alerts", _MIGRATIONS), timeout=0.5)
         self._closed: set[bytes] = set()
 
     def claim(self, incident: str) -> bool:
@@ -33,7 +35,7 @@ class Incidents:
             with self._database.write() as db:
                 db.execute("DELETE FROM incidents WHERE until < ?", (now,))
                 row = (key, now + CLAIM_SECONDS)
-                return db.execute("INSERT OR IGNORE INTO incidents VALUES (?, ?)", row).rowcount > 0
+                return db.execute(_CLAIM, row).rowcount > 0
         except STORE_ERRORS:
             return key not in self._closed
 
@@ -42,7 +44,7 @@ class Incidents:
         key = _key(incident)
         self._closed.add(key)
         with suppress(*STORE_ERRORS), self._database.write() as db:
-            db.execute("REPLACE INTO incidents VALUES (?, ?)", (key, time.time() + _CLOSED_SECONDS))
+            db.insert(_CLOSE, [(key, time.time() + _CLOSED_SECONDS)])
             self._closed.discard(key)
 
 

@@ -217,7 +217,7 @@ def test_a_slow_or_failing_callable_harms_nothing_else(hook, caplog):
         on_trip=[lambda _: release.wait(), lambda _: sys.exit("s3cret"), later], webhook=hook.url
     )
     runs = [runaway(guard), runaway(guard)]
-    eventually(lambda: len(heard) == len(hook.requests) == 2)
+    eventually(lambda: len(heard) == 2 and len(hook.requests) == 1)
     assert not guard.flush(0.05)
     release.set()
     guard.flush()
