@@ -35,8 +35,6 @@ class SpendLimits:
         `amounts` gives those that were set from outside, with no query.
         """
         self.ledger, self.amounts = ledger, amounts
-        self.job: Account | None = None
-        """The account of its one budget, if that is the `max_cost` of the runs with a key."""
         self.enforced, self.needs_ledger = enforced, needs_ledger
         self.max_nanos = None if max_cost is None else to_nanos(max_cost)
         self.by_client: dict[LedgerClient, list[Budget]] = {}
@@ -50,12 +48,20 @@ class SpendLimits:
         return all([client.flush(timeout) for client in self.by_client])  # noqa: C419
 
 
-def job_limits(key: str, of: SpendLimits) -> SpendLimits:
-    """The `max_cost` of a Guard, as shared for a day by the runs that have this key."""
-    cap = [] if of.max_nanos is None else [Budget(to_dollars(of.max_nanos), per="day")]
-    limits = SpendLimits(None, cap, of.ledger, enforced=of.enforced, needs_ledger=of.needs_ledger)
-    limits.job = Account(refusals.JOB, lasting(86_400), "key", hash_label(key))
-    return limits
+class _JobCap(Budget):
+    """`max_cost`, as shared for a day by the calls that have one value of the label `JOB`."""
+
+    def applies_to(self, labels: Mapping[str, object]) -> bool:
+        return refusals.JOB in labels
+
+    def account(self, labels: Mapping[str, object]) -> Account:
+        return Account(refusals.JOB, lasting(86_400), "key", hash_label(labels[refusals.JOB]))
+
+
+def job_limits(of: SpendLimits) -> SpendLimits:
+    """What a Guard adds to its limits for the runs that have a key."""
+    cap = [] if of.max_nanos is None else [_JobCap(to_dollars(of.max_nanos), per="day")]
+    return SpendLimits(None, cap, of.ledger, enforced=of.enforced, needs_ledger=of.needs_ledger)
 
 
 def refuse_a_file_for_each_replica(budgets: Sequence[Budget]) -> None:
@@ -131,5 +137,5 @@ def charges_for(guards: Iterable[SpendLimits], labels: Mapping[str, object]) -> 
             for budget in budgets:
                 if budget.applies_to(labels):
                     charges = merged.get(client) or merged.setdefault(client, Charges(client))
-                    charges._add(budget, guard.job or budget.account(labels), guard)
+                    charges._add(budget, budget.account(labels), guard)
     return list(merged.values())

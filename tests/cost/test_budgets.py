@@ -6,7 +6,7 @@ import pytest
 
 from agentguard import Budget, CircuitBreakerException, Guard, SettingsError
 from agentguard.cost.caps import job_limits
-from agentguard.cost.refusals import Refusal
+from agentguard.cost.refusals import JOB, Refusal
 from agentguard.ledger import client
 from agentguard.settings import load
 from tests.support.money import CENT, caps, wallet
@@ -91,9 +91,10 @@ def test_a_bad_argument_is_named(bad):
 
 
 def test_runs_with_one_key_share_a_cap():
-    guard = caps(max_cost=1)
-    wallet(job_limits("job-1", guard)).reserve(CENT).settle(70 * CENT)
-    wallet(job_limits("job-2", guard)).reserve(100 * CENT)
+    limits = job_limits(caps(max_cost=1))
+    first, second = ({JOB: "job-1"}, {JOB: "job-2"})
+    wallet(limits, labels=first).reserve(CENT).settle(70 * CENT)
+    wallet(limits, labels=second).reserve(100 * CENT)
     with pytest.raises(Refusal, match=r"with this key share has \$0.30 left") as caught:
-        wallet(job_limits("job-1", guard)).reserve(31 * CENT)
+        wallet(limits, labels=first).reserve(31 * CENT)
     assert caught.value.verdict.reason == "max_cost"
