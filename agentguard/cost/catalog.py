@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from agentguard.cost.price_list import price_list as price_list
+from agentguard.cost.price_list import price_list
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
