@@ -5,13 +5,17 @@ import re
 from collections.abc import Iterator
 
 from agentguard.privacy.decoding import QUOTES
+from agentguard.privacy.matching import PatternSet
 from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.spelling import words
 
 _KEYWORDS = words("const let var new function func fn match case typeof") | set(keyword.kwlist)
-_SOURCE = re.compile(
-    r"\b(?:def|function|func|fn) \w++\(|\bclass \w++[(:]|\b(?:self|this)\.\w|\bfrom [\w.]++ import "
-    r"|\bimport [\w.]++\r?\n|\b(?:const|let|var) \w++ = |\w = [\w.]++\("
+_SOURCE = PatternSet(
+    [
+        r"\b(def|function|func|fn) \w+\(|\bclass \w+[(:]|\b(self|this)\.\w",
+        r"\bfrom [\w.]+ import |\bimport [\w.]+\r?\n",
+        r"\b(const|let|var) \w+ = |\w = [\w.]+\(",
+    ]
 )
 _STRING = re.compile("|".join(f"[bfru]{{0,2}}{q}[^{q}]*+{q}" for q in QUOTES))
 _NOT_CODE = re.compile(rf"[#{QUOTES}]|//")
@@ -30,7 +34,7 @@ _NUMBER = re.compile(r"-?[\d.]+")
 
 
 def is_source(text: str) -> bool:
-    return bool(_SOURCE.search(text))
+    return bool(_SOURCE.matching(text))
 
 
 def _code_line(text: str, start: int, end: int) -> str | None:

@@ -48,6 +48,8 @@ class Entry(NamedTuple):
     """The model has vectors, and none for this word."""
     certain: bool = False
     """Known not to be a name, whatever the model says."""
+    common: bool = False
+    """One of the commonest English words, and no usual name in English."""
 
 
 _SEEDS = (
@@ -122,6 +124,7 @@ class Lexicon:
         self._given = _listed(locales, "first_") | _NICKNAMES
         self._family = _listed(locales, "last_")
         self._everyday = _listed(["en_US", "en_GB"], "first_") | _NICKNAMES
+        self._surnames = _listed(["en_US", "en_GB", "en_IE"], "last_")
         self._places = frozenset(p.lower() for p in (*Countries.countries, *States.states))
         self._grammar = (_GRAMMAR | nlp.Defaults.stop_words) - {"will", "may"}
         self._frequent = frozenset(
@@ -134,10 +137,10 @@ class Lexicon:
         self._hashes = nlp.vocab.strings
         self.english = nlp.lang == "en"
         self._leanings = self._lean() if self.english and self._vectors.key2row else None
-        self._entry = lru_cache(maxsize=30_000)(self._judge)
+        self._entry = lru_cache(maxsize=30_000)(lambda word: self._judge(word.lower()))
 
     def look_up(self, word: str) -> Entry:
-        return self._entry(word.lower()[:LONGEST_WORD])
+        return self._entry(word[:LONGEST_WORD])
 
     def is_ordinary(self, word: str) -> bool:
         return self.look_up(word).sort <= Sort.WORD
@@ -162,7 +165,7 @@ class Lexicon:
     def _judge(self, word: str) -> Entry:
         """`word` is in lower case."""
         if word in self._grammar or _uncontracted(word) in self._grammar:
-            return Entry(Sort.GRAMMAR)
+            return Entry(Sort.GRAMMAR, family=word in self._surnames)
         if word in _TRADE or word.removesuffix("s") in _GRAMMAR:
             return Entry(Sort.WORD, certain=True)
         if "-" in word:
@@ -190,6 +193,9 @@ class Lexicon:
             personal,
             bool(self._leanings) and row is None,
             sort < Sort.RARE and (technical or word in self._places),
+            word in self._frequent
+            and sort < Sort.LIKELY
+            and not (personal or word in self._surnames),
         )
 
     def _sort(self, word: str, personal: bool, placed: bool, technical: bool) -> Sort:

@@ -41,10 +41,12 @@ class Model:
         keyed = [(fingerprint(passage), passage) for passage in passages]
         found = {key: self._known[key] for key, _ in keyed if key in self._known}
         new = {key: passage for key, passage in keyed if key not in found}
-        quiet = (_NOISE.sub(lambda noise: " " * len(noise[0]), text) for text in new.values())
         if len(self._reader.vocab) > _MAX_VOCABULARY:
             self._reader = _reader_for(self.nlp)
             gc.collect()
+        if not new:  # Even an empty batch is slow to set up.
+            return [found[key] for key, _ in keyed]
+        quiet = (_NOISE.sub(lambda noise: " " * len(noise[0]), text) for text in new.values())
         docs = self.nlp.pipe(map(self._reader.make_doc, quiet), batch_size=32)
         for key, doc in zip(new, docs, strict=True):
             found[key] = tuple(

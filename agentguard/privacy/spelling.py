@@ -14,6 +14,8 @@ def words(text: str) -> frozenset[str]:
 
 
 def without_accents(text: str) -> str:
+    if text.isascii():
+        return text
     parts = unicodedata.normalize("NFKD", text)
     return "".join(part for part in parts if not unicodedata.combining(part))
 

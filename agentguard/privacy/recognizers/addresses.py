@@ -149,20 +149,22 @@ class Addresses:
             )
 
         house = r"\d[A-Za-z]?"
-        types = rf"{_PLAIN_TYPES}|{_OTHER_TYPES}"
         return [
             self._search(
                 r"(?i)(box|postfach|postbus|bag|apt\.?|suite|apartment) #?\d|[adf]po,? a", _certain
             ),
             self._search(rf"({_TYPES_APART}|{_TYPES_JOINED}) \d", self._numbers_last),
             layout(
-                rf"{house},? (\S+ ){{0,9}}({types})\b", _NUMBER_FIRST, 0, self._is_english_street
+                rf"{house},? \S",
+                _NUMBER_FIRST,
+                0,
+                self._is_english_street,
             ),
             layout(rf"(^|\W){_TYPES_FIRST} ", _TYPE_FIRST, 0, self._is_latin_street),
-            layout(rf"{house} (\S+ ){{1,4}}\d", _UNTYPED, 0, self._is_bare_street),
-            layout(r"\b(at|on) (\S+ ){0,9}\d", _AT, 1, self._is_bare_street),
+            layout(rf"{house} [^\n,;:()]* \d", _UNTYPED, 0, self._is_bare_street),
+            layout(r"\b(at|on) (\d\S* |[^\n,;:()]* \d)", _AT, 1, self._is_bare_street),
             layout(
-                rf"\b{_INTRODUCTION}\s+(\S+ ){{0,12}}\d", _INTRODUCED, 1, self._is_introduced_street
+                rf"\b{_INTRODUCTION}\s+[^\n,;:()]*\d", _INTRODUCED, 1, self._is_introduced_street
             ),
             layout(rf" {_STREET}\b", _NAMED_STREET, 1, bool),
             layout(

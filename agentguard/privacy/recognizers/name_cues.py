@@ -11,7 +11,6 @@ PARTICLES = words(
     "al bin ben bint da das de del della den der di dos du el ibn la le ter van von zu"
 )
 SUFFIXES = words("jr sr ii iii")
-OPENERS = words("i the this we it you please thanks sent to from subject cc on in at if and")
 ROLES = words(
     """president vice senator governor mayor minister secretary chairman chair director manager
     officer chief senior junior professor doctor judge justice general captain king queen prince
@@ -36,7 +35,10 @@ _RELATIONS = words(
     manager patient customer client named ask asked tell told thank met meet call called email
     emailed contact cc cc'd ping invite remind says said per"""
 )
-_LAST_WORD = re.compile(r"(?:\A|[^\w'’])([\w'’]+)([\s.,:!>-]{1,12})\Z")
+_NOBLE = words("bin ibn von van")
+_INTRODUCING = words("is was name's me by am i'm it's as with")
+_CUES = _TITLES | _OFFICES | _GREETINGS | _SIGN_OFFS | _RELATIONS | _NOBLE | _INTRODUCING
+_LAST_WORD_REVERSED = re.compile(r"([\s.,:!>-]{1,12})([\w'’]+)")
 _INTRODUCTION = re.compile(
     r"(?i)\b(?:(?:my|his|her|their|first|last|full|maiden) name(?: is|['’]s| was)|surname is"
     r"|calls? me|name['’]s|signed by)[ :]+\Z"
@@ -52,7 +54,8 @@ _ACTS = re.compile(
 _LINE_START = re.compile(r"(?:\A|\n)[ \t>]*(?:-{1,2} ?|~)?\Z")
 _END = r"""(?:\r?\n|\Z|["'](?:[,\]})]|\Z))"""  # Of a line, or of a string in serialised data.
 _LINE_END = re.compile(rf"[ \t.]{{0,8}}{_END}")
-_ADDRESSED = re.compile(
+_ADDRESSED_OR_ALONE = re.compile(
+    rf"{_LINE_END.pattern}|"
     r" ?(?:,|:|--?)[ \t]{0,8}(?:\r?\n|\Z| (?:I|[Pp]lease|[Cc]an|[Cc]ould|[Hh]ere|[Tt]hanks"
     r"|[Aa]ttached)\b)"
 )
@@ -79,30 +82,28 @@ OPENS_FIELD = re.compile(r"(?:\A|[\n:;\"'|])[ \t]*\Z")
 def least_sort(text: str, start: int, end: int, capital: bool) -> Sort | None:
     """How much like a name the word must be, if its context calls for one."""
     preceding = text[max(0, start - 32) : start]
-    least = _after_cue(preceding, text[start:end], bool(_ENDS_NAME.match(text, end)))
-    if least is not None:
-        return (
-            least if capital else max(least, Sort.UNKNOWN if least > Sort.WORD else Sort.POSSIBLE)
-        )
+    last = _LAST_WORD_REVERSED.match(preceding[::-1])
+    if last and (cue := last[2][::-1]).lower().replace("’", "'") in _CUES:
+        ends = bool(_ENDS_NAME.match(text, end))
+        least = _after_cue(preceding, cue, last[1][::-1], text[start:end], ends)
+        if least is not None:
+            floor = Sort.UNKNOWN if least > Sort.WORD else Sort.POSSIBLE
+            return least if capital else max(least, floor)
     if _ACTS.match(text, end):
         return Sort.RARE if capital and not text[start:end].isupper() else Sort.LIKELY
-    line = _LINE_START.search(preceding)
-    if line and (_ADDRESSED.match(text, end) or _LINE_END.match(text, end)):
+    if _ADDRESSED_OR_ALONE.match(text, end) and _LINE_START.search(preceding):
         # A line of code may hold one word too, but not at the very end of a text.
         return Sort.LIKELY if capital or (start > 20 and len(text) - end < 3) else Sort.NAME
     return None
 
 
-def _after_cue(preceding: str, word: str, ends: bool) -> Sort | None:
-    last = _LAST_WORD.search(preceding)
-    if last is None:
-        return None
-    cue, gap = last[1].lower(), last[2]
-    if cue in _TITLES and gap in (" ", ". ", ".") and last[1] != "MS":
-        return Sort.WORD if last[1][0].isupper() or cue != "ms" else Sort.NAME
-    if cue in ("bin", "ibn", "von", "van") and gap == " " and word.istitle():
+def _after_cue(preceding: str, written: str, gap: str, word: str, ends: bool) -> Sort | None:
+    cue = written.lower()
+    if cue in _TITLES and gap in (" ", ". ", ".") and written != "MS":
+        return Sort.WORD if written[0].isupper() or cue != "ms" else Sort.NAME
+    if cue in _NOBLE and gap == " " and word.istitle():
         return Sort.WORD
-    if cue in _OFFICES and gap in (" ", ". ") and last[1][0].isupper():
+    if cue in _OFFICES and gap in (" ", ". ") and written[0].isupper():
         return Sort.PLACE
     greeted = cue in _GREETINGS and gap in (" ", ", ", ": ")
     if ends and (

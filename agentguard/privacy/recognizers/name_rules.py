@@ -1,6 +1,9 @@
 """Which words of a passage make names, given each word's sort and the model's label for it."""
 
-from collections.abc import Callable, Iterator
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 
 from agentguard.privacy.lexicon import Sort
 from agentguard.privacy.recognizers import name_cues as cues
@@ -14,22 +17,69 @@ class Passage:
     """Marks the words that are names by themselves, then grows each into the whole name."""
 
     def __init__(
-        self, text: str, words: list[Word], english: bool, things: Callable[[], frozenset[str]]
+        self,
+        passage: re.Match[str],
+        words: list[Word],
+        prose: bool,
+        english: bool,
+        things: Callable[[], frozenset[str]],
     ) -> None:
-        self._text = text
+        self.span = passage.span()
+        self._text = passage.string
         self._words = words
+        self._prose = prose
         self._english = english
         self._things = things
-        grammar = sum(word.sort == Sort.GRAMMAR and len(word.text) > 1 for word in words)
-        self._prose = english and grammar >= max(1, len(words) / 8)
+        self._doubtful: list[int] = []
+
+    def judge(self) -> list[Word]:
+        """Mark what the rules can, and return the words that are worth the model's opinion."""
+        words, open_ = self._words, []
+        for index, word in enumerate(words):
+            if word.sort >= (Sort.WORD if word.capital else Sort.POSSIBLE):
+                if self._is_cued(word):
+                    word.named = True
+                else:
+                    word.named = self._is_name(index) and not self._is_something_else(index)
+                    open_.append(index)
+        self._doubtful = [index for index in open_ if self._is_in_doubt(index)]
+        return [words[index] for index in self._doubtful]
+
+    def weigh(self, entities: Iterable[Finding]) -> None:
+        """Judge the doubtful words again, now that the model has labelled them."""
+        words = self._words
+        for start, end, label in entities:
+            first = bisect_left(words, start, key=attrgetter("start"))
+            for word in words[first : bisect_left(words, end, key=attrgetter("start"))]:
+                word.label = label
+        for index in self._doubtful:
+            word = words[index]
+            named = (word.label == "PERSON" and word.capital) or self._is_name(index)
+            word.named = named and not self._is_something_else(index)
+
+    def _is_in_doubt(self, index: int) -> bool:
+        """The model is slow, so it is asked only where it often adds a name or saves a place."""
+        word = self._words[index]
+        if not word.capital or word.shouted or word.sort < Sort.PLACE or word.entry.certain:
+            return False
+        beside, preceding = self._capitals_beside(index), self._before(word)
+        if any(other.named for other in beside) or cues.ARTICLE.search(preceding):
+            return False
+        if word.named or cues.LOCATED.search(preceding):
+            return word.named and bool(cues.LOCATED.search(preceding))
+        if word.sort == Sort.UNKNOWN:
+            return not self._is_something_else(index)
+        if not self._prose or word.entry.common:
+            return False
+        if beside:
+            paired = word.entry.given or any(
+                w.sort >= Sort.RARE and not w.entry.common for w in beside
+            )
+            return paired and not self._is_something_else(index)
+        return word.sort < Sort.LIKELY and not self._is_something_else(index)
 
     def names(self) -> Iterator[Finding]:
         words = self._words
-        for index, word in enumerate(words):
-            if word.sort >= (Sort.WORD if word.capital else Sort.POSSIBLE):
-                word.named = self._is_cued(word) or (
-                    (word.named or self._is_name(index)) and not self._is_something_else(index)
-                )
         if not any(word.named for word in words):
             return
         for index in range(1, len(words)):
@@ -157,6 +207,9 @@ class Passage:
             if following and following.sort >= least:
                 return True
             return word.capital and (word.initial or word.sort >= Sort.POSSIBLE)
+        if word.text == "a" and not previous.capital:
+            following = self._next_to(index, 1)
+            return bool(following and following.sort == Sort.NAME)
         if lower in cues.SUFFIXES:
             return True
         if not word.capital or word.shouted:
@@ -183,12 +236,8 @@ class Passage:
         if previous.initial or previous.text.lower() in cues.PARTICLES:
             return Sort.WORD
         if previous.entry.given and not (earlier and earlier.named):
-            return (
-                Sort.GRAMMAR
-                if word.label == "PERSON" and word.text.lower() not in cues.OPENERS
-                else Sort.WORD
-            )
-        return Sort.RARE if word.label == "PERSON" else Sort.POSSIBLE
+            return Sort.GRAMMAR if word.entry.family else Sort.WORD
+        return Sort.RARE
 
     def _leads(self, index: int) -> bool:
         word, following = self._words[index], self._words[index + 1]
@@ -211,11 +260,9 @@ class Passage:
         alike = word.capital == following.capital and word.shouted == following.shouted
         # "Add" is someone's name too, but "Add Alex Davis" is whole without it.
         whole = following.entry.given and self._capitals_beside(index + 1)[-1:] != [word]
-        if word.sort == Sort.PLACE:  # A name that no list has may lie near its country.
-            return alike and word.capital and not (word.entry.certain or following.entry.given)
-        return alike and word.sort >= (
-            Sort.POSSIBLE if word.capital and not whole else Sort.UNKNOWN
-        )
+        # A given name that no list has may pass for a place, or for a rare noun.
+        least = Sort.PLACE if word.capital and not whole else Sort.UNKNOWN
+        return alike and word.sort >= least and not word.entry.certain
 
     def _is_listed_with(self, index: int, step: int) -> bool:
         """Whether a comma or an "and" joins the word to a name."""
@@ -223,7 +270,10 @@ class Passage:
         if other is None or word.sort < Sort.POSSIBLE or word.shouted or len(word.text) < 3:
             return False
         if other.text in ("and", "or"):
+            gaps = (other.gap, word.gap) if step < 0 else (other.gap,)
             other = self._at(index + 2 * step)
+            if other and any(map(str.isalpha, "".join(gaps) + (other.gap if step > 0 else ""))):
+                return False
         elif (other if step > 0 else word).gap not in (", ", "; ", " & ", "/"):
             return False
         if not (other and other.named and other.capital == word.capital):

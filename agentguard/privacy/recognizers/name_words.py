@@ -5,18 +5,20 @@ from dataclasses import dataclass
 
 from agentguard.privacy.lexicon import LONGEST_WORD, Entry, Lexicon, Sort
 from agentguard.privacy.recognizers.base import LETTER
+from agentguard.privacy.recognizers.name_cues import PARTICLES, SUFFIXES
 
 # A line, or one string of serialised data. A long one is taken in pieces that end at a sentence.
 PASSAGE = re.compile(
     r"""[^\W_](?:[^\n"']|["'](?![:,\]})] ?["'\[{(\d])){0,400}+"""
     r"""(?:[^\n."']|\.(?! )|'\w){0,300}+[^\s"']{0,40}+"""
 )
-_TOKEN = re.compile(rf"{LETTER}++(?:-{LETTER}++|['’‛](?![sS]\b){LETTER}++){{0,3}}")
-_GLUED_BEFORE = re.compile(
-    r"(?<=[\d_\\$@#%&`])|(?<=[a-z\d)\]][./])(?=[a-z])|(?<=[./])(?=\w{1,40}[./]\w)"
-    r"|(?<=<)(?=\w{1,40}>)"
+_JOINING = PARTICLES | SUFFIXES | {"and", "or"}
+_GLUED_BEFORE = r"(?<=[a-z\d)\]][./])[a-z]|(?<=[./])\w{1,40}[./]\w|(?<=<)\w{1,40}>"
+_GLUED_AFTER = r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|/[a-z]| = |\+\+"
+_FREE_WORD = re.compile(
+    rf"{LETTER}(?<![\w\\$@#%&`].)(?<!(?={_GLUED_BEFORE}).){LETTER}{{0,{LONGEST_WORD}}}+"
+    rf"(?:(?:-|['’‛](?![sS]\b)){LETTER}{{1,{LONGEST_WORD}}}+){{0,3}}+(?!\w|{_GLUED_AFTER})"
 )
-_GLUED_AFTER = re.compile(r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|/[a-z]| = |\+\+")
 _NAME_SHAPE = re.compile(
     r"(?:Ma?c|De|Di|Da|Du|La|Le|Van|Fitz|[ae]l-|d['’])?[^a-z][^A-Z]*(?:[-'’‛].*)?"
 )
@@ -31,7 +33,7 @@ class Word:
     sort: Sort
     capital: bool
     gap: str
-    """What lies between it and the word before."""
+    """What lies between it and the last word that could be part of a name."""
     label: str = ""
     """The kind of entity that the model took it to be part of."""
     named: bool = False
@@ -49,25 +51,29 @@ class Word:
         return self.gap in (" ", "  ") or (len(other.text) == 1 and self.gap in (". ", "."))
 
 
-def free_words(passage: re.Match[str], lexicon: Lexicon) -> list[Word]:
-    """The words that stand free, unlike those of an identifier, a path or a call."""
+def free_words(passage: re.Match[str], lexicon: Lexicon) -> tuple[list[Word], bool]:
+    """The words that could be part of a name, and whether the passage reads as English prose.
+
+    They stand free, unlike those of an identifier, a path or a call.
+    """
     text, look_up = passage.string, lexicon.look_up
     words, previous = [], max(0, passage.start() - 3)
-    for token in _TOKEN.finditer(text, *passage.span()):
-        word, (start, end) = token[0], token.span()
-        if (
-            len(word) > LONGEST_WORD
-            or _GLUED_AFTER.match(text, end)
-            or _GLUED_BEFORE.match(text, start)
-        ):
+    count = grammar = 0
+    for token in _FREE_WORD.finditer(text, *passage.span()):
+        count += 1
+        word = token[0]
+        entry, lower = look_up(word), word.islower()
+        grammar += entry.sort is Sort.GRAMMAR and len(word) > 1
+        if lower and entry.sort < Sort.POSSIBLE and len(word) > 1 and word not in _JOINING:
             continue
-        lower = word.islower()
         if lower or word.istitle() or word.isupper() or _NAME_SHAPE.fullmatch(word):
-            entry = look_up(word)
+            start, end = token.span()
             capital = not lower and word.lower() != word
             words.append(Word(start, end, word, entry, entry.sort, capital, text[previous:start]))
             previous = end
-    return words
+    if count == 1 and words and not words[0].capital and words[0].sort < Sort.LIKELY:
+        return [], False  # A key or a status, with nothing around it to make it a name.
+    return words, lexicon.english and grammar >= max(1, count / 8)
 
 
 def used_as_things(text: str) -> frozenset[str]:

@@ -19,6 +19,16 @@ _ISSUERS = (
     r"|shp(?:at|ss|ca)_|sq0[a-z]{3}-|AIza|ya29\.|GOCSPX-|SG\.|hv[sb]\.|dckr_pat_|lin_api_|ntn_"
     r"|sk_|key-|secret_|sbp_|ATATT"
 )
+# Words, paths and times do not mix letters and digits, or the two cases, as closely as this.
+_OPAQUE = r"[A-Za-z]\d+[A-Za-z]{1,9}\d|[a-z][A-Z]+[a-z]{1,2}[A-Z]|[A-Z]{9}\d"
+_IS_OPAQUE = re.compile(_OPAQUE).search
+_TOKEN = re.compile(r"[\w+/.:=~-]{16,}+", re.ASCII)
+_LONGEST_ISSUED = 8192
+_PREFIXED = re.compile(
+    r"(?<![\w./-])(?P<prefix>[A-Za-z](?:[A-Za-z0-9]{1,12}+[_-]){1,3})"
+    r"(?P<body>[A-Za-z0-9]{24,}+)(?![\w/-]|\.\w)"
+)
+_BASE64 = re.compile(r"(?<![A-Za-z0-9+_-])[A-Za-z0-9+_-][A-Za-z0-9+/_-]{31,}+={0,2}")
 _ACCESS_KEYS = r"A[KS]IA[A-Z0-9]{16}|SK[0-9a-f]{32}|[0-9a-f]{32}-us\d\d?"
 _WEBHOOK = r"(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)"
 _CRYPT = r"\$(?:2[aby]|argon2i?d?|apr1|[156y])\$"
@@ -90,26 +100,31 @@ def _literal(match: re.Match[str]) -> bool:
     return not is_reference(match[1])
 
 
-_TOKEN = re.compile(r"[\w+/.:=~-]{16,4096}+", re.ASCII)
-
-
 @cache
 def _scanner() -> Scanner:
     return Scanner(base64=False)
 
 
-def _vendors_tokens(text: str) -> Iterator[Finding]:
-    """Kingfisher knows several hundred shapes. It is shown no keys, which are read elsewhere."""
-    for run in _TOKEN.finditer(text):
-        token = run[0].rstrip(".:")
-        for secret in {found.secret for found in _scanner().scan(token) if found.visible}:
-            if not UUID_OR_HASH.fullmatch(secret):
-                for place in re.finditer(rf"{re.escape(secret)}[\w-]*+", token):
-                    yield Finding(run.start() + place.start(), run.start() + place.end(), "SECRET")
+def _known_to_kingfisher(token: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """It knows several hundred shapes. It is shown no keys, which are read elsewhere."""
+    scanned = _scanner().scan(token[0].rstrip(".:"))
+    for secret in {found.secret for found in scanned if found.visible}:
+        if not UUID_OR_HASH.fullmatch(secret):
+            for place in re.finditer(rf"{re.escape(secret)}[\w-]*+", token[0]):
+                yield token.start() + place.start(), token.start() + place.end()
+
+
+def _opaque_tokens(text: str) -> Iterator[Finding]:
+    for token in _TOKEN.finditer(text):
+        if _IS_OPAQUE(token[0]) and not UUID_OR_HASH.fullmatch(token[0]):
+            spans = list(_known_to_kingfisher(token)) if len(token[0]) <= _LONGEST_ISSUED else []
+            for pattern, check in ((_PREFIXED, _prefixed), (_BASE64, _random)):
+                spans += (m.span() for m in pattern.finditer(text, *token.span()) if check(m))
+            yield from (Finding(*span, "SECRET") for span in spans)
 
 
 SEARCHES = (
-    Search(r"[\w+/.:=~-]{16}", _vendors_tokens),
+    Search(_OPAQUE, _opaque_tokens),
     # The block may have been cut short, so its end line is optional.
     rule(
         "SECRET",
@@ -122,23 +137,10 @@ SEARCHES = (
         "SECRET",
         rf"{_EDGE}(?:{_ISSUERS})[\w-]{{10,}}+(?:\.[\w-]{{16,}}+){{0,3}}",
         _issued,
-        needs=rf"(^|[^A-Za-z0-9])({_ISSUERS})[\w-]{{10}}",
+        needs=rf"(^|[^A-Za-z0-9])({_ISSUERS})[\w-]",
     ),
-    rule(
-        "SECRET",
-        r"(?<![\w./-])((?P<prefix>[A-Za-z](?:[A-Za-z0-9]{1,12}+[_-]){1,3})"
-        r"(?P<body>[A-Za-z0-9]{24,}+))(?![\w/-]|\.\w)",
-        _prefixed,
-        needs=r"[_-][A-Za-z0-9]{24}",
-    ),
-    rule("SECRET", rf"{_EDGE}(?:{_ACCESS_KEYS})\b", needs=_ACCESS_KEYS),
+    rule("SECRET", rf"{_EDGE}(?:{_ACCESS_KEYS})\b", needs=r"A[KS]IA|SK[0-9a-f]|-us\d"),
     rule("SECRET", r"(?<!\d)\d{8,10}:AA[\w-]{30,}+", needs=":AA"),
-    rule(
-        "SECRET",
-        r"(?<![A-Za-z0-9+_-])[A-Za-z0-9+_-][A-Za-z0-9+/_-]{31,}+={0,2}",
-        _random,
-        needs=r"[\w+/-]{32}",
-    ),
     rule(
         "SECRET",
         rf"\b{either('bearer basic')} +([\w.~+/-]{{8,}}+=*+)",

@@ -19,6 +19,7 @@ _RULE = r"[-=+:~ |\u2500-\u257f]"
 NEEDS_LINES = rf"[{_BARS}\t]|\S  +\S|[,;].*\n|\n *-+ -"
 # A line that opens with a title and has more to come. It may also open a string or an element.
 FIRST_LINE = re.compile(
+    r"""(?<![^\n"'>])"""
     rf"""(?:\A|(?<=\n)|(?<=[\[ :(=]["'])(?=[^"'\n]{{0,2000}}+\n)"""
     r"|(?<=[a-z]>)(?=[^<\n]{0,2000}+\n))"
     rf"(?=[ #*`\"”{_DELIMITERS}]{{0,200}}+[^\W\d](?:[\w\"”'().#/*`-]|:(?=[A-Z])| (?! )){{0,200}}+"
