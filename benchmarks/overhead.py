@@ -1,31 +1,36 @@
 """What agentguard and its peers add to each step of a scripted agent with 2 KB tool results.
 
-    python -m benchmarks.overhead [--quick] [--paced | --busy] [langchain] [llamaindex] [openai]
+    python -m benchmarks.overhead [--quick] [--paced | --busy] [WORKLOAD ...]
 
-With `--paced` the model takes a second to answer. With `--busy` ten runs share a flush. `openai`,
-which runs only when named, is LangChain with OpenAI's client. The peers are in the `peers`
-dependency group. Every endpoint is on loopback.
+The workloads are `langchain`, `llamaindex` and `openai` (LangChain with OpenAI's client), on JSON
+results, and `prose` (LangChain on prose). With `--paced` the model takes a second to answer. With
+`--busy` ten runs share a flush. The peers are in the `peers` dependency group. Every endpoint is on
+loopback.
 """
 
 import statistics
 import sys
+from dataclasses import replace
 
 from benchmarks import tracers
 from benchmarks.arena import Contender, added, in_own_process, shuffled, warmed
+from benchmarks.results import orders, prose
 from benchmarks.workloads import LangChain, LangChainOnOpenAI, LlamaIndex, Shape
 
 LANGCHAIN_PEERS = [tracers.langsmith, tracers.langfuse, tracers.openinference]
 WORKLOADS = {
-    "langchain": (LangChain, LANGCHAIN_PEERS),
-    "llamaindex": (LlamaIndex, [tracers.openinference]),
-    "openai": (LangChainOnOpenAI, LANGCHAIN_PEERS),
+    "langchain": (LangChain, orders, LANGCHAIN_PEERS),
+    "prose": (LangChain, prose, LANGCHAIN_PEERS),
+    "llamaindex": (LlamaIndex, orders, [tracers.openinference]),
+    "openai": (LangChainOnOpenAI, orders, LANGCHAIN_PEERS),
 }
 # Our rounds, and a peer's. Its cost stands far enough out of the noise to need few.
-ROUNDS = {Shape(steps=20): (60, 10), Shape(steps=200): (16, 3)}
+ROUNDS = {Shape(steps=20): (40, 10), Shape(steps=200): (6, 2)}
 OTHER_ROUNDS = {
     "--paced": {Shape(steps=20, pause=1): (3, 3)},
     "--busy": {Shape(steps=20, runs=10): (30, 5)},
 }
+_WARM_UP = 40
 
 
 def p99(samples):
@@ -44,7 +49,7 @@ def measure(workload, peers, shape, rounds, peer_rounds):
         for attach in [tracers.nothing, tracers.agentguard, *peers]
     }
     for contender in field.values():
-        contender.run(Shape(steps=20))
+        contender.run(Shape(steps=_WARM_UP, result=shape.result))
     before = {attach: (each.written(), worker_cpu(each)) for attach, each in field.items()}
     samples = {attach: [] for attach in field}
     for round_ in range(rounds):
@@ -53,49 +58,58 @@ def measure(workload, peers, shape, rounds, peer_rounds):
             samples[attach].append(field[attach].run(shape))
     bare = samples.pop(tracers.nothing)
     cpu = {attach: added(own, bare) for attach, own in samples.items()}
+    host = {}
     for attach, own in samples.items():
         contender, (written, worked) = field[attach], before[attach]
-        worker, worker_seconds = contender.worker(), worker_cpu(contender) - worked
+        worker = contender.worker()
+        worker_seconds = (worker_cpu(contender) - worked) / len(own) / runs / steps
+        host[attach] = cpu[attach][0] + worker_seconds
         cells = [
             attach.__name__,
             steps,
             "{:.2f} ± {:.2f}".format(*(1e3 * seconds for seconds in cpu[attach])),
+            f"{host[attach] * 1e3:.2f}",
             f"{(p99(own) - p99(bare)) * 1e3:.1f}",
             f"{(own[-1].peak_bytes - bare[-1].peak_bytes) / 1e6:.0f}",
             f"{(contender.written() - written) / len(own) / runs / 1e6:.2f}",
-            f"{worker_seconds / len(own) / runs / steps * 1e3:.1f}" if worker else "",
             f"{worker.memory_info().rss / 1e6:.0f}" if worker else "",
         ]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
     for contender in field.values():
         contender.close()
-    return cpu, statistics.median(each.cpu for each in bare)
+    return cpu, host, statistics.median(each.cpu for each in bare)
 
 
 def compare(name, quick, plan):
-    workload_class, peers = WORKLOADS[name]
+    workload_class, result, peers = WORKLOADS[name]
     workload = warmed(workload_class)
-    print(f"\n{workload_class.__name__}\n")
+    print(f"\n{workload_class.__name__}, {result.__name__}\n")
     print(
-        "| Tracer | Steps | CPU, ms a step | p99 latency, ms | Peak memory, MB | Written, MB a run "
-        "| Worker CPU, ms a step | Worker memory, MB |\n|---|" + "--:|" * 7
+        "| Tracer | Steps | Agent's process, ms a step | Whole host, ms a step | p99 latency, ms "
+        "| Peak memory, MB | Written, MB a run | Worker memory, MB |\n|---|" + "--:|" * 7
     )
     results = {
-        shape.steps: measure(workload, peers, shape, *(max(2, n // 4) if quick else n for n in ns))
+        shape.steps: measure(
+            workload,
+            peers,
+            replace(shape, result=result),
+            *(max(2, n // 4) if quick else n for n in ns),
+        )
         for shape, ns in plan.items()
     }
     print()
-    for steps, (cpu, bare) in results.items():
+    for steps, (cpu, host, bare) in results.items():
         ours, error = cpu[tracers.agentguard]
         fastest = min(peers, key=lambda peer: cpu[peer][0])
         ratio = cpu[fastest][0] / max(ours, error)
         print(
-            f"{steps} steps: 1/{ratio:.1f} of {fastest.__name__}'s CPU. "
+            f"{steps} steps: the agent's process takes 1/{ratio:.1f} of {fastest.__name__}'s CPU, "
+            f"and the whole host {host[tracers.agentguard] / host[fastest]:.2f} times it. "
             f"The agent alone takes {bare * 1e3:.1f} ms a step."
         )
 
 
 if __name__ == "__main__":
     plan = next((plan for flag, plan in OTHER_ROUNDS.items() if flag in sys.argv), ROUNDS)
-    for name in [each for each in WORKLOADS if each in sys.argv] or ["langchain", "llamaindex"]:
+    for name in [each for each in WORKLOADS if each in sys.argv] or WORKLOADS:
         in_own_process(compare, name, "--quick" in sys.argv, plan)

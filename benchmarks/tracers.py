@@ -77,7 +77,7 @@ def openinference(workload, url):
     logging.disable(logging.WARNING)  # It warns of each attribute past the SDK's limit.
     provider = TracerProvider()
     exporter = OTLPSpanExporter(f"{url}/v1/traces")
-    provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=64))
+    provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=32))
     if isinstance(workload, LangChain):
         from openinference.instrumentation.langchain import LangChainInstrumentor as Instrumentor
     else:

@@ -4,60 +4,18 @@ import asyncio
 import json
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
-_WORDS = [
-    "the",
-    "order",
-    "was",
-    "shipped",
-    "from",
-    "our",
-    "warehouse",
-    "on",
-    "time",
-    "and",
-    "the",
-    "customer",
-    "asked",
-    "about",
-    "a",
-    "refund",
-    "for",
-    "two",
-    "items",
-    "that",
-    "arrived",
-    "damaged",
-    "while",
-    "support",
-    "checked",
-    "stock",
-    "levels",
-    "in",
-    "each",
-    "region",
-    "before",
-    "sending",
-    "a",
-    "replacement",
-    "with",
-    "an",
-    "updated",
-    "invoice",
-    "total",
-    "including",
-    "tax",
-    "and",
-    "delivery",
-    "charges",
-]
+from benchmarks.results import orders, prose
 
 
 @dataclass(frozen=True)
 class Shape:
     steps: int = 20
     result_bytes: int = 2_048
+    result: Callable = orders
+    """Makes a tool's result."""
     parallel: int = 1
     """Calls in each turn."""
     pieces: int = 0
@@ -81,12 +39,11 @@ class Play:
         self.shape, self.ticks = shape, []
         dice = random.Random()
         self._tag = dice.getrandbits(32)
-        words = shape.result_bytes // 4
         self._results = [
-            " ".join(dice.choices(_WORDS, k=words))[: shape.result_bytes]
-            for _ in range(shape.steps * shape.parallel)
+            shape.result(dice, shape.result_bytes) for _ in range(shape.steps * shape.parallel)
         ]
-        self.pieces = [f" {word}" for word in dice.choices(_WORDS, k=shape.pieces)]
+        words = prose(dice, shape.pieces * 10).split()
+        self.pieces = [f" {word}" for word in words[: shape.pieces]]
 
     def turn(self):
         """The next reply's calls as (id, arguments), and its input and output tokens."""
@@ -172,7 +129,7 @@ class LangChain:
 
 
 class LangChainOnOpenAI(LangChain):
-    """OpenAI's client over a scripted transport, nested arguments, JSON results and labels."""
+    """OpenAI's client over a scripted transport, with nested arguments and labels."""
 
     def __init__(self):
         import httpx2
@@ -183,7 +140,7 @@ class LangChainOnOpenAI(LangChain):
 
         def search(page: int, query: str, filters: dict):
             """Search the orders."""
-            return {"page": page, "text": self.play.result(page)}
+            return self.play.result(page)
 
         transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=self._completion()))
         model = ChatOpenAI(
