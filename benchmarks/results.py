@@ -15,7 +15,7 @@ _SENTENCES = (
     "According to {person}, the {Noun} {Noun} will {verb} a more {adjective} {noun} by the spring.",
     "It is not yet clear whether the {noun} can {verb} the {noun}, or how {adjective} it would be.",
     "Most of the {noun} comes from the {Adjective} {Noun} of {place}, which has {number} members.",
-    "When they {verb} a {noun}, customers often ask for a {adjective} {noun} as well as the {noun}.",
+    "When they {verb} a {noun}, buyers often ask for a {adjective} {noun} as well as the {noun}.",
     "A report by {Noun} and {Noun} found that {number} of them had failed to {verb} the {noun}.",
     "This {noun} is {adjective} enough to {verb}, although some would {verb} it with a {noun}.",
     "In March the board asked {person} to {verb} the {noun} and to {verb} its {adjective} {noun}.",
