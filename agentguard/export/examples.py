@@ -46,7 +46,8 @@ def _with_call_ids(messages: Iterable[Message]) -> Iterator[Message]:
         if message.calls:
             waiting = []
             for index, call in enumerate(message.calls):
-                usable = call.id and call.id not in used and not PLACEHOLDER.search(call.id)
+                is_own = call.id not in ("", call.name) and call.id not in used
+                usable = is_own and not PLACEHOLDER.search(call.id)
                 used.add(id_ := call.id if usable else f"call_{position}_{index}")
                 waiting.append((call, id_))
             yield replace(message, calls=[replace(call, id=id_) for call, id_ in waiting])
