@@ -21,7 +21,6 @@ COMMANDS = {
     "controls": "Show what is paused or set, and who did what.",
     "stats": "Latency and cost by tool, model, agent, label or day.",
     "dashboard": "Serve the dashboard on loopback.",
-    "budgets": "Show what each budget has spent, or reopen one.",
     "prices": "Show a model's rates, or fetch a newer price list.",
     "budgets": "Show what each budget has spent, reopen one, or set its amount.",
     "replay": "Try limits on past runs before enforcing them.",
