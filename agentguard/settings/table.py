@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     max_steps: int | None
     max_cost: Dollars | None
     max_seconds: float | str | None
+    cooldown: float | str | None
     mode: Literal["enforce", "observe"]
     strict_cost: bool
     budgets: Sequence[Budget] | None
@@ -84,6 +85,7 @@ class Settings:
     max_steps: int | None = _scalar(150, limit(1))
     max_cost: Decimal | None = _scalar(Decimal(10), optional(parse_dollars))
     max_seconds: float | None = _scalar(None, optional(values.seconds))
+    cooldown: float | None = _scalar(900.0, optional(values.seconds))
     mode: Literal["enforce", "observe"] = _scalar("enforce", choice("enforce", "observe"))
     strict_cost: bool = _scalar(False, switch)
     budgets: tuple[Budget, ...] = _collection(tuple, structured(parse_budgets, []))
