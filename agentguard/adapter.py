@@ -22,6 +22,7 @@ from uuid import UUID
 from weakref import ref
 
 from agentguard.cost.tokens import count as count_tokens
+from agentguard.engine.explain import LAST_TURN_NOTE
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Attachment, Message, ModelReply, Role, ToolCall
 from agentguard.engine.records import Kind, Outcome, Usage
@@ -41,11 +42,12 @@ from agentguard.runtime.extras import needs_extra
 from agentguard.runtime.faults import contained, warn_once
 from agentguard.scopes import RunScope
 from agentguard.settings import Options
-from agentguard.tracking import model, tool
+from agentguard.tracking import model, steering, tool
 from agentguard.tracking.ambient import current, locators
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.model import ModelSpan
 from agentguard.tracking.span import NO_LABELS, Placement, Span
+from agentguard.tracking.steering import SteeredAgent
 from agentguard.tracking.tool import ToolSpan
 
 S = TypeVar("S", bound=Span)
@@ -91,6 +93,9 @@ def scratch_guard(**settings: Unpack[Options]) -> Guard:
     guard.policy.stores_alone = True
     waiter.forgo(guard.settings.home)
     return guard
+def steer(agent: Span, guard: Guard, *, closing_calls: int = 0) -> SteeredAgent | None:
+    """For a middleware, which can speak to the model of `agent`. None in `observe` mode."""
+    return steering.steer(agent, guard.policy, closing_calls)
 
 
 def set_pending_model(span: ModelSpan | None) -> None:

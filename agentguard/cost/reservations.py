@@ -100,6 +100,25 @@ class RunBudget:
             self._observe(reservation, tighter, streaming=False)
         return reservation
 
+    def left(self, labels: Mapping[str, str]) -> int | None:
+        """The least left under the enforced cap and budgets, as last heard from their ledgers."""
+        amounts = [each.left() for each in self._charges_under(labels)] if self._has_budgets else []
+        amounts.append(None if self._cap == _NO_CAP else max(0, self._cap - self.spent))
+        return min((amount for amount in amounts if amount is not None), default=None)
+
+    def remaining(self, labels: Mapping[str, str]) -> int | None:
+        """The same for the user: under limits that are only observed too, and never unheard."""
+        amounts = [min(self._cap, self._observed_cap) - self.spent]
+        for charges in self._charges_under(labels):
+            client = charges.client
+            for account, limit in charges.limits.items():
+                used = client.used(account)
+                if not self.spent and client.outage is None:  # No call has brought news yet.
+                    with suppress(LedgerDown):
+                        used = sum(b.spent + b.reserved for b in client.ledger.balances(account))
+                amounts.append(limit.nanos - used)
+        return None if min(amounts) + self.spent == _NO_CAP else max(0, min(amounts))
+
     def _charges_under(self, own: Mapping[str, str]) -> list[Charges]:
         labels = {**self._labels, **own}
         terms = labels, [guard.amounts() for guard in self._guards]

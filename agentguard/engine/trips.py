@@ -23,6 +23,22 @@ Reason = Literal[
 LOOPS: frozenset[Reason] = frozenset({"repeat", "cycle", "error_streak", "no_progress"})
 """The reasons of the loop rules."""
 
+_NO_PROGRESS = "This request was stopped because it was not making progress."
+_TOO_LARGE = "This request was stopped because it needed more work than one request is allowed."
+_UNAVAILABLE = "The assistant is not available right now, so please try again later."
+_USER_MESSAGES: dict[Reason, str] = {
+    **dict.fromkeys(LOOPS, _NO_PROGRESS),
+    "max_steps": _TOO_LARGE,
+    "max_cost": _TOO_LARGE,
+    "max_seconds": "This request was stopped because it was taking too long.",
+    "budget": "A usage limit has been reached, so please try again later.",
+    "budget_warning": "A usage limit has nearly been reached.",
+    "cooldown": "This request could not be finished a short while ago, so please try again later.",
+    "stopped": "This request was stopped by an operator.",
+    "paused": _UNAVAILABLE,
+    "ledger_down": _UNAVAILABLE,
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -62,6 +78,11 @@ class Trip:
     def __str__(self) -> str:
         return self.message
 
+    @property
+    def user_message(self) -> str:
+        """One sentence for an end user. It names no run, tool, amount or setting."""
+        return _USER_MESSAGES[self.reason]
+
 
 class CircuitBreakerException(RuntimeError):
     """A run was stopped, or one of its calls was refused."""
@@ -75,6 +96,7 @@ class CircuitBreakerException(RuntimeError):
         self.limit = trip.limit
         self.steps = trip.steps
         self.cost = trip.cost
+        self.user_message = trip.user_message
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Always the base class, so that unpickling needs no framework.

@@ -118,6 +118,15 @@ class Meter(Struct, eq=False):
         prompt = self._prompt
         return self._request.asks_cache or prompt.total.asks_cache or prompt.tools.asks_cache
 
+    def cost_of(self, more_input: int, output: int | None) -> int:
+        prompt = self._prompt
+        # A prompt whose tools change is counted afresh, whatever the provider has billed.
+        sent = max(prompt.billed, prompt.guessed, prompt.total.size // 3) + more_input
+        sent = round(sent * tokens.margin(self._request.model))
+        if output is None:
+            output = self._output_tokens() * self._request.choices
+        return self._ceiling(sent, output)
+
     def _counted_ceiling(self) -> int:
         prompt = self._prompt
         return self._ceiling(min(prompt.bound, prompt.estimate(high=True)), self._allowance)

@@ -14,6 +14,7 @@ from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt, read_prompt
 from agentguard.tracking.run import Run
 from agentguard.tracking.span import LATER, Placement, Span
+from agentguard.tracking.steering import SteeredAgent, steered_agent
 
 
 def start_model(
@@ -28,7 +29,9 @@ def start_model(
             span._step = span.next_step() if request.kind == "model" else None
             run.admit(span._step, span.may_exit)
             span._history, span._prompt = span._read_prompt(run)
-            run.apply(span._history.before_step() if span._history else None)
+            if span._history is not None:
+                span._steered = steered_agent(span) if run.steering else None
+                run.apply(span._history.before_step(), softly=span._steered is not None)
         span._meter = Meter(run, request, span._prompt, span.labels)
         span._meter.reserve()  # It may wait, and a sibling may trip meanwhile.
         with run.lock:
@@ -44,6 +47,7 @@ class ModelSpan(Span, kw_only=True):
     _step: int | None = None
     _history: AgentHistory | None = None
     """Set if the call is an agent's turn."""
+    _steered: SteeredAgent | None = None
     _prompt: Prompt = LATER
     _meter: Meter = LATER
     _channel: object = None
@@ -140,9 +144,15 @@ class ModelSpan(Span, kw_only=True):
             with run.lock:
                 if run.trip is not None and calls:  # They could never run.
                     raise CircuitBreakerException(run.trip)
-                run.apply(
-                    run.agents.propose(history, self.agent, calls, text, record, run.policies)
-                )
+                verdict = run.agents.propose(history, self.agent, calls, text, record, run.policies)
+                if self._steered is None:
+                    run.apply(verdict)
+                else:
+                    self._steered.judge(self, history, calls, verdict)
+
+    def cost_of(self, more_input: int, output: int | None = None) -> int:
+        """The nanos that a later call may need. With no `output`, enough to be admitted."""
+        return self._meter.cost_of(more_input, output)
 
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
         if self._history is not None:

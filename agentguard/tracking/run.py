@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec import Struct
 
@@ -19,6 +19,9 @@ from agentguard.runtime import faults
 from agentguard.tracking.agents import Agents
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.sinks import Sinks
+
+if TYPE_CHECKING:
+    from agentguard.tracking.steering import Steering
 
 MAX_REFUSALS = 1_000
 MAX_LABELS = 64
@@ -59,6 +62,9 @@ class Run:
         self.policies: tuple[Policy, ...] = ()
         self.trip: Trip | None = None
         """What stopped it. Every later call is refused with the same trip."""
+        self.landing: Verdict | None = None
+        """Why the next turn of each steered agent is its last."""
+        self.steering: Steering | None = None
         self.allowance = LEAST_ALLOWANCE
         """Output tokens held for a call with no small `max_tokens`: at least the longest reply."""
         self.unfinished: set[str] = set()
@@ -68,8 +74,9 @@ class Run:
         self._sinks = Sinks(self.record)
         self.tell = self._sinks.tell
         self._observed: list[Verdict] = []
-        self._budget = RunBudget(self.record.labels, self._observed.append)
+        self.budget = RunBudget(self.record.labels, self._observed.append)
         self._verdict: Verdict | None = None
+        self._has_landed = False
         self._refusals = 0
         self._invocations = 0
         self._paused_ns = 0
@@ -79,6 +86,8 @@ class Run:
     def admit(self, step: int | None, may_exit: bool) -> None:
         """Raise unless the run may start a call, which is step `step` if it is one."""
         self.raise_if_tripped(may_exit=may_exit)
+        if self._has_landed and not (self.steering and self.steering.agents):
+            self.apply(self.landing)  # Every last turn is over.
         if step is not None:
             for policy in self.policies:
                 if verdict := check_steps(step, policy.settings.max_steps):
@@ -103,12 +112,17 @@ class Run:
                 if verdict := check_seconds(elapsed, policy.settings.max_seconds):
                     self.apply(policy.own(verdict))
 
-    def apply(self, verdict: Verdict | None) -> None:
-        """Turn a verdict into the run's trip, and raise it if it is enforced."""
+    def apply(self, verdict: Verdict | None, *, softly: bool = False) -> None:
+        """Turn a verdict into the run's trip, and raise it if it is enforced.
+
+        `softly` is for the turn of a steered agent: the run begins to land, and nothing is raised.
+        """
         if verdict is None:
             return
         with self.lock:
-            if verdict.enforced and self.trip is None:
+            if verdict.enforced and self.trip is None and softly:
+                self.landing = self.landing or verdict
+            elif verdict.enforced and self.trip is None:
                 self._verdict, self.trip = verdict, explain(self.record, verdict, "Stopped")
                 if self.record.ended_ns is not None:
                     self.record.outcome = "tripped"
@@ -120,10 +134,17 @@ class Run:
         if verdict.enforced and self.trip is not None:
             raise CircuitBreakerException(self.trip) from None
 
+    def land(self) -> None:
+        """A last turn has brought an answer. Call it with the lock."""
+        if self.landing is not None and self.trip is None and not self._has_landed:
+            self._announce(explain(self.record, self.landing, "Landed"))
+            self._has_landed = True
+
     def _announce(self, trip: Trip) -> None:
         self.record.trip = trip
         self.tell("run_changed")
-        self.tell("tripped", trip)
+        if not self._has_landed:  # That was the run's one alert.
+            self.tell("tripped", trip)
 
     def restated(self, error: CircuitBreakerException) -> CircuitBreakerException:
         """The same trip, with the cost of a stream that it cut."""
@@ -143,11 +164,19 @@ class Run:
         slack: Callable[[], int] | None = None,
     ) -> Reservation:
         try:
-            return self._budget.reserve(nanos, tighter, labels, slack)
+            return self.budget.reserve(nanos, tighter, labels, slack)
         except Refusal as refusal:
             self.refuse(refusal)
         finally:
             self.apply_observed()
+
+    def shortfall(self, nanos: int, labels: Mapping[str, str]) -> Verdict | None:
+        """Why the run can never spend `nanos`, if it cannot."""
+        try:
+            self.budget.reserve(nanos, labels=labels).settle(0)
+        except Refusal as refusal:
+            return refusal.verdict if refusal.latches else None
+        return None
 
     def apply_observed(self) -> None:
         """Record what a cap in `observe` mode would have refused."""
@@ -181,7 +210,7 @@ class Run:
                 for tool, fee in policy.fees.items():
                     self.fees[tool] = max(fee, self.fees.get(tool, 0))
                 choose(self.record.labels, policy.label_keys)
-                self._budget.join(policy.spend_limits)
+                self.budget.join(policy.spend_limits)
                 self._sinks.follow(self.policies)
 
     def label(self, labels: Mapping[str, str]) -> None:
@@ -208,6 +237,8 @@ class Run:
         with self.lock:
             self._invocations -= 1
             if self._invocations == 0 and record.ended_ns is None:
+                if self._has_landed and outcome == "ok":
+                    outcome = "landed"
                 record.outcome = "tripped" if self.trip else outcome
                 record.error_type = None if self.trip else error_type
                 record.ended_ns = self.clock()
@@ -241,6 +272,8 @@ class Run:
         with self.lock:
             if span.step is not None:
                 path.reach(span.step)
+            if self.steering is not None:
+                outcome = self.steering.end(span, outcome)
             span.outcome, span.error_type = outcome, error_type
             span.ended_ns = max(self.clock(), span.started_ns)
             record.ended_spans.append(span)

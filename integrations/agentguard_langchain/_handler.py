@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, ParamSpec, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack
 from uuid import UUID
 from weakref import ref
 
@@ -28,7 +28,7 @@ from agentguard.adapter import (
     start_span,
     start_tool,
 )
-from agentguard_langchain import _spans, _translate
+from agentguard_langchain import _internals, _spans, _translate
 from agentguard_langchain._chains import Chain, control_flow, is_branch, open_chain
 
 try:
@@ -37,6 +37,7 @@ except ImportError:  # Before 1.6. The retry middleware then tries again, and is
     from langchain_core.exceptions import LangChainException as ModelError  # type: ignore[assignment]
 
 P = ParamSpec("P")
+T = TypeVar("T")
 Json = Mapping[str, Any]
 
 last_root: ContextVar["ref[Span] | None"] = ContextVar("agentguard_last_root", default=None)
@@ -47,7 +48,8 @@ class CircuitBreakerException(agentguard.CircuitBreakerException, ModelError):
     """As a `ModelError` that is not retryable, it passes through the retry middleware."""
 
 
-def _contained(callback: Callable[P, None]) -> Callable[P, None]:
+def reporting(callback: Callable[P, T]) -> Callable[P, T | None]:
+    """`contained`, with trips raised in the form that LangChain does not retry."""
     return contained(callback, CircuitBreakerException)
 
 
@@ -68,7 +70,7 @@ class AgentGuardHandler(BaseCallbackHandler):
     def __deepcopy__(self, memo: object) -> "AgentGuardHandler":
         return self  # A copied model or agent stays under the same Guard.
 
-    @_contained
+    @reporting
     def on_chain_start(
         self,
         serialized: Json | None,
@@ -81,7 +83,10 @@ class AgentGuardHandler(BaseCallbackHandler):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        if place := _spans.place(self._guard, run_id, parent_run_id):
+        guard = self._guard
+        if guard is None and _spans.get(parent_run_id) is None:
+            guard = _internals.guard_of_starting_graph()
+        if place := _spans.place(guard, run_id, parent_run_id):
             parent, guard, entry = place
             name = name or pick(serialized, "name") or "chain"
             chain = open_chain(parent, guard, name, entry, tags or (), metadata or {})
@@ -91,18 +96,18 @@ class AgentGuardHandler(BaseCallbackHandler):
                 if chain.parent is None and metadata and "thread_id" in metadata:
                     chain.join_thread(metadata["thread_id"], inputs)
 
-    @_contained
+    @reporting
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if type(chain := _spans.get(run_id)) is Chain and chain.is_open:
             chain.leave_thread(outputs)
             chain.close()
 
-    @_contained
+    @reporting
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if type(chain := _spans.get(run_id)) is Chain and chain.is_open:
             chain.fail(error)
 
-    @_contained
+    @reporting
     def on_chat_model_start(
         self,
         serialized: Json | None,
@@ -126,31 +131,37 @@ class AgentGuardHandler(BaseCallbackHandler):
                 serialized, messages[0], metadata or {}, invocation_params or {}, options
             )
             branch, labels = is_branch(tags), _translate.labels(metadata)
-            span = start_model(parent, guard, request, entry=entry, branch=branch, labels=labels)
+            try:
+                span = start_model(
+                    parent, guard, request, entry=entry, branch=branch, labels=labels
+                )
+            except BaseException:
+                _internals.close_unsent_events()
+                raise
             _spans.put(run_id, span)
             set_pending_model(span if batch_size == 1 else None)
 
     def on_llm_start(self, serialized: Json | None, prompts: list[str], **kwargs: Any) -> None:
         self.on_chat_model_start(serialized, [prompts], **kwargs)
 
-    @_contained
+    @reporting
     def on_llm_new_token(
         self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any
     ) -> None:
         if type(call := _spans.get(run_id)) is ModelSpan:
             call.stream(_translate.piece(token, chunk), self)
 
-    @_contained
+    @reporting
     def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if type(call := _spans.get(run_id)) is ModelSpan:
             call.stream(_translate.delta(event), (self, "blocks"))
 
-    @_contained
+    @reporting
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if type(call := _spans.get(run_id)) is ModelSpan and call.is_open:
             call.finish(_translate.reply(response))
 
-    @_contained
+    @reporting
     def on_tool_start(
         self,
         serialized: Json | None,
@@ -172,12 +183,12 @@ class AgentGuardHandler(BaseCallbackHandler):
             tool = start_tool(parent, guard, call, entry=entry, branch=branch, labels=labels)
             _spans.put(run_id, tool)
 
-    @_contained
+    @reporting
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if type(tool := _spans.get(run_id)) is ToolSpan and tool.is_open:
             tool.finish(*_translate.result(output))
 
-    @_contained
+    @reporting
     def on_retriever_start(
         self,
         serialized: Json | None,
@@ -196,7 +207,7 @@ class AgentGuardHandler(BaseCallbackHandler):
             span.bind(Clue((name, query)))
             span.note("input", query)
 
-    @_contained
+    @reporting
     def on_retriever_end(
         self, documents: Sequence[Document], *, run_id: UUID, **kwargs: Any
     ) -> None:
@@ -204,7 +215,7 @@ class AgentGuardHandler(BaseCallbackHandler):
             span.note("output", _translate.documents(documents))
             span.close()
 
-    @_contained
+    @reporting
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if (span := _spans.get(run_id)) and span.is_open:
             span.close(error, control_flow(error))

@@ -27,10 +27,22 @@ _follower = _Follower()
 class _Hook:
     """LangChain takes it for a context variable, and asks it for a handler at every call."""
 
+    follows_every_call = False
+
     def get(self) -> AgentGuardHandler | None:
+        if self.follows_every_call:
+            return _follower
         if (reference := last_root.get()) and (root := reference()) and root.is_open:
             return _follower
         return _follower if global_guard() or current() else None
+
+
+def follow_every_call() -> None:
+    """Any call may lead to an agent with our middleware, and only its root can be given a handler.
+
+    Outside a guarded run, the handler drops each event.
+    """
+    _Hook.follows_every_call = True
 
 
 def _is_not_our_raise(record: logging.LogRecord) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from inspect import BoundArguments
 from typing import Any
 
@@ -11,15 +12,31 @@ from agentguard.adapter import (
     ModelRequest,
     ModelSpan,
     Outcome,
+    SteeredAgent,
     ToolCall,
     start_span,
     start_tool,
+    steer,
 )
 from agentguard_llamaindex import _internals, _translate
+from agentguard_llamaindex._handler import guard_of_agent
 from agentguard_llamaindex._internals import AGENT_TOOL, AGENT_TURN
 from agentguard_llamaindex._nodes import Node, Place
 from agentguard_llamaindex._tools import Tool
 from agentguard_llamaindex._workflows import Flow, exit_to_trip, place_of_flow
+
+_clearing: set["asyncio.Task[None]"] = set()
+
+
+def scratchpad_key(agent: Any) -> str | None:
+    """Where in its context an agent keeps the turns that it has not yet moved to its memory."""
+    return getattr(agent, "scratchpad_key", None) or getattr(agent, "reasoning_key", None)
+
+
+async def _clear(store: Any, agent: Any) -> None:
+    """The turns of a stopped run would be sent after the next question, as if they were for it."""
+    for key in filter(None, [scratchpad_key(agent), "current_tool_calls"]):
+        await store.set(key, [])
 
 
 class Agents(Flow):
@@ -29,13 +46,22 @@ class Agents(Flow):
     structured = True  # Outside a turn, the model writes a summary or the structured output.
 
     def __init__(
-        self, span_id: str, place: Place, name: str, args: BoundArguments, team: Mapping[str, Any]
+        self,
+        span_id: str,
+        place: Place,
+        name: str,
+        args: BoundArguments,
+        team: Mapping[str, Any],
+        closing_calls: int,
     ) -> None:
         super().__init__(span_id, place, name, args)
         assert self.span is not None
         self._root = self.speaker = self.span
-        self._team = team
+        self._team, self._closing_calls = team, closing_calls
         self._agent: Any = None
+        self._store: Any = None
+        self.results: list[Any] = []
+        """What the tools have returned since the latest turn began."""
         self.native = False
         """The speaker uses the provider's tool calls, and does not parse them out of text."""
         self.calls: Sequence[ToolCall] = ()
@@ -48,8 +74,15 @@ class Agents(Flow):
     def open_step(self, span_id: str, step: str, args: BoundArguments) -> Node | None:
         event = args.arguments["ev"]
         if step == AGENT_TURN:
+            self._store = self._store or args.arguments["ctx"].store
             return Turn(span_id, self, self._give_floor(event.current_agent_name))
         return self._open_tool(span_id, event)
+
+    def steered(self) -> SteeredAgent | None:
+        """A team shares one, since only one of its agents answers."""
+        if (guard := guard_of_agent(self._agent)) is None:
+            return None
+        return steer(self._root, guard, closing_calls=self._closing_calls)
 
     def _give_floor(self, name: str) -> Any:
         agent = self._team.get(name) or next(iter(self._team.values()))
@@ -74,6 +107,9 @@ class Agents(Flow):
         known = all(call.known for call in self.calls if call.name == name)
         step = ToolStep(span_id, self, name)
         step.agents, step.call_id = self, call_id
+        if (steered := self.steered()) and (refusal := steered.refusal(call_id or "")):
+            step.refusal = CircuitBreakerException(refusal)
+            return step
         try:
             call = ToolCall(call_id or "", name, event.tool_kwargs, known)
             step.span = start_tool(self.speaker, None, call, branch=replay, may_exit=False)
@@ -100,7 +136,12 @@ class Agents(Flow):
             self._root.suspend(waiting)  # A tool waits for a person, and its call will come again.
         if self.speaker is not self._root:
             self.speaker.close(error, outcome)
-        self.calls, self.prompt, self.start = (), [], None
+        if self._store and (self._root.trip or isinstance(error, CircuitBreakerException)):
+            # It is first in the loop's queue, so it runs before the caller hears of the trip.
+            task = asyncio.ensure_future(_clear(self._store, self._agent))
+            _clearing.add(task)
+            task.add_done_callback(_clearing.discard)
+        self.calls, self.prompt, self.results, self.start, self._store = (), [], [], None, None
         super().close(error, outcome)
 
 
@@ -113,6 +154,12 @@ class Turn(Node):
         self._agents, self._agent = agents, agent
         self._native = agents.native
         self._unjudged: tuple[ModelSpan, str] | None = None
+        self._results, agents.results = agents.results, []
+
+    def begin_steered(self, agent: Any, turn: ExitStack) -> bool:
+        """Steer the model call that `agent` makes within `turn`, and say whether it is the last."""
+        steered = self._agents.steered() if agent is self._agent else None
+        return steered is not None and turn.enter_context(steered.turn(map(str, self._results)))
 
     def prepare(self, request: ModelRequest) -> None:
         request.same_agent, request.structured = True, False
@@ -171,6 +218,7 @@ class ToolStep(Tool):
         if result is not None:
             if self.call_id in self.agents.waiting:
                 self.agents.waiting[self.call_id] = False
+            self.agents.results.append(result.tool_output)
             super().exit(result.tool_output)
         elif (task := asyncio.current_task()) and task.cancelling():
             self.close(outcome="cancelled")
@@ -186,13 +234,14 @@ class ToolStep(Tool):
 def _open(
     span_id: str, workflow: Any, name: str, args: BoundArguments, team: Mapping[str, Any]
 ) -> Node | None:
-    place = place_of_flow(*[agent.llm for agent in team.values()])
+    place = place_of_flow(*team.values(), *[agent.llm for agent in team.values()])
     if not place.guarded:
         return None
     for step in Agents.steps:
         if not hasattr(workflow, step):
             raise _internals.UnsupportedVersion(f"{type(workflow).__name__}.{step}")
-    return Agents(span_id, place, name, args, team)
+    closing_calls = int(getattr(workflow, "output_cls", None) is not None)
+    return Agents(span_id, place, name, args, team, closing_calls)
 
 
 def open_agent(span_id: str, agent: Any, args: BoundArguments) -> Node | None:

@@ -50,9 +50,15 @@ def is_ours(handler: object) -> bool:
     return AgentGuardHandler in type(handler).__mro__
 
 
+def guard_of_agent(agent: object) -> Guard | None:
+    """The one that `guard_agent` gave it."""
+    guard: Guard | None = vars(type(agent)).get("agentguard")
+    return guard
+
+
 def guards_of(*components: object) -> list[Guard]:
-    """The Guards of the handlers in `Settings`, and in the managers of `components`."""
+    """The Guards of `components` themselves, of their managers' handlers, and of `Settings`."""
     guards = [h.guard for h in _internals.handlers_of(components) if is_ours(h)]
     if guards:
         _unused.heard = True
-    return guards
+    return [*filter(None, map(guard_of_agent, components)), *guards]

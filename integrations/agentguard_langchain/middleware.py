@@ -1,0 +1,103 @@
+"""The middleware, which can answer a looping call and give its agent one last turn."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
+from typing import Annotated, Any, NotRequired, TypedDict, Unpack
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
+from langchain_core.messages import HumanMessage, ToolMessage
+from langgraph.channels import UntrackedValue
+
+from agentguard import Guard, SettingsError
+from agentguard.adapter import LAST_TURN_NOTE, Options, SteeredAgent, guard_for, steer
+from agentguard_langchain import _hooks, _spans, _translate
+from agentguard_langchain._handler import reporting
+
+Request = ModelRequest[Any]
+
+_hooks.follow_every_call()
+
+
+class _GuardChannel(UntrackedValue[Any]):
+    """Never written. It carries the Guard into the graph, where the graph's start can find it."""
+
+    agentguard: Guard
+
+
+def _state_carrying(guard: Guard) -> Any:
+    channel = _GuardChannel(object)
+    channel.agentguard = guard
+
+    class State(TypedDict):
+        agentguard: Annotated[NotRequired[Any], channel, PrivateStateAttr]
+
+    return State
+
+
+class AgentGuardMiddleware(AgentMiddleware[Any, Any]):
+    """Pass it in `create_agent(middleware=...)`. It takes a Guard, or a Guard's settings."""
+
+    def __init__(self, guard: Guard | None = None, **settings: Unpack[Options]) -> None:
+        self.guard = guard_for(guard, settings)
+        self.state_schema = _state_carrying(self.guard)
+
+    def wrap_model_call(self, request: Request, handler: Callable[[Request], Any]) -> Any:
+        with self._turn(request) as steered:
+            return handler(steered)
+
+    async def awrap_model_call(
+        self, request: Request, handler: Callable[[Request], Awaitable[Any]]
+    ) -> Any:
+        with self._turn(request) as steered:
+            return await handler(steered)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        return self._refusal(request) or handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        return self._refusal(request) or await handler(request)
+
+    @contextmanager
+    def _turn(self, request: Request) -> Iterator[Request]:
+        with ExitStack() as turn:
+            is_last = self._begin_turn(request, turn)
+            yield _as_last_turn(request) if is_last else request
+
+    @reporting
+    def _begin_turn(self, request: Request, turn: ExitStack) -> bool:
+        agent = self._agent()
+        if agent is None or not request.tools:  # Without tools, any turn is a last turn.
+            return False
+        results = takewhile(lambda message: message.type == "tool", reversed(request.messages))
+        return turn.enter_context(agent.turn(_translate.message(each).text for each in results))
+
+    @reporting
+    def _refusal(self, request: ToolCallRequest) -> ToolMessage | None:
+        call, agent = request.tool_call, self._agent()
+        if trip := agent and agent.refusal(call["id"] or ""):
+            name, call_id = call["name"], call["id"]
+            return ToolMessage(trip.message, name=name, tool_call_id=call_id, status="error")
+        return None
+
+    def _agent(self) -> SteeredAgent | None:
+        graph = _spans.current_span()
+        while graph is not None and graph.kind != "agent":
+            graph = graph.parent
+        if graph is None:
+            raise SettingsError(
+                "AgentGuardMiddleware did not see its agent start, so it cannot guard it. Import "
+                "it before the outermost chain or graph is invoked."
+            )
+        return steer(graph, self.guard)
+
+
+def _as_last_turn(request: Request) -> Request:
+    """Only this request holds the note, so the next question is free to use tools."""
+    messages = [*request.messages, HumanMessage(LAST_TURN_NOTE)]
+    return request.override(messages=messages, tools=[], tool_choice=None)
