@@ -93,6 +93,8 @@ def scratch_guard(**settings: Unpack[Options]) -> Guard:
     guard.policy.stores_alone = True
     waiter.forgo(guard.settings.home)
     return guard
+
+
 def steer(agent: Span, guard: Guard, *, closing_calls: int = 0) -> SteeredAgent | None:
     """For a middleware, which can speak to the model of `agent`. None in `observe` mode."""
     return steering.steer(agent, guard.policy, closing_calls)

@@ -6,7 +6,7 @@ from agentguard.engine.money import format_dollars, to_dollars
 from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip, Verdict
 
-Effect = Literal["Stopped", "Landed", "Would have stopped", "Refused a call in"]
+Effect = Literal["Stopped", "Landed", "Would have stopped", "Refused a call in", "Warning after"]
 
 LAST_TURN_NOTE = (
     "No more tools can be used for this request. Give your final answer now, from what you have "
@@ -34,7 +34,7 @@ def explain(run: RunRecord, verdict: Verdict, effect: Effect) -> Trip:
         limit=verdict.limit,
         steps=run.steps,
         cost=to_dollars(run.nanos),
-        enforced=effect != "Would have stopped",
+        enforced=effect not in ("Would have stopped", "Warning after"),
         span_ids=verdict.span_ids,
         incident=verdict.incident,
     )

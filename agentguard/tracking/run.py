@@ -88,6 +88,7 @@ class Run:
         self.raise_if_tripped(may_exit=may_exit)
         if self._has_landed and not (self.steering and self.steering.agents):
             self.apply(self.landing)  # Every last turn is over.
+        self.check_controls()
         if step is not None:
             for policy in self.policies:
                 if verdict := check_steps(step, policy.settings.max_steps):
@@ -104,6 +105,12 @@ class Run:
                 "do not retry a CircuitBreakerException."
             )
         raise CircuitBreakerException(self.trip)
+
+    def check_controls(self) -> None:
+        """A person's stop or pause holds in `observe` mode too. This makes no query."""
+        for policy in self.policies:
+            if policy.controls is not None:
+                self.apply(policy.controls.orders().verdict(self.record, policy.settings.service))
 
     def check_time(self) -> None:
         for policy in self.policies:
@@ -199,6 +206,10 @@ class Run:
             self.record.estimated |= span.estimated
             self.record.assumed |= span.assumed
         reservation.settle(span.nanos)
+        for verdict in reservation.warnings():
+            warning = explain(self.record, verdict, "Warning after")
+            faults.log.warning("agentguard: %s", warning)
+            self.tell("tripped", warning)
 
     # The record.
 
