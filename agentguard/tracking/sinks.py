@@ -6,6 +6,7 @@ from typing import Literal
 from agentguard.engine.records import RunRecord
 from agentguard.engine.sinks import Sink
 from agentguard.runtime import faults
+from agentguard.store.recorder import Recorder
 from agentguard.tracking.policy import Policy
 
 Event = Literal["run_changed", "span_started", "span_ended", "text", "tripped"]
@@ -18,9 +19,15 @@ class Sinks:
 
     def follow(self, policies: Sequence[Policy]) -> None:
         """Report to the sinks of `policies`. New ones first catch up with the run so far."""
-        strictest = min(policies, key=lambda policy: policy.text_seconds)
-        wanted = [*(sink for policy in policies for sink in policy.sinks), strictest.text_sink]
-        sinks = list(filter(None, dict.fromkeys(wanted)))
+        storing = [policy for policy in policies if policy.stores_alone] or policies
+        strictest = min(storing, key=lambda policy: policy.text_seconds)
+        wanted = [
+            sink
+            for policy in policies
+            for sink in policy.sinks
+            if policy in storing or not isinstance(sink, Recorder)
+        ]
+        sinks = list(filter(None, dict.fromkeys([*wanted, strictest.text_sink])))
         self._sinks = [sink for sink in sinks if sink not in self._sinks]
         self.tell("run_changed")
         for span in self._record.spans:
