@@ -3,23 +3,27 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
+from numbers import Integral
 from typing import Self, Unpack
+from uuid import UUID
 from weakref import WeakValueDictionary
 
 import _agentguard_boot
 
 from agentguard.cost import price_list, vocabularies
+from agentguard.cost.refusals import JOB
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
 from agentguard.payloads import retention
 from agentguard.payloads.sink import payload_sink_for
 from agentguard.runtime import shutdown
-from agentguard.scopes import RunScope, inside
+from agentguard.scopes import RunScope, inside, scope_of_block
 from agentguard.settings import Options, Settings, load
 from agentguard.store.recorder import recorder_for
 from agentguard.tracking import ambient
+from agentguard.tracking.jobs import Jobs
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.span import Span, reap
 
@@ -44,6 +48,7 @@ class Guard:
         retention.enforce_once(settings.location)
         text_sink = payload_sink_for(settings) if settings.payloads else None
         self.policy = Policy(settings, _sinks(settings), text_sink)
+        self._jobs = Jobs(self.policy)
         price_list.load(settings.home)  # Slow to import, so not inside the first call.
         if settings.metadata_ttl is not None:
             from agentguard.payloads.pruning import keep_pruning
@@ -67,15 +72,22 @@ class Guard:
         *,
         labels: Mapping[str, object] | None = None,
         revenue: Dollars | None = None,
+        key: str | int | UUID | None = None,
     ) -> Iterator[RunScope]:
-        """Make one run of all that happens in the block. Inside another run, it joins that one."""
+        """Make one run of all that happens in the block. Inside another run, it joins that one.
+
+        Runs with the same `key` are attempts at one job: they share `max_cost` and `cooldown`.
+        """
         earned = None if revenue is None else parse_dollars(revenue)
         named = {str(key): str(v) for key, v in (labels or {}).items() if v is not None}
+        if key is not None:
+            named[JOB] = _job_name(key)
         span = Span(ambient.current(), str(name), "agent", entry=True, labels=named)
-        scope = RunScope(span, span.open(self.policy).bind())
+        scope = scope_of_block(span.open(self.policy))
         if earned is not None:
             scope.mark(revenue=earned)
-        with inside(span):
+        attempt = nullcontext() if key is None else self._jobs.attempt(span.bind(), named[JOB])
+        with inside(span), attempt:
             yield scope
         span.close()
 
@@ -85,9 +97,10 @@ class Guard:
         deadline = None if timeout is None else time.monotonic() + timeout
         for sink in self.policy.sinks:
             sink.hurry()
+        ledgers = self.policy.spend_limits, self._jobs.limits
         flushed = [
             sink.flush(None if deadline is None else max(0.0, deadline - time.monotonic()))
-            for sink in (self.policy.spend_limits, self.policy.text_sink, *self.policy.sinks)
+            for sink in (*ledgers, self.policy.text_sink, *self.policy.sinks)
             if sink is not None
         ]
         return all(flushed)
@@ -98,6 +111,12 @@ def _unpickle(identity: bytes, settings: Settings) -> Guard:
     guard = _pickled.get(identity) or Guard.from_settings(settings)
     guard._identity = identity
     return guard
+
+
+def _job_name(key: object) -> str:
+    if not isinstance(key, str | Integral | UUID) or key == "":
+        raise ValueError(f"A key names one job, as a string, an integer or a UUID, not {key!r}.")
+    return str(key)
 
 
 def _sinks(settings: Settings) -> list[Sink]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from decimal import Decimal
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from agentguard.engine.messages import ModelReply, ToolCall
 from agentguard.engine.money import Dollars, parse_dollars, to_dollars, to_nanos
@@ -123,6 +124,12 @@ class RunScope:
         return to_dollars(self.record.nanos)
 
     @property
+    def remaining(self) -> Decimal | None:
+        """The least that its cap and its budgets have left, in dollars. None if it has neither."""
+        nanos = self._run.budget.remaining(self._parent().labels)
+        return None if nanos is None else to_dollars(nanos)
+
+    @property
     def steps(self) -> int:
         return self.record.steps
 
@@ -136,7 +143,7 @@ class RunScope:
 
     @property
     def trip(self) -> Trip | None:
-        """What stopped the run or, in `observe` mode, what would have."""
+        """What stopped or landed the run or, in `observe` mode, what would have."""
         return self.record.trip
 
     def mark(self, *, success: bool | None = None, revenue: Dollars | None = None) -> None:
@@ -207,3 +214,22 @@ class RunScope:
         with inside(span):
             yield span.record
         _close(span)
+
+
+_blocks: WeakValueDictionary[int, RunScope] = WeakValueDictionary()
+"""What `guard.run()` yielded, by the `order` of its span."""
+
+
+def scope_of_block(span: Span) -> RunScope:
+    scope = _blocks[span.order] = RunScope(span, span.bind())
+    return scope
+
+
+def current_run() -> RunScope | None:
+    """The run that this code is part of, as in a tool or a graph's node. None outside any."""
+    here = span = ambient.current()
+    while span is not None:
+        if block := _blocks.get(span.order):
+            return block
+        span = span.parent
+    return None if here is None else RunScope(here, here.bind())

@@ -13,7 +13,7 @@ with needs_extra("langchain"):
     from langchain_core.outputs import ChatGeneration, ChatResult
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
-    from agentguard_langchain import AgentGuardHandler
+    from agentguard_langchain import AgentGuardHandler, AgentGuardMiddleware
 
 
 class ScriptedChatModel(BaseChatModel):
@@ -34,7 +34,8 @@ class ScriptedChatModel(BaseChatModel):
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
-        text, calls = self.script.reply(sum(message.type == "ai" for message in messages))
+        turn = sum(message.type == "ai" for message in messages)
+        text, calls = self.script.reply(turn, messages[-1].content)
         proposed = [{"id": call.id, "name": call.name, "args": call.args} for call in calls]
         message = AIMessage(text, tool_calls=proposed)
         return ChatResult(generations=[ChatGeneration(message=message)])
@@ -46,3 +47,11 @@ def run(guard: Guard, script: Script) -> None:
         {"messages": [{"role": "user", "content": script.question}]},
         {"callbacks": [AgentGuardHandler(guard)]},
     )
+
+
+def run_softly(guard: Guard, script: Script) -> str:
+    """With the middleware in place of the handler. Returns the agent's answer."""
+    model, middleware = ScriptedChatModel(script=script), [AgentGuardMiddleware(guard)]
+    agent = create_agent(model, TOOLS, name="create_agent", middleware=middleware)
+    result = agent.invoke({"messages": [{"role": "user", "content": script.question}]})
+    return str(result["messages"][-1].content)

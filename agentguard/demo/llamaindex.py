@@ -14,14 +14,15 @@ with needs_extra("llamaindex"):
     from llama_index.core.callbacks import CallbackManager
     from llama_index.core.llms.mock import MockFunctionCallingLLM
 
-    from agentguard_llamaindex import AgentGuardHandler
+    from agentguard_llamaindex import AgentGuardHandler, guard_agent
 
 
 def scripted_llm(script: Script, **options: Any) -> MockFunctionCallingLLM:
     """It reports no usage, so its tokens are counted, and priced as those of `script.model`."""
 
     def respond(messages: Sequence[ChatMessage], **kwargs: Any) -> ChatMessage:
-        text, calls = script.reply(sum(message.role == "assistant" for message in messages))
+        turn = sum(message.role == "assistant" for message in messages)
+        text, calls = script.reply(turn, messages[-1].content)
         blocks = [
             ToolCallBlock(
                 tool_call_id=call.id, tool_name=call.name, tool_kwargs=cast(Any, call.args)
@@ -41,9 +42,17 @@ def scripted_llm(script: Script, **options: Any) -> MockFunctionCallingLLM:
 
 def run(guard: Guard, script: Script) -> None:
     llm = scripted_llm(script, callback_manager=CallbackManager([AgentGuardHandler(guard)]))
-    agent = FunctionAgent(name="FunctionAgent", llm=llm, tools=[*TOOLS], streaming=False)
+    asyncio.run(_ask(_agent(llm), script))
 
-    async def ask() -> None:
-        await agent.run(user_msg=script.question)
 
-    asyncio.run(ask())
+def run_softly(guard: Guard, script: Script) -> str:
+    """With `guard_agent` in place of the handler. Returns the agent's answer."""
+    return asyncio.run(_ask(guard_agent(_agent(scripted_llm(script)), guard), script))
+
+
+def _agent(llm: MockFunctionCallingLLM) -> FunctionAgent:
+    return FunctionAgent(name="FunctionAgent", llm=llm, tools=[*TOOLS], streaming=False)
+
+
+async def _ask(agent: FunctionAgent, script: Script) -> str:
+    return str(await agent.run(user_msg=script.question))

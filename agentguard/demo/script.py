@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from agentguard.engine.explain import LAST_TURN_NOTE
 from agentguard.engine.messages import ToolCall
 
 Turn = tuple[str, dict[str, str]] | str
@@ -18,10 +19,14 @@ class Script:
     turns: Sequence[Turn]
     """The last one is repeated for ever."""
     model: str = "gpt-4o"
+    last_words: str = "I could not finish this. Please ask our support team."
+    """Its answer when it is told that it has no more tools."""
 
-    def reply(self, turn: int) -> tuple[str, list[ToolCall]]:
-        """The text and the calls of the reply to a history that holds `turn` earlier ones."""
+    def reply(self, turn: int, heard: object = None) -> tuple[str, list[ToolCall]]:
+        """The reply to a history that holds `turn` earlier ones, and ends with `heard`."""
         _wait(0.03)
+        if heard == LAST_TURN_NOTE:
+            return self.last_words, []
         planned = self.turns[min(turn, len(self.turns) - 1)]
         if isinstance(planned, str):
             return planned, []
@@ -64,7 +69,13 @@ RECOVERS = Script(
     "How long does a refund take?",
     [_GONE, _SEARCH, _PAGE, "Refunds are paid within 14 days."],
 )
-LOOPS = Script("refund-policy", "How long does a refund take?", [_GONE])
+LOOPS = Script(
+    "refund-policy",
+    "How long does a refund take?",
+    [_GONE],
+    last_words="I could not find out, because our page on refunds has moved.",
+)
+TAKES_THE_HINT = Script(RECOVERS.name, RECOVERS.question, [_GONE, _GONE, *RECOVERS.turns])
 ORDER_STATUS = Script(
     "order-status",
     "I am Jane Doe (jane.doe@example.com). Where is order A-1042?",

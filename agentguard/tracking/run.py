@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from msgspec import Struct
 
-from agentguard.cost.refusals import Refusal
+from agentguard.cost.refusals import JOB, Refusal
 from agentguard.cost.reservations import LEAST_ALLOWANCE, Reservation, RunBudget
 from agentguard.engine.explain import explain
 from agentguard.engine.limits import check_seconds, check_steps
@@ -56,7 +56,8 @@ class Run:
     def __init__(
         self, name: str, labels: Mapping[str, str], now_ns: int, clock: Callable[[], int]
     ) -> None:
-        self.record = RunRecord(_ulid(now_ns), name, dict([*labels.items()][:MAX_LABELS]), now_ns)
+        own = [pair for pair in labels.items() if pair[0] != JOB][:MAX_LABELS]
+        self.record = RunRecord(_ulid(now_ns), name, dict(own), now_ns)
         self.clock = clock
         self.lock = threading.RLock()
         self.policies: tuple[Policy, ...] = ()
@@ -225,11 +226,12 @@ class Run:
                 self._sinks.follow(self.policies)
 
     def label(self, labels: Mapping[str, str]) -> None:
-        """Add the labels that the run does not have yet."""
+        """Add the labels that the run does not have yet. A job's key stays with its spans."""
         own = self.record.labels
         if not labels.keys() <= own.keys():
             with self.lock:
-                if new := [key for key in labels if key not in own][: MAX_LABELS - len(own)]:
+                new = [key for key in labels if key not in own and key != JOB]
+                if new := new[: MAX_LABELS - len(own)]:
                     own.update({key: labels[key] for key in new})
                     for policy in self.policies:
                         choose(own, policy.label_keys)

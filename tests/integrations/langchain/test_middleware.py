@@ -22,6 +22,7 @@ from pydantic import BaseModel
 
 import agentguard
 from agentguard import CircuitBreakerException, Guard, ToolRule
+from agentguard.scopes import current_run
 from agentguard_langchain import AgentGuardHandler, AgentGuardMiddleware
 from tests.integrations.langchain.rig import FETCH, QUESTION, turns
 from tests.support.server import Call, Reply
@@ -324,3 +325,11 @@ def test_a_refused_async_request_leaves_no_coroutine_unawaited(rig):
             asyncio.run(stream())
         gc.collect()
     assert not [each for each in shown if "never awaited" in str(each.message)]
+
+
+def test_a_tool_can_ask_its_run_what_is_left(rig):
+    seen = []
+    rig.result = lambda: seen.append((run := current_run(), run.remaining + run.cost)) or "A page."
+    agent, guard = guarded(rig, [FETCH, ANSWER], max_cost=0.50)
+    agent.invoke(QUESTION)
+    assert [(run.id, cap) for run, cap in seen] == [(only_run(guard).id, Decimal("0.5"))]

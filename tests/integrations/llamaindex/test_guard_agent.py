@@ -15,6 +15,7 @@ from llama_index.core.workflow import Context
 from pydantic import BaseModel
 
 from agentguard import SettingsError
+from agentguard.scopes import current_run
 from agentguard_llamaindex import guard_agent
 from tests.integrations.llamaindex.rig import FETCH, URL, stopped, turns
 from tests.support.server import Call, Reply
@@ -140,6 +141,13 @@ def test_it_guards_only_that_agent_and_a_second_call_replaces_the_first(rig):
     agent = guard_agent(guard_agent(rig.agent(), max_steps=2), max_steps=4)
     assert (str(ask(agent)), rig.counts) == (ANSWER, (4, 3))
     assert str(ask(rig.agent())) == "Done."
+
+
+def test_a_tool_can_find_its_run(rig):
+    rig.result = lambda: current_run().id
+    rig.server.script = [FETCH, ANSWER]
+    ask(guard_agent(rig.agent(), rig.watched()))
+    assert rig.server.requests[1].messages[-1]["content"] == rig.run.id
 
 
 def test_it_refuses_what_is_not_an_agent(rig):
