@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 
-from agentguard.cost.budgets import hash_label
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
 from agentguard.privacy.labels import pseudonyms_for
-from agentguard.privacy.shapes import is_pseudonym
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load, values
 from agentguard.store.controls import STOP_SECONDS, Action, Control, ControlTables, Target, listed
@@ -20,7 +18,7 @@ from agentguard.store.orders import watcher_for
 from agentguard.store.queries import RunNotFound, Store
 from agentguard.store.recorder import DELAY_SECONDS, flush_recorder
 from agentguard.store.rows import RunRow
-from agentguard.views.balances import SHOWN_HASH, LedgerView
+from agentguard.views.balances import LedgerView
 
 Labels = Mapping[str, object] | None
 
@@ -137,14 +135,10 @@ class Controller:
         (key, value), *others = ((str(key), str(value)) for key, value in labels.items())
         if others:
             raise UserError("A budget is kept by one label, so give only that.")
-        if not value or is_pseudonym(value):
-            raise UserError(
-                f"Give the value of {key} as the agent has it, or its #hash from "
-                "`agentguard budgets`."
-            )
-        is_hash = SHOWN_HASH.match(value)
-        hashed = value[1:] if is_hash else hash_label(value)
-        shown = {key: value} if is_hash else self._as_stored(labels)
+        if not value:
+            raise UserError(f"Give a value for the label {key}.")
+        hashed = LedgerView(self._settings).hash_of(key, value)
+        shown = {key: value} if value == f"#{hashed}" else self._as_stored(labels)
         return Target(budget=name.strip(), labels=shown, account=(key, hashed))
 
     def _as_stored(self, labels: Labels) -> dict[str, str]:

@@ -19,6 +19,7 @@ from agentguard.cost.reservations import RunBudget
 from agentguard.engine.records import Usage
 from agentguard.settings import load
 from agentguard.tracking.policy import spend_limits
+from tests.support.postgres import PostgresServer, program
 from tests.support.redis_server import INSTALLED, RedisServer
 
 PROCESSES = 4
@@ -61,12 +62,27 @@ def contend(settings, calls, together):
     return stalls
 
 
-def stalls(settings, calls):
+def flat_out(settings, calls, together):
+    """The CPU and the elapsed time of as many calls as one process can make."""
+    run = wallet(**settings)
+    together.wait()
+    return microseconds(lambda: run.reserve(1000).settle(500), calls)
+
+
+def in_processes(work, settings, calls):
     spawn = multiprocessing.get_context("spawn")
     with spawn.Manager() as manager, ProcessPoolExecutor(PROCESSES, spawn) as pool:
         together = manager.Barrier(PROCESSES)
-        jobs = [pool.submit(contend, settings, calls, together) for _ in range(PROCESSES)]
-        seconds = [each for job in jobs for each in job.result()]
+        jobs = [pool.submit(work, settings, calls, together) for _ in range(PROCESSES)]
+        return [job.result() for job in jobs]
+
+
+def calls_a_second(settings, calls):
+    return PROCESSES * 1e6 / max(elapsed for _, elapsed in in_processes(flat_out, settings, calls))
+
+
+def stalls(settings, calls):
+    seconds = [each for found in in_processes(contend, settings, calls) for each in found]
     return statistics.quantiles(seconds, n=100)[98] * 1e3, max(seconds) * 1e3
 
 
@@ -103,16 +119,25 @@ def main():
             redis = stack.enter_context(RedisServer(home / "redis"))
             cases["Redis"] = {"daily_budget": 50, "ledger": redis.url}
             cases["Redis, 3 budgets"] = {"budgets": three, "ledger": redis.url}
-        print(f"\nReserve plus settle; stalls are with {PROCESSES} processes contending.")
-        print(f"{'':20}{'CPU µs':>8}{'elapsed µs':>12}{'p99 stall ms':>14}{'worst ms':>10}")
+        if program("initdb"):
+            postgres = stack.enter_context(PostgresServer()).new_database()
+            cases["PostgreSQL"] = {"daily_budget": 50, "ledger": postgres}
+            cases["PostgreSQL, 3 budgets"] = {"budgets": three, "ledger": postgres}
+        print(f"\nReserve plus settle. In the last three, {PROCESSES} processes share one budget.")
+        print(
+            f"{'':22}{'CPU µs':>8}{'elapsed µs':>12}{'p99 stall ms':>14}{'worst ms':>10}   a second"
+        )
         for name, settings in cases.items():
             settings["home"] = home
             run = wallet(**settings)
             cpu, elapsed = microseconds(lambda run=run: run.reserve(1000).settle(500), calls)
-            shared = name in ("SQLite", "Redis")
-            waits = "{:14.2f}{:10.1f}".format(*stalls(settings, calls // 2)) if shared else ""
-            print(f"{name:20}{cpu:8.1f}{elapsed:12.1f}{waits}")
+            waits = ""
+            if name in ("SQLite", "Redis", "PostgreSQL"):
+                figures = *stalls(settings, calls // 2), calls_a_second(settings, calls // 2)
+                waits = "{:14.2f}{:10.1f}{:11,.0f}".format(*figures)
+            print(f"{name:22}{cpu:8.1f}{elapsed:12.1f}{waits}")
         if INSTALLED:
+            run = wallet(**cases["Redis, 3 budgets"])
             redis.client.config_resetstat()
             microseconds(lambda: run.reserve(1000).settle(500), calls)
             scripts = redis.client.info("commandstats")["cmdstat_evalsha"]["calls"]

@@ -4,8 +4,8 @@ HANDLER says where the handler is built: at `import`, in each `request`, or nowh
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from celery import Celery
@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 
-from agentguard import CircuitBreakerException
+from agentguard import CircuitBreakerException, Guard
 
 WHERE = os.environ["HANDLER"]
 if WHERE != "variable":
@@ -55,7 +55,14 @@ if shared:
     with httpx2.Client() as client:
         build_agent(http_client=client).invoke(*arguments("warm up", "internal"))
 
-app = FastAPI()
+
+@asynccontextmanager
+async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    yield
+    Guard().flush(timeout=20)  # uvicorn then ends by the signal, which skips Python's exit hooks.
+
+
+app = FastAPI(lifespan=lifespan)
 
 
 @app.get("/sync")

@@ -173,6 +173,15 @@ def test_a_personal_label_is_paused_without_being_stored(store):
     assert outcome(guard, user="ana.lima@example.com") == "ok"
 
 
+def test_a_budget_is_shown_and_set_by_a_pseudonym(store):
+    guard = Guard(budgets=[Budget(0.005, "day", "user")])
+    assert outcome(guard, user="ana.lima@example.com") == "budget"
+    shown = stored_runs()[0].labels["user"]
+    assert f"user={shown}" in cli("budgets", "--label", f"user={shown}").output
+    agentguard.set_budget("daily-by-user", 5, {"user": shown})
+    assert outcome(guard, user="ana.lima@example.com") == "ok"
+
+
 def test_a_store_that_is_down_stops_no_run_and_lifts_no_pause(fleet, postgres):
     guard = Guard()
     agentguard.pause({"customer": "acme"})

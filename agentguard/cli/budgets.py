@@ -5,7 +5,6 @@ import click
 from agentguard.cli import output
 from agentguard.cli.output import Column
 from agentguard.control import Controller
-from agentguard.cost.budgets import hash_label
 from agentguard.ledger.protocol import Balance
 from agentguard.runtime.errors import UserError
 from agentguard.settings import load
@@ -22,7 +21,9 @@ _COLUMNS = (
 )
 
 _label_option = click.option(
-    "--label", metavar="KEY=VALUE", help="Only this value of a label, or a #hash from the table."
+    "--label",
+    metavar="KEY=VALUE",
+    help="Only this value of a label, or what the table shows for it.",
 )
 
 
@@ -37,7 +38,7 @@ def command(context: click.Context, label: str | None, as_json: bool) -> None:
             raise click.UsageError("Give --label after the budget's name.")
         return
     budgets = LedgerView(load())
-    rows = _rows(budgets, _with_label(budgets.balances(), label), label)
+    rows = _rows(budgets, _with_label(budgets, budgets.balances(), label), label)
     if as_json:
         output.print_json(rows)
     elif rows:
@@ -71,7 +72,7 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
         raise UserError(
             output.safe(f"{problem}. In use in {budgets.shown}: {', '.join(names) or 'none'}.")
         )
-    chosen = _with_label([each for each in balances if each.account.name == name], label)
+    chosen = _with_label(budgets, [each for each in balances if each.account.name == name], label)
     if not chosen:
         raise UserError(f"The budget {name!r} has spent nothing for that label.")
     if label is None and not all_labels and len({each.account.label for each in chosen}) > 1:
@@ -109,12 +110,12 @@ def unset(name: str, label: str | None) -> None:
     output.say(output.safe(f"Unset the amount of {made.target}."))
 
 
-def _with_label(balances: list[Balance], label: str | None) -> list[Balance]:
+def _with_label(budgets: LedgerView, balances: list[Balance], label: str | None) -> list[Balance]:
     if label is None:
         return balances
     key, value = parse_label(label)
-    hashes = {hash_label(value), value.removeprefix("#")}
-    return [each for each in balances if each.account.by == key and each.account.label in hashes]
+    wanted = key, budgets.hash_of(key, value)
+    return [each for each in balances if (each.account.by, each.account.label) == wanted]
 
 
 def _rows(budgets: LedgerView, balances: list[Balance], label: str | None) -> list[BalanceRow]:

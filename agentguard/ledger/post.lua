@@ -1,5 +1,6 @@
 -- Ledger.post. ARGV[3] has the entries as JSON. Returns {restored, short, page, ...}, where `short`
 -- is {position, window, spent, reserved} or {}, and each page is a Summary and the share's spend.
+local SWEEP_EVERY = 17
 local check, posted, short, restored = ARGV[2] == '1', {}, {}, 0
 
 local function read_entry(row)
@@ -119,7 +120,7 @@ for position, row in ipairs(cjson.decode(ARGV[3])) do
   if check then
     if is_kept then note_limit(page, entry) end
     local _, more = increase(page, entry)
-    if page.used + more > entry.limit or entry.version % 17 == 1 then sweep(page) end
+    if page.used + more > entry.limit or entry.version % SWEEP_EVERY == 1 then sweep(page) end
     note_shortfall(position, page, ahead, entry)
   end
   posted[position] = {entry = entry, page = page, ahead = ahead, is_kept = is_kept}

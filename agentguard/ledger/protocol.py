@@ -106,7 +106,7 @@ class Receipt(NamedTuple):
 
 
 class Ledger(Protocol):
-    """Each method is atomic, and raises `LedgerDown` within a second if it cannot be done."""
+    """Each method is atomic, and raises `LedgerDown` promptly if it cannot be done."""
 
     def post(self, entries: Sequence[Entry], *, check: bool = False) -> Receipt:
         """Write all the entries or, if `check` finds that one passes an enforced limit, none.

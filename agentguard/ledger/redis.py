@@ -32,6 +32,7 @@ T = TypeVar("T")
 # One hash tag puts every key in one slot of a cluster, as reserving all or nothing requires.
 _PREFIX = "{agentguard}:1:"
 _NONE = -1
+_AT_ONCE = 100
 
 # In order, as some are kinds of others. The server's own words may quote what we sent it.
 _REASONS: dict[type[Exception], str] = {
@@ -91,19 +92,19 @@ class RedisLedger:
         return Receipt([(Summary(*page), spent) for *page, spent in pages], short, bool(restored))
 
     def balances(self, account: Account | None = None) -> list[Balance]:
-        accounts = {account} if account else self._ask(_all_accounts)
-        return list(filter(None, (self._balance(each, reset=False) for each in accounts)))
+        accounts = [account] if account else list(self._ask(_all_accounts))
+        some = (accounts[at : at + _AT_ONCE] for at in range(0, len(accounts), _AT_ONCE))
+        return [balance for each in some for balance in self._balances(each, reset=False)]
 
     def reset(self, account: Account) -> None:
-        self._balance(account, reset=True)
+        self._balances([account], reset=True)
 
-    def _balance(self, account: Account, *, reset: bool) -> Balance | None:
-        values = LEASE_SECONDS, _seconds(account), int(reset)
-        found = self._ask(lambda client: _BALANCE.run(client, _keys(account), values))
-        if not found:
-            return None
-        balance = Balance(account, *found)
-        return balance._replace(declared=None) if balance.declared == _NONE else balance
+    def _balances(self, accounts: Sequence[Account], *, reset: bool) -> list[Balance]:
+        keys = [key for account in accounts for key in _keys(account)]
+        values = LEASE_SECONDS, int(reset), *map(_seconds, accounts)
+        rows = self._ask(lambda client: _BALANCE.run(client, keys, values))
+        found = (Balance(each, *row) for each, row in zip(accounts, rows, strict=True) if row)
+        return [each._replace(declared=None) if each.declared == _NONE else each for each in found]
 
     def _ask(self, question: Callable[[Any], T]) -> T:
         try:

@@ -22,6 +22,8 @@ class SqlLedger:
     def __init__(self, url: str, shown: str, clock: Callable[[], float] | None = None) -> None:
         """`shown` is the URL without its secrets. The clock is the database's, by default."""
         self._database = open_database(url, SCHEMA, timeout=TIMEOUT_SECONDS, setting=_SETTINGS)
+        self._reader = open_database(url, SCHEMA, setting=_SETTINGS)
+        """For listing every account, which takes longer and holds up no agent."""
         self._shown = shown.removeprefix(SQLITE)
         self._is_local = url.startswith(SQLITE)
         self._clock = clock
@@ -31,11 +33,13 @@ class SqlLedger:
             {entry.account for entry in entries},
             [entry.share for entry in entries],
             lambda tables: rules.post(tables, entries, check, tables.now),
+            # A reservation that a crash loses is written again, when it is renewed or settled.
+            durable=not check,
         )
 
     def balances(self, account: Account | None = None) -> list[Balance]:
         try:
-            with self._database.read() as connection:
+            with (self._database if account else self._reader).read() as connection:
                 tables = self._load(connection, None if account is None else [account], ())
                 return rules.balances(tables, tables.accounts, tables.now)
         except ERRORS as error:
@@ -45,10 +49,17 @@ class SqlLedger:
         self._change([account], (), lambda tables: rules.reset(tables, account, tables.now))
 
     def _change(
-        self, accounts: Collection[Account], shares: Sequence[str], rule: Callable[[Tables], T]
+        self,
+        accounts: Collection[Account],
+        shares: Sequence[str],
+        rule: Callable[[Tables], T],
+        *,
+        durable: bool = True,
     ) -> T:
         try:
             with self._database.write() as connection:
+                if not (durable or self._is_local):
+                    connection.send("SET LOCAL synchronous_commit = off")
                 connection.lock(*map(repr, accounts))
                 tables = self._load(connection, accounts, shares)
                 result = rule(tables)
@@ -65,7 +76,8 @@ class SqlLedger:
     ) -> Tables:
         tables = Tables(connection, is_local=self._is_local)
         tables.load(accounts, shares)
-        tables.now = self._clock() if self._clock else connection.now()
+        if self._clock:
+            tables.now = self._clock()
         return tables
 
     def _down(self, error: Exception) -> LedgerDown:

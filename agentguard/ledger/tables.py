@@ -39,14 +39,14 @@ _VERSION_1 = """
 
 _VERSION_2 = """
 ALTER TABLE pages ADD COLUMN declared INTEGER;
-ALTER TABLE pages ADD COLUMN epoch INTEGER NOT NULL DEFAULT 1;
-ALTER TABLE pages ADD COLUMN charged INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE pages ADD COLUMN forgiven INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE pages ADD COLUMN refused INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE pages ADD COLUMN inherited INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE pages ADD COLUMN unclaimed INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE pages ADD COLUMN was_reset INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE shares ADD COLUMN spare INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE pages ADD COLUMN epoch INTEGER DEFAULT 1 NOT NULL;
+ALTER TABLE pages ADD COLUMN charged INTEGER DEFAULT 0 NOT NULL;
+ALTER TABLE pages ADD COLUMN forgiven INTEGER DEFAULT 0 NOT NULL;
+ALTER TABLE pages ADD COLUMN refused INTEGER DEFAULT 0 NOT NULL;
+ALTER TABLE pages ADD COLUMN inherited INTEGER DEFAULT 0 NOT NULL;
+ALTER TABLE pages ADD COLUMN unclaimed INTEGER DEFAULT 0 NOT NULL;
+ALTER TABLE pages ADD COLUMN was_reset INTEGER DEFAULT 0 NOT NULL;
+ALTER TABLE shares ADD COLUMN spare INTEGER DEFAULT 0 NOT NULL;
 UPDATE pages SET
     charged = (SELECT sum(shares.amount - held) FROM shares WHERE page = id),
     forgiven = (SELECT sum(shares.amount) FROM shares WHERE page = id) - used
@@ -57,6 +57,8 @@ SCHEMA = Schema("ledger", (_VERSION_1, _VERSION_2))
 
 _PRUNED_AT_ONCE = 20
 _FOR_GOOD = 1e18
+# Read with the pages, since a round trip of its own would keep their locks taken for longer.
+_SERVER_TIME = "date_part('epoch', clock_timestamp())"
 
 # In the order of `Page`, after its account and window.
 _FIGURES = (
@@ -99,7 +101,11 @@ class Tables:
         """The pages of these accounts, or of all, with the shares that have these names."""
         self._is_whole = accounts is None
         parameters = [*shares, *(part for account in accounts or () for part in account)]
-        for row in self._connection.execute(_select(len(accounts or ()), len(shares)), parameters):
+        query = _select(
+            len(accounts or ()), len(shares), "NULL" if self._is_local else _SERVER_TIME
+        )
+        now = None
+        for now, *row in self._connection.execute(query, parameters):  # noqa: B007
             account, window = Account(*row[1:5]), row[5]
             pages = self.accounts.setdefault(account, {})
             if window not in pages:
@@ -108,6 +114,7 @@ class Tables:
             name, version, amount, held, spare = row[-5:]
             if name is not None:
                 pages[window].shares[name] = Share(version, amount - held, held, spare)
+        self.now = now or self._connection.now()
 
     def pages(self, account: Account) -> dict[int, Page]:
         return self.accounts.get(account, {})
@@ -176,9 +183,9 @@ class Tables:
 
 
 @cache
-def _select(accounts: int, shares: int) -> str:
+def _select(accounts: int, shares: int, now: str) -> str:
     chosen = " OR ".join(["(name = ? AND per = ? AND by_label = ? AND label = ?)"] * accounts)
-    return f"""SELECT {_PAGE.replace("amount", "pages.amount")},
+    return f"""SELECT {now}, {_PAGE.replace("amount", "pages.amount")},
         share, version, shares.amount, held, spare
         FROM pages LEFT JOIN shares ON page = id AND share IN ({marks(range(shares)) or "NULL"})
         WHERE {chosen or "TRUE"}"""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -11,13 +12,14 @@ from agentguard.engine.money import to_dollars
 from agentguard.ledger.protocol import INTERNAL, Balance
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
 from agentguard.ledger.windows import end_of
+from agentguard.privacy.shapes import is_pseudonym
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
 from agentguard.store.controls import Control, ControlTables
 from agentguard.store.orders import amounts_in
 from agentguard.store.queries import Store
 
-SHOWN_HASH = re.compile("#[0-9a-f]{20}$")
+_SHOWN_HASH = re.compile("#[0-9a-f]{20}")
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class BalanceRow:
     per: str
     by: str | None
     label: str | None
-    """Its value if the store has it, or else `#` and its hash."""
+    """Its value as the store has it, or else `#` and its hash."""
     amount: Decimal
     overridden: bool
     """The amount was set from outside, and beats the one in code."""
@@ -66,15 +68,25 @@ class LedgerView:
 
     def rows(self, chosen: list[Balance], known: Iterable[str] = ()) -> list[BalanceRow]:
         """In the order given. `known` are label values that the caller can name."""
-        stored = self._label_values({each.account.by for each in chosen})
-        values = {hash_label(value): value for value in (*stored, *known)}
+        values = {hash_label(value): value for value in known if not is_pseudonym(value)}
+        with suppress(UserError):  # A hash will do, if the traces cannot be read.
+            for key in {each.account.by for each in chosen} - {""}:
+                hashes = [each.account.label for each in chosen if each.account.by == key]
+                values |= self._store.name_hashes(key, hashes)
         return [_row(balance, values) for balance in chosen]
 
-    def _label_values(self, keys: Iterable[str]) -> list[str]:
-        try:
-            return [value for key in keys for value in self._store.label_values(key)]
-        except UserError:
-            return []
+    def hash_of(self, key: str, value: str) -> str:
+        """For a label's value, or for its pseudonym or `#hash` as a row shows it."""
+        if _SHOWN_HASH.fullmatch(value):
+            return value[1:]
+        if not is_pseudonym(value):
+            return hash_label(value)
+        hashes = [each.account.label for each in self.balances() if each.account.by == key]
+        hashes += [each.target.account[1] for each in self._controls.latest()[0]]
+        for hashed, shown in self._store.name_hashes(key, hashes).items():
+            if shown == value:
+                return hashed
+        raise UserError(f"No budget in use has {key}={value}. Give the value as the agent has it.")
 
 
 def _under(controls: list[Control], balances: list[Balance]) -> list[Balance]:

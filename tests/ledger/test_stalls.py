@@ -3,11 +3,9 @@
 import os
 import signal
 import sqlite3
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +13,7 @@ import pytest
 from agentguard.cost.refusals import Refusal
 from agentguard.ledger import client, redis, redis_primary, sql, tables
 from agentguard.ledger.protocol import Account, Limit
+from tests.support.interrupts import interrupt_at
 from tests.support.money import CENT, books, caps, eventually, posix, redis_server, wallet
 
 pytestmark = [posix, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
@@ -119,24 +118,6 @@ def test_many_threads_share_a_few_connections(tmp_path, monkeypatch):
         list(pool.map(lambda _: (together.wait(), call(guard)), range(60)))
         assert server.client.info()["total_connections_received"] - before <= 16
         assert books(server.url) == (60 * CENT, 0)
-
-
-def interrupt_at(moment, work):
-    """Raise KeyboardInterrupt where Python could: at a function's start, or after a call."""
-    moments = count()
-
-    def profile(frame, event, _):
-        if event in ("call", "c_return") and next(moments) == moment:
-            raise KeyboardInterrupt
-
-    sys.setprofile(profile)
-    try:
-        work()
-    except KeyboardInterrupt as interrupt:
-        return interrupt  # With its traceback, which a notebook keeps too.
-    finally:
-        sys.setprofile(None)
-    return None
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
