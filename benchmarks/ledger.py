@@ -6,6 +6,7 @@ python -m benchmarks.ledger [--calls N]
 import argparse
 import asyncio
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -26,7 +27,7 @@ PROCESSES = 4
 
 
 def wallet(**settings):
-    made = RunBudget({"customer": "acme"}, print)
+    made = RunBudget({"customer": str(os.getpid())}, print)
     made.join(spend_limits(load(**settings)))
     made.reserve(1000).settle(500)
     return made
@@ -123,18 +124,19 @@ def main():
             postgres = stack.enter_context(PostgresServer()).new_database()
             cases["PostgreSQL"] = {"daily_budget": 50, "ledger": postgres}
             cases["PostgreSQL, 3 budgets"] = {"budgets": three, "ledger": postgres}
-        print(f"\nReserve plus settle. In the last three, {PROCESSES} processes share one budget.")
-        print(
-            f"{'':22}{'CPU µs':>8}{'elapsed µs':>12}{'p99 stall ms':>14}{'worst ms':>10}   a second"
-        )
+        print(f"\nReserve plus settle. Stalls and calls a second are of {PROCESSES} processes.")
+        rates = "  /s, one budget  /s, one each"
+        print(f"{'':22}{'CPU µs':>8}{'elapsed µs':>12}{'p99 stall ms':>14}{'worst ms':>10}{rates}")
         for name, settings in cases.items():
             settings["home"] = home
             run = wallet(**settings)
             cpu, elapsed = microseconds(lambda run=run: run.reserve(1000).settle(500), calls)
             waits = ""
             if name in ("SQLite", "Redis", "PostgreSQL"):
-                figures = *stalls(settings, calls // 2), calls_a_second(settings, calls // 2)
-                waits = "{:14.2f}{:10.1f}{:11,.0f}".format(*figures)
+                apart = settings | {"daily_budget": None, "budgets": three[:1]}
+                speeds = (calls_a_second(each, calls // 2) for each in (settings, apart))
+                figures = *stalls(settings, calls // 2), *speeds
+                waits = "{:14.2f}{:10.1f}{:16,.0f}{:14,.0f}".format(*figures)
             print(f"{name:22}{cpu:8.1f}{elapsed:12.1f}{waits}")
         if INSTALLED:
             run = wallet(**cases["Redis, 3 budgets"])
