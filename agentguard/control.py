@@ -101,6 +101,10 @@ class Controller:
             raise UserError(f"No amount is set for {target}. Set now: {listed(amounts)}.")
         return self._add("unset", target)
 
+    def lift(self, control: Control) -> Control:
+        """End one of those that are `in_force`, and no other."""
+        return self._add("resume" if control.action == "pause" else "unset", control.target)
+
     def _add(
         self,
         action: Action,

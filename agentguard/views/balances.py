@@ -41,6 +41,13 @@ class BalanceRow:
     """None for a total."""
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Those that select its runs. There are none if no stored run has its label."""
+        if self.by and self.label and not _SHOWN_HASH.fullmatch(self.label):
+            return {self.by: self.label}
+        return {}
+
+    @property
     def whose(self) -> str:
         if self.by is None:
             return ""
