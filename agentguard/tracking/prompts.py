@@ -121,6 +121,9 @@ class Prompt(Struct, eq=False):
     guessed: int = 0
     """The same, if we counted them."""
 
+    def message(self, at: int) -> Message:
+        return self._items[at].message
+
     def estimate(self, *, high: bool) -> int:
         """Input tokens by count: the best guess, or one that errs `high`."""
         margin = tokens.margin(self.model) if high else 1.0
