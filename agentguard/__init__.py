@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from agentguard.registry import install, uninstall
     from agentguard.reports import runs, stats
     from agentguard.runtime.errors import SettingsError
+    from agentguard.scopes import current_run
     from agentguard.scrubbing import scrub
     from agentguard.watchdog import AgentWatchdog
 
@@ -23,6 +24,7 @@ __all__ = [
     "SettingsError",
     "ToolRule",
     "Trip",
+    "current_run",
     "install",
     "pause",
     "resume",
@@ -45,6 +47,7 @@ _HOMES = {
     "SettingsError": "runtime.errors",
     "ToolRule": "engine.rules",
     "Trip": "engine.trips",
+    "current_run": "scopes",
     "install": "registry",
     "pause": "control",
     "resume": "control",

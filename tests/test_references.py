@@ -68,7 +68,7 @@ def parameters(function):
 def names_of(heading):
     """The parameters and members that a section has to mention."""
     target = OTHERS.get(heading) or pkgutil.resolve_name(heading)
-    if not inspect.isclass(target) or heading.endswith("Handler"):  # Its methods are a framework's.
+    if not inspect.isclass(target) or heading.endswith(("Handler", "Middleware")):  # A framework's.
         return parameters(target)
     if issubclass(target, rows.Exported):
         return set(target.FIELDS.split())
