@@ -52,7 +52,7 @@ class Outbox:
         self._connection: Link | None = None
         self._start_afresh()
         self._batch_worker = BatchWorker(
-            "agentguard-text", self._drain, delay=1.0, reset=self._start_afresh
+            "agentguard-text", self._drain, delay=0.5, reset=self._start_afresh
         )
 
     def _start_afresh(self) -> None:
