@@ -1,5 +1,6 @@
 """`guard.run(key=)`, `current_run()`, `run.remaining` and what an end user may be told."""
 
+import asyncio
 import time
 from decimal import Decimal
 from typing import get_args
@@ -100,6 +101,19 @@ def test_what_starts_no_cooldown(settings, work, reason):
 def test_a_key_that_names_no_job_is_refused(key):
     with pytest.raises(ValueError, match="A key names one job"):
         reason_of(Guard(), search(1), key)
+
+
+def test_a_block_around_a_task_group_raises_the_plain_trip():
+    async def agent():
+        loop(current_run())
+
+    async def answer():
+        with Guard().run():
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(agent())
+
+    with pytest.raises(CircuitBreakerException, match="3 times in a row"):
+        asyncio.run(answer())
 
 
 def test_the_current_run_is_the_one_around_the_code():

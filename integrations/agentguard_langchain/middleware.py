@@ -26,22 +26,21 @@ class _GuardChannel(UntrackedValue[Any]):
     agentguard: Guard
 
 
-def _state_carrying(guard: Guard) -> Any:
-    channel = _GuardChannel(object)
-    channel.agentguard = guard
-
-    class State(TypedDict):
-        agentguard: Annotated[NotRequired[Any], channel, PrivateStateAttr]
-
-    return State
-
-
 class AgentGuardMiddleware(AgentMiddleware[Any, Any]):
     """Pass it in `create_agent(middleware=...)`. It takes a Guard, or a Guard's settings."""
 
     def __init__(self, guard: Guard | None = None, **settings: Unpack[Options]) -> None:
         self.guard = guard_for(guard, settings)
-        self.state_schema = _state_carrying(self.guard)
+
+    @property
+    def state_schema(self) -> Any:  # type: ignore[override]
+        channel = _GuardChannel(object)
+        channel.agentguard = self.guard
+
+        class State(TypedDict):
+            agentguard: Annotated[NotRequired[Any], channel, PrivateStateAttr]
+
+        return State
 
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Any]) -> Any:
         with self._turn(request) as steered:

@@ -16,6 +16,8 @@ LESSONS = {
         r"trip.reason='repeat', trip.tool='fetch_url', trip.steps=3",
         r"Projection: unstopped",
         r"<run \w+ ok: 4 steps",
+        r"(?s)This call was not run, because.*<run \w+ ok: 6 steps",
+        r"(?s)I could not find out.*<run \w+ landed: 5 steps",
         r"cap of \$0\.25 .* \(\d+ steps, \$0\.2[0-4]",
     ],
     "2": [

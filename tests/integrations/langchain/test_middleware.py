@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -303,6 +304,22 @@ def test_it_replaces_the_global_guard_and_adds_to_a_handler(rig):
     assert rig.counts == (5, 4)
     agent.invoke(QUESTION, {"callbacks": [AgentGuardHandler(max_steps=3)]})
     assert rig.counts == (8, 6)
+
+
+def test_a_pickled_copy_has_the_same_guard(rig):
+    middleware = AgentGuardMiddleware(max_steps=2)
+    rig.server.script = tireless
+    rig.agent(middleware=[pickle.loads(pickle.dumps(middleware))]).invoke(QUESTION)
+    assert only_run(middleware.guard).outcome == "landed"
+
+
+def test_a_budget_lands_its_run_too(rig):
+    rig.result = lambda: f"{len(rig.ran)} " + "word " * 2_000
+    agent, guard = guarded(rig, tireless, daily_budget=0.20)
+    agent.invoke(QUESTION)
+    run = only_run(guard)
+    assert (run.outcome, run.trip.reason) == ("landed", "budget")
+    assert "daily_budget" in run.trip.message
 
 
 def test_it_only_watches_in_observe_mode(rig):
