@@ -83,13 +83,20 @@ class Guard:
         if key is not None:
             named[JOB] = _job_name(key)
         span = Span(ambient.current(), str(name), "agent", entry=True, labels=named)
-        scope = scope_of_block(span.open(self.policy))
-        if earned is not None:
-            scope.mark(revenue=earned)
-        attempt = nullcontext() if key is None else self._jobs.attempt(span.bind(), named[JOB])
-        with inside(span), attempt:
-            yield scope
-        span.close()
+        try:
+            scope = scope_of_block(span.open(self.policy))
+            if earned is not None:
+                scope.mark(revenue=earned)
+            attempt = nullcontext() if key is None else self._jobs.attempt(span.bind(), named[JOB])
+            with inside(span), attempt:
+                yield scope
+            span.close()
+        except KeyboardInterrupt as interrupt:  # It may have come in our own opening or closing.
+            if span.invocation is not None:
+                span.close(interrupt)
+                if span.parent is None and span.invocation.run is not None:
+                    span.invocation.run.cancel()
+            raise
 
     def flush(self, timeout: float | None = 60) -> bool:
         """Wait until all that was recorded is stored and sent. False if that did not happen."""

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
@@ -256,6 +257,20 @@ class Run:
                 record.error_type = None if self.trip else error_type
                 record.ended_ns = self.clock()
                 self.tell("run_changed")
+
+    def cancel(self) -> None:
+        """End it, whatever step of a start or an end was interrupted."""
+        with self.lock:
+            self._invocations = 1
+            self.leave("cancelled", None)
+            self.tell("run_changed")
+
+    def __del__(self) -> None:
+        # Nothing can end it now. A finalizer may take no lock, and the recorder looks by itself.
+        record = getattr(self, "record", None)
+        if record is not None and record.ended_ns is None:
+            record.outcome = "tripped" if self.trip else "abandoned"
+            record.ended_ns = time.time_ns()
 
     def discount_pause(self) -> None:
         """Time spent waiting for a person does not count against `max_seconds`."""
