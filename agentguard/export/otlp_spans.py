@@ -46,7 +46,7 @@ class Spans(Stream[tuple[RunRecord, SpanRecord]]):
         self._sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
         self._max_chars = SpanLimits().max_span_attribute_length
         self._parents: OrderedDict[tuple[str, int], SpanContext] = OrderedDict()
-        super().__init__("traces", location, delay=2.0)
+        super().__init__("traces", location, delay=0.5)
         shutdown.before_exit(_exiting.set, first=True)
 
     def note_parent(self, run: RunRecord, root: SpanRecord) -> None:
