@@ -6,12 +6,22 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
+from functools import cached_property
+from os import PathLike
 
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
+from agentguard.ledger.protocol import Balance
 from agentguard.privacy.labels import pseudonyms_for
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load, values
-from agentguard.store.controls import STOP_SECONDS, Action, Control, ControlTables, Target, listed
+from agentguard.store.controls import (
+    REMEMBERED_SECONDS,
+    Action,
+    Control,
+    ControlTables,
+    Target,
+    listed,
+)
 from agentguard.store.filters import ALL_RUNS, RunFilter
 from agentguard.store.live import LiveRun, live_runs
 from agentguard.store.orders import watcher_for
@@ -21,6 +31,7 @@ from agentguard.store.rows import RunRow
 from agentguard.views.balances import LedgerView
 
 Labels = Mapping[str, object] | None
+Home = str | PathLike[str] | None
 
 _FLUSH_SECONDS = 5.0
 _LONGEST_PAUSE = timedelta(days=3650)
@@ -35,6 +46,10 @@ class Controller:
         self._who = who
         self._store = Store(self._location)
         self._tables = ControlTables(self._location)
+
+    @cached_property
+    def _ledger(self) -> LedgerView:
+        return LedgerView(self._settings)
 
     def top(self, where: RunFilter = ALL_RUNS) -> list[LiveRun]:
         flush_recorder(self._location, _FLUSH_SECONDS)
@@ -52,7 +67,7 @@ class Controller:
     def stop(self, run_id: str) -> RunRow:
         """The run as it was. One that has ended is stopped too, in case it is continued."""
         run = self._find(str(run_id))
-        self._add("stop", Target(run=run.id), seconds=STOP_SECONDS)
+        self._add("stop", Target(run=run.id), seconds=REMEMBERED_SECONDS)
         return run
 
     def pause(
@@ -101,6 +116,15 @@ class Controller:
             raise UserError(f"No amount is set for {target}. Set now: {listed(amounts)}.")
         return self._add("unset", target)
 
+    def reset_budget(self, balance: Balance, shown: Labels = None) -> None:
+        """Forgive what was spent. `shown` is the account's label, as the log is to name it."""
+        self._ledger.ledger.reset(balance.account)
+        name, per, by, hashed = balance.account
+        with suppress(UserError):  # The reset is done, even if the store cannot be told.
+            page, labels = (per, balance.epoch), self._as_stored(shown)
+            target = Target(budget=name, labels=labels, account=(by, hashed), page=page)
+            self._add("reset", target, seconds=REMEMBERED_SECONDS)
+
     def lift(self, control: Control) -> Control:
         """End one of those that are `in_force`, and no other."""
         return self._add("resume" if control.action == "pause" else "unset", control.target)
@@ -141,7 +165,7 @@ class Controller:
             raise UserError("A budget is kept by one label, so give only that.")
         if not value:
             raise UserError(f"Give a value for the label {key}.")
-        hashed = LedgerView(self._settings).hash_of(key, value)
+        hashed = self._ledger.hash_of(key, value)
         shown = {key: value} if value == f"#{hashed}" else self._as_stored(labels)
         return Target(budget=name.strip(), labels=shown, account=(key, hashed))
 
@@ -156,7 +180,7 @@ class Controller:
     def _check_in_use(self, name: str, key: str) -> None:
         in_use = {(each.name, each.by or "") for each in self._settings.all_budgets}
         with suppress(UserError):  # Agents obey the store, even if we cannot see their ledger.
-            accounts = (each.account for each in LedgerView(self._settings).balances())
+            accounts = (each.account for each in self._ledger.balances())
             in_use |= {(account.name, account.by) for account in accounts}
         keys = {by for each, by in in_use if each == name}
         if in_use and not keys:
@@ -184,14 +208,18 @@ def _seconds(duration: float | str | timedelta) -> float:
         raise UserError(f"The length of a pause: {error}.") from None
 
 
-def top(labels: Labels = None, service: str | None = None) -> list[LiveRun]:
+def _controller(home: Home) -> Controller:
+    return Controller(load() if home is None else load(home=home))
+
+
+def top(labels: Labels = None, service: str | None = None, *, home: Home = None) -> list[LiveRun]:
     """The live runs, the fastest spender first."""
-    return Controller(load()).top(RunFilter.of(labels=labels, service=service))
+    return _controller(home).top(RunFilter.of(labels=labels, service=service))
 
 
-def stop(run_id: str) -> RunRow:
+def stop(run_id: str, *, home: Home = None) -> RunRow:
     """Trip a run, in any process, with the reason `stopped`. A unique prefix of its id will do."""
-    return Controller(load()).stop(run_id)
+    return _controller(home).stop(run_id)
 
 
 def pause(
@@ -200,25 +228,26 @@ def pause(
     *,
     all: bool = False,
     duration: float | str | timedelta | None = None,
+    home: Home = None,
 ) -> Control:
     """Trip these runs, live and new, with the reason `paused`, until `resume` or for `duration`."""
-    return Controller(load()).pause(labels, service, all=all, duration=duration)
+    return _controller(home).pause(labels, service, all=all, duration=duration)
 
 
 def resume(
-    labels: Labels = None, service: str | None = None, *, all: bool = False
+    labels: Labels = None, service: str | None = None, *, all: bool = False, home: Home = None
 ) -> list[Control]:
     """End the pause that was given the same way or, with `all`, every pause."""
-    return Controller(load()).resume(labels, service, all=all)
+    return _controller(home).resume(labels, service, all=all)
 
 
 def set_budget(
-    name: str, amount: Dollars, labels: Labels = None, *, force: bool = False
+    name: str, amount: Dollars, labels: Labels = None, *, force: bool = False, home: Home = None
 ) -> Control:
     """Beat the amount in code, for the whole budget or for one value of its label."""
-    return Controller(load()).set_budget(name, amount, labels, force=force)
+    return _controller(home).set_budget(name, amount, labels, force=force)
 
 
-def unset_budget(name: str, labels: Labels = None) -> Control:
+def unset_budget(name: str, labels: Labels = None, *, home: Home = None) -> Control:
     """Go back to the amount in code."""
-    return Controller(load()).unset_budget(name, labels)
+    return _controller(home).unset_budget(name, labels)

@@ -242,6 +242,15 @@ def test_the_log_says_who_did_what(store):
     assert ("set daily to $12.50" in shown, "\x1b" in shown) == (True, False)
 
 
+def test_odd_text_and_a_home_that_cannot_be_used_are_handled(tmp_path):
+    odd = "caf\udce9 '; --\x00"
+    agentguard.pause({odd: odd}, odd)
+    assert len(agentguard.resume({odd: odd}, odd)) == 1
+    (tmp_path / "file").touch()
+    with pytest.raises(ValueError, match="Not a directory"):
+        agentguard.pause(all=True, home=tmp_path / "file" / "home")
+
+
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [

@@ -80,10 +80,9 @@ def reset(name: str | None, label: str | None, all_labels: bool) -> None:
             f"The budget {name!r} is kept for each label value. "
             "Choose one with --label KEY=VALUE, or give --all-labels."
         )
-    rows = _rows(budgets, chosen, label)
-    for balance in chosen:
-        budgets.ledger.reset(balance.account)
-    for row in rows:
+    controller = Controller(load())
+    for balance, row in zip(chosen, budgets.rows(chosen, _values(label)), strict=True):
+        controller.reset_budget(balance, {row.by: row.label} if row.by and row.label else None)
         whose = f" for {row.whose}" if row.by else ""
         output.say(output.safe(f"Reopened {name}{whose}, which had spent {cost(row.spent)}."))
 
@@ -118,8 +117,12 @@ def _with_label(budgets: LedgerView, balances: list[Balance], label: str | None)
     return [each for each in balances if (each.account.by, each.account.label) == wanted]
 
 
+def _values(label: str | None) -> list[str]:
+    return [] if label is None else [parse_label(label)[1]]
+
+
 def _rows(budgets: LedgerView, balances: list[Balance], label: str | None) -> list[BalanceRow]:
-    rows = budgets.rows(balances, [] if label is None else [parse_label(label)[1]])
+    rows = budgets.rows(balances, _values(label))
     return sorted(rows, key=lambda row: (row.name, row.per, -row.spent, row.whose))
 
 

@@ -1,5 +1,5 @@
--- Each account's balance: {window, spent, reserved, limit, declared, refused}, or {} if it is
--- unused. With ARGV[2], what it has spent is then forgiven. The lengths of their windows follow.
+-- Each account's balance: the figures of a Balance, or {} if it is unused.
+-- With ARGV[2], what it has spent is then forgiven. The lengths of their windows follow.
 local function balance(position, seconds)
   local slots, latest = slots_of(position)
   local present = window_at(seconds, latest.window)
@@ -10,7 +10,9 @@ local function balance(position, seconds)
     sweep(page)
     local held = reserved(page)
     if not fullest or page.used > fullest[2] + fullest[3] then
-      fullest = {page.window, page.used - held, held, page.limit, page.declared, page.refused}
+      fullest = {
+        page.window, page.used - held, held, page.limit, page.declared, page.refused, page.epoch,
+      }
     end
     if ARGV[2] == '1' then
       page.used, page.forgiven = held, page.forgiven + page.used - held

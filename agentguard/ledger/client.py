@@ -327,3 +327,10 @@ _clients: dict[str, LedgerClient] = {}
 def client_for(url: str) -> LedgerClient:
     """The process's one client for a located URL."""
     return _clients.get(url) or _clients.setdefault(url, LedgerClient(open_ledger(url)))
+
+
+def note_reset(account: Account, epoch: int) -> None:
+    """A reset ended this epoch. The ledger may lose that before this process next asks it."""
+    for client in list(_clients.values()):
+        if tally := client._tallies.get(account):
+            tally.forget(epoch)

@@ -94,6 +94,7 @@ class Balance(NamedTuple):
     declared: int | None = None
     refused: int = 0
     """What the latest call that the account could not pay for would have needed."""
+    epoch: int = 0
 
 
 class Receipt(NamedTuple):

@@ -229,4 +229,4 @@ def _describe(page: Page, entry: Entry) -> tuple[Summary, int]:
 def _balance(books: Books, page: Page) -> Balance:
     reserved = min(page.used, books.reserved(page))
     figures = page.used - reserved, reserved, page.limit, page.declared, page.refused
-    return Balance(page.account, page.window, *figures)
+    return Balance(page.account, page.window, *figures, page.epoch)

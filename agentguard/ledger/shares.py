@@ -1,6 +1,7 @@
 """What a process remembers of a ledger: its own shares, and the last that it heard of each page."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from agentguard.ledger.protocol import Account, Entry, Limit, Summary
@@ -68,6 +69,14 @@ class Tally:
         entry = share.entry
         share.entry = entry._replace(version=entry.version + 1, spent=entry.spent + nanos)
         return share
+
+    def forget(self, epoch: int) -> None:
+        """Forget what was spent up to this epoch, so that it is never restored."""
+        if 0 < self.heard.epoch <= epoch:
+            self.heard, self.arrears = Summary(), None
+            with suppress(IndexError):
+                while True:
+                    self.shares.remove(self.idle.pop())
 
     def witnesses(self) -> list[tuple[Share, Entry]]:
         """The entries that tell a ledger all that is known here."""

@@ -3,7 +3,8 @@
 Labels are kept as the metadata keeps them, so a value that looks personal is a pseudonym.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -12,10 +13,12 @@ from typing import Any, Literal
 import orjson
 
 from agentguard.db.location import Location, database_at
-from agentguard.db.protocol import Connection, Schema, upsert
+from agentguard.db.protocol import ERRORS, Connection, Schema, upsert
 from agentguard.engine.money import to_dollars
+from agentguard.runtime import faults
+from agentguard.runtime.errors import UserError
 
-Action = Literal["stop", "pause", "resume", "set", "unset"]
+Action = Literal["stop", "pause", "resume", "set", "unset", "reset"]
 
 _VERSION_1 = """
 CREATE TABLE log (
@@ -36,10 +39,10 @@ CREATE TABLE latest (
 
 SCHEMA = Schema("controls", (_VERSION_1,))
 
-STOP_SECONDS = 30 * 86_400
-"""A run that waits for a person can be continued, so its stop outlives it."""
+REMEMBERED_SECONDS = 30 * 86_400
+"""How long agents are told of a stop or a reset. A run that waits for a person can be continued."""
 
-_SUBJECTS = {"stop": "run", "pause": "pause", "resume": "pause", "set": "amount", "unset": "amount"}
+_UNDOES = {"resume": "pause", "unset": "set"}
 _ENTRY = "at, who, action, target, nanos, until"
 _EXPIRED = "DELETE FROM latest WHERE (SELECT until FROM log WHERE id = entry) < ?"
 
@@ -54,6 +57,8 @@ class Target:
     labels: Mapping[str, str] = field(default_factory=dict)
     account: tuple[str, str] = "", ""
     """For a budget's one label value: the key, and the value's hash in the ledger."""
+    page: tuple[str | None, int] = None, 0
+    """For a reset: the budget's `per`, and the epoch that the reset ended."""
 
     def __str__(self) -> str:
         labels = ", ".join(f"{key}={value}" for key, value in self.labels.items())
@@ -108,6 +113,7 @@ def listed(controls: Iterable[Control]) -> str:
 
 class ControlTables:
     def __init__(self, location: Location, timeout: float = 10.0) -> None:
+        self._location = location
         self._database = database_at(location, SCHEMA, timeout=timeout)
 
     def add(
@@ -120,35 +126,46 @@ class ControlTables:
         seconds: float | None = None,
     ) -> Control:
         """Log a control, which replaces any earlier one of its kind on the same target."""
-        with self._database.write() as db:
+        with self._explaining_errors(), self._database.write() as db:
             db.lock("controls")  # So that entries appear in the order of their ids.
             now, (entry,) = db.now(), db.new_keys("log", "id", 1)
             until = None if seconds is None else now + seconds
             row = now, who, action, orjson.dumps(target).decode(), nanos, until
             db.insert(f"INSERT INTO log (id, {_ENTRY}) VALUES {{}}", [(entry, *row)])
-            subject = f"{_SUBJECTS[action]} {target.identity}"
+            subject = f"{_UNDOES.get(action, action)} {target.identity}"
             db.insert(upsert("latest", "subject", "entry"), [(subject, entry)])
             db.send(_EXPIRED, (now,))
         return _control(row)
 
     def latest(self) -> tuple[list[Control], float]:
         """The last control on each target, unless it has run out, and the database's time."""
-        with self._database.read() as db:
+        with self._explaining_errors(), self._database.read() as db:
             now = db.now()
             selection = "JOIN latest ON entry = id WHERE until IS NULL OR until > ? ORDER BY id"
             return _select(db, selection, now), now
 
     def log(self, limit: int, offset: int = 0) -> list[Control]:
         """Newest first."""
-        with self._database.read() as db:
+        with self._explaining_errors(), self._database.read() as db:
             return _select(db, "ORDER BY id DESC LIMIT ? OFFSET ?", limit, offset)
 
     def revision(self) -> object:
         """It changes with each control. Most stores have none, and that takes no query."""
-        if not self._database.exists():
-            return None
-        with self._database.read() as db:
-            return db.execute("SELECT id, at FROM log ORDER BY id DESC LIMIT 1").fetchone()
+        with self._explaining_errors():
+            if not self._database.exists():
+                return None
+            with self._database.read() as db:
+                return db.execute("SELECT id, at FROM log ORDER BY id DESC LIMIT 1").fetchone()
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except ERRORS as error:
+            cause = faults.describe(error)
+            raise UserError(f"The controls in {self._location} cannot be used: {cause}.") from None
 
 
 def _select(db: Connection, selection: str, *parameters: object) -> list[Control]:
@@ -162,7 +179,7 @@ def _control(row: tuple[Any, ...]) -> Control:
         datetime.fromtimestamp(at, UTC),
         who,
         action,
-        Target(**fields | {"account": tuple(fields["account"])}),
+        Target(**fields | {name: tuple(fields[name]) for name in ("account", "page")}),
         nanos,
-        None if until is None or action == "stop" else datetime.fromtimestamp(until, UTC),
+        datetime.fromtimestamp(until, UTC) if until and action == "pause" else None,
     )

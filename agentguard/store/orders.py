@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from agentguard.cost.budgets import Amounts
 from agentguard.db.location import Location
-from agentguard.db.protocol import ERRORS
 from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Verdict
+from agentguard.ledger.client import note_reset
+from agentguard.ledger.protocol import Account
 from agentguard.privacy.labels import pseudonym, pseudonyms_for
 from agentguard.privacy.shapes import PSEUDONYM_PREFIX
 from agentguard.runtime import faults
@@ -90,15 +91,15 @@ class OrdersWatcher:
 
     def _start_afresh(self) -> None:
         self._reading = threading.Lock()
-        self._is_polling = self._is_failing = False
-        self._asked_at = -math.inf
+        self._is_failing = False
+        self._asked_at = self._waking_at = -math.inf
 
     def orders(self) -> Orders:
-        self._asked_at = time.monotonic()
-        if not self._is_polling:
+        if time.monotonic() > self._asked_at + IDLE_SECONDS:
+            self._waking_at = time.monotonic()
             self._poller.wake()
             self._poller.hurry().wait(0 if self._is_failing else READ_SECONDS)
-            self._is_polling = True
+        self._asked_at = time.monotonic()
         return self._orders
 
     def amounts(self) -> Amounts:
@@ -110,25 +111,23 @@ class OrdersWatcher:
                 if (revision := self._tables.revision()) != self._revision:
                     self._orders, self._revision = self._read(), revision
             self._is_failing = False
-        except ERRORS as error:
+        except UserError as error:
             if not self._is_failing:
-                cause = str(error) if isinstance(error, UserError) else faults.describe(error)
-                faults.lost(
-                    "control_outages",
-                    f"stops and pauses cannot be read from {self._location} ({cause.rstrip('.')}). "
-                    "Those already seen stay in force.",
-                )
+                message = f"{error} The stops and pauses that were already seen stay in force."
+                faults.lost("control_outages", message)
             self._is_failing = True
 
     def _poll(self) -> None:
-        if time.monotonic() > self._asked_at + IDLE_SECONDS:
-            self._is_polling = False
-        else:
+        # It goes on a little longer than `orders` counts on, so that no call falls in between.
+        if time.monotonic() < max(self._asked_at, self._waking_at) + IDLE_SECONDS + READ_SECONDS:
             self._poller.wake()
             self.refresh()
 
     def _read(self) -> Orders:
         controls, their_time = self._tables.latest()
+        for target in (each.target for each in controls if each.action == "reset"):
+            per, epoch = target.page
+            note_reset(Account(str(target.budget), per, *target.account), epoch)
         skew = time.time() - their_time
         paused = [
             (each.target, each.until.timestamp() + skew if each.until else math.inf)
@@ -149,7 +148,7 @@ _watchers: dict[Location, OrdersWatcher] = {}
 def stop_polling() -> None:
     """Until the next call. For tests, whose stores go away."""
     for watcher in list(_watchers.values()):
-        watcher._asked_at = -math.inf
+        watcher._asked_at = watcher._waking_at = -math.inf
 
 
 def watcher_for(location: Location) -> OrdersWatcher:

@@ -113,7 +113,7 @@ def _under(controls: list[Control], balances: list[Balance]) -> list[Balance]:
 
 
 def _row(balance: Balance, values: Mapping[str, str]) -> BalanceRow:
-    (name, per, by, hashed), window, spent, reserved, limit, declared, refused = balance
+    (name, per, by, hashed), window, spent, reserved, limit, declared, refused, _ = balance
     return BalanceRow(
         name,
         str(per),

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -66,6 +67,23 @@ def test_reset_takes_a_hash_from_the_table_or_all_labels(spent):
     assert [row[1] for row in rows()] == [1.2, 0.2, 0.1, 0]
     cli("reset", "plan", "--all-labels")
     assert [row[1] for row in rows()] == [1.2, 0, 0, 0]
+
+
+def test_a_reset_is_logged_and_survives_a_ledger_that_is_lost_before_the_next_call(home):
+    guard = caps(budgets=BUDGETS[1:], ledger=home / "books" / "ledger.db")
+    for customer in ("acme", "zenith"):
+        wallet(guard, labels={"customer": customer}).reserve(CENT).settle(100 * CENT)
+    reset = ["budgets", "reset", "--label", "customer=acme"]
+    CliRunner(env={"AGENTGUARD_LEDGER": guard.ledger}).invoke(main, reset)
+    shutil.rmtree(home / "books")
+
+    wallet(guard, labels={"customer": "acme"}).reserve(CENT).settle(CENT)
+    with pytest.raises(Refusal):
+        wallet(guard, labels={"customer": "zenith"}).reserve(CENT)
+
+    assert guard.flush(20)
+    assert books(guard.ledger) == (101 * CENT, 0)
+    assert "reset plan for customer=acme" in CliRunner().invoke(main, ["controls"]).output
 
 
 def test_an_unclear_reset_changes_nothing_and_says_what_to_give(spent):
