@@ -54,6 +54,8 @@ def _lines(location: Location) -> Iterator[bytes]:
         run = store.run(run_id)
         if run.trip is None and run.succeeded and (text := texts.read(run_id)).complete:
             spans = store.trace(run_id).spans
+            if any(span.outcome == "refused" for span in spans):  # It would teach the loop.
+                continue
             answered = [span.id for span in spans if span.kind == "model" and span.outcome == "ok"]
             for span_id in _last_turns(text, answered):
                 line = orjson.dumps(example := _example(text, span_id))

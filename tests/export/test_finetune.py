@@ -108,6 +108,9 @@ def test_runs_that_failed_or_lack_text_are_left_out_and_the_old_file_stays(home,
     chat(home).trip()
     chat(home).trip(enforced=False)
     chat(home).end("error")
+    looped = Script(recorder_for(home))
+    looped.tool("find", outcome="refused")
+    chat(home, looped)
     marked = chat(home)
     marked.run.success = False
     marked.end()
