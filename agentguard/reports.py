@@ -8,7 +8,9 @@ from agentguard.engine.money import Dollars
 from agentguard.payloads import retention
 from agentguard.runtime.errors import UserError
 from agentguard.settings import load
+from agentguard.store import comparison
 from agentguard.store import stats as sums
+from agentguard.store.comparison import Comparison, Labels
 from agentguard.store.filters import RunFilter, When, one_of
 from agentguard.store.queries import Store
 from agentguard.store.recorder import flush_recorder
@@ -74,6 +76,13 @@ def runs(
 ) -> Rows[RunRow]:
     """A page of stored runs. `order` is `newest`, `oldest`, `cost` or `latency`."""
     return Rows(_store(home).runs(RunFilter.of(**filters), limit=limit, offset=offset, order=order))
+
+
+def compare(
+    before: Labels, after: Labels, *, home: Home = None, **filters: Unpack[Filters]
+) -> Comparison:
+    """Compare the finished runs of two sets of labels, each `"version=1.4"` or a mapping."""
+    return comparison.compare(_store(home), before, after, RunFilter.of(**filters))
 
 
 def trace(run_id: str = "last", *, home: Home = None) -> Trace:

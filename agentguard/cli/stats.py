@@ -65,8 +65,8 @@ def _print_rows(grouping: str, key: str | None, rows: Sequence[Any]) -> None:
 
 
 def _print(title: str, shown: list[Figure], rows: Sequence[Any]) -> None:
-    columns = [Column(name, numeric=True, optional=optional) for name, optional, _ in shown]
-    cells = ([row.name, *(cell(row) for _, _, cell in shown)] for row in rows)
+    columns = [Column(each.title, numeric=True, optional=each.optional) for each in shown]
+    cells = ([row.name, *(each.cell(row) for each in shown)] for row in rows)
     print_table([Column(title), *columns], cells)
 
 
@@ -82,10 +82,10 @@ def _summary(totals: TaskRow) -> str:
     each = f"{cost(totals.cost_per_run, totals)} a run"
     if totals.successes:
         each += f", {cost(totals.cost_per_success, totals)} a success"
-    text = (
-        f"{counted(totals.runs, 'run')} ({totals.successes:,} succeeded, {totals.trips:,} tripped) "
-        f"cost {cost(totals.cost, totals)}: {each}."
-    )
+    ends = f"{totals.successes:,} succeeded, {totals.trips:,} tripped"
+    if totals.unfinished:
+        ends += f", {totals.unfinished:,} unfinished"
+    text = f"{counted(totals.runs, 'run')} ({ends}) cost {cost(totals.cost, totals)}: {each}."
     if totals.revenue is not None:
         text += f" Revenue {cost(totals.revenue)}, margin {cost(totals.margin, totals)}."
     return text

@@ -16,7 +16,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentguard.dashboard import overview, run, tables
+from agentguard.dashboard import compare, overview, run, tables
 from agentguard.dashboard.access import Keys, SignIn
 from agentguard.dashboard.rendering import Page, render
 from agentguard.dashboard.selection import BadQuery, Selection
@@ -44,6 +44,7 @@ _PAGES: dict[str, Callable[..., Page]] = {
     "/runs/{reference}": run.page,
     "/runs/{reference}/spans/{span_id}": run.span_page,
     "/stats": tables.statistics,
+    "/compare": compare.page,
     "/budgets": tables.budgets,
 }
 
@@ -82,7 +83,7 @@ def _endpoint(page: Callable[..., Page], sources: Sources) -> Callable[[Request]
             address = selection.to(path, page=selection.get("page") or None)
             return RedirectResponse(address)
         shown = page(sources, selection, **request.path_params)
-        html = render(shown, selection=selection, stamp=stamp, live=live, home=sources.store.home)
+        html = render(shown, selection=selection, stamp=stamp, live=live, settings=sources.settings)
         return HTMLResponse(html, shown.status)
 
     return answer
@@ -119,4 +120,6 @@ def _explain(request: Request, error: Exception) -> Response:
         status, title = error.status_code, error.detail.capitalize()
         message = "The dashboard is read-only." if status == 405 else "There is no such page."
     page = Page("error.html", {"title": title, "message": message})
-    return HTMLResponse(render(page, selection=Selection("", [])), status)
+    # The links on the page keep the filters, unless the mistake may be in them.
+    query = [] if status == 400 else request.query_params.multi_items()
+    return HTMLResponse(render(page, selection=Selection("", query)), status)

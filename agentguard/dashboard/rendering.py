@@ -1,5 +1,6 @@
 """Templates. Every value is escaped, and no page marks one as safe."""
 
+import shlex
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
@@ -7,7 +8,9 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from agentguard.store.filters import OUTCOMES, REASONS
 from agentguard.views import columns, display, wording
+from agentguard.views.shell import runnable
 
 
 class Page(NamedTuple):
@@ -35,7 +38,15 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals.update(
-    columns=columns, display=display, wording=wording, share=share, amounts=amounts
+    columns=columns,
+    display=display,
+    wording=wording,
+    share=share,
+    amounts=amounts,
+    runnable=runnable,
+    quoted=shlex.quote,
+    outcomes=OUTCOMES,
+    reasons=REASONS,
 )
 
 

@@ -8,6 +8,7 @@ from agentguard.dashboard.rendering import Page
 from agentguard.dashboard.selection import Selection
 from agentguard.dashboard.sources import Sources
 from agentguard.store.queries import RunNotFound
+from agentguard.store.rows import Branch, Trace
 from agentguard.views import wording
 from agentguard.views.projection import project
 from agentguard.views.waterfall import waterfall
@@ -52,7 +53,7 @@ def page(sources: Sources, selection: Selection, reference: str) -> Page:
             for each in shown
         },
         "notice": notice,
-        "first_repeat": None if looped is None else _place(looped, tree[looped].span.id),
+        "culprits": None if looped is None else _link(selection, trace, looped, tree[looped]),
         "curve": charts.cost_curve(tree),
         "projection": projection,
         "projected": projection and charts.projection_curve(projection),
@@ -77,7 +78,7 @@ def span_page(sources: Sources, selection: Selection, reference: str, span_id: s
     values = {
         "run": trace.run,
         "branch": branch,
-        "back": _place(index, span.id),
+        "back": _link(selection, trace, index, branch),
         "pager": pager,
         "passages": pages[pager.start],
         "notice": notice,
@@ -85,10 +86,11 @@ def span_page(sources: Sources, selection: Selection, reference: str, span_id: s
     return Page("span.html", values)
 
 
-def _place(index: int, span_id: int) -> str:
+def _link(selection: Selection, trace: Trace, index: int, branch: Branch) -> str:
     """Where the run's page shows the span at this index of the tree."""
     number = index // _PAGE_SPANS + 1
-    return f"{f'?page={number}' if number > 1 else ''}#span-{span_id}"
+    address = selection.to(f"/runs/{trace.run.id}", page=number if number > 1 else None)
+    return f"{address}#span-{branch.span.id}"
 
 
 def _preview(said: list[tuple[str, str]]) -> Preview:

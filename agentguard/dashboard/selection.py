@@ -1,6 +1,6 @@
 """What a query string asks for, and links that keep it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
@@ -31,6 +31,15 @@ class Selection:
     @property
     def filters(self) -> list[tuple[str, str]]:
         return [(key, value) for key, value in self._query if key in FILTERS]
+
+    @property
+    def view(self) -> list[tuple[str, str]]:
+        """How the page is arranged, which outlasts a change of filters."""
+        return [pair for pair in self._query if pair[0] not in (*FILTERS, "page", "asof")]
+
+    @property
+    def unfiltered(self) -> str:
+        return _link(self.path, self.view, {})
 
     @property
     def address(self) -> str:
@@ -67,9 +76,9 @@ class Selection:
     def without(self, key: str, value: str) -> str:
         return Selection(self.path, (pair for pair in self._query if pair != (key, value))).here()
 
-    def labelled(self, key: str, value: str) -> str:
-        """The list of those selected runs that have this label."""
-        labels = {**self.where().labels, key: value}
+    def labelled(self, wanted: Mapping[str, str]) -> str:
+        """The list of those selected runs that have these labels."""
+        labels = {**self.where().labels, **wanted}
         return self.to("/runs", label=[f"{name}={each}" for name, each in labels.items()])
 
 

@@ -28,7 +28,7 @@ class Budgets:
 class Sources:
     def __init__(self, settings: Settings) -> None:
         self.store = Store(settings.home)
-        self._settings = settings
+        self.settings = settings
         self._texts = Texts(settings.home)
         self._ledger = open_ledger(locate(settings.ledger, settings.home))
 
@@ -55,7 +55,7 @@ class Sources:
     def budgets(self) -> Budgets:
         """The fullest first."""
         try:
-            found = sorted(current_balances(self._ledger, self._settings), key=_room)
+            found = sorted(current_balances(self._ledger, self.settings), key=_room)
         except UserError as error:
             return Budgets(problem=str(error))
         return Budgets(balance_rows(found, self.store))

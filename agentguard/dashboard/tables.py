@@ -7,11 +7,12 @@ from typing import Any
 
 from agentguard.dashboard.rendering import Page
 from agentguard.dashboard.selection import BadQuery, Selection
+from agentguard.dashboard.sorting import Sort
 from agentguard.dashboard.sources import Sources
 from agentguard.reports import GROUPINGS, grouped, parse_grouping
 from agentguard.runtime.errors import UserError
-from agentguard.store.filters import OUTCOMES, REASONS, one_of
 from agentguard.store.queries import ORDERS, RunNotFound
+from agentguard.views import columns
 
 _PAGE_ROWS = 50
 _MOST_ROWS = 200
@@ -21,10 +22,11 @@ _SHORTEST_ID = 8
 
 def runs(sources: Sources, selection: Selection) -> Page:
     store = sources.store
-    values: dict[str, Any] = {"outcomes": OUTCOMES, "reasons": REASONS, "orders": ORDERS}
+    values: dict[str, Any] = {"orders": ORDERS}
     try:
         where = selection.where()
-        order = one_of("sort", selection.get("sort", "newest"), tuple(ORDERS))
+        rising = [name for name, order in ORDERS.items() if not order.descending]
+        sort = Sort.of(selection, "newest", ORDERS, rising)
         # Later pages list the runs that the first one knew of, so that new ones do not shift them.
         asof = selection.number("asof", time.time_ns())
         if selection.get("asof"):
@@ -33,13 +35,15 @@ def runs(sources: Sources, selection: Selection) -> Page:
     except UserError as error:  # Shown above the form, which keeps what was typed.
         return Page("runs.html", values | {"problem": str(error)}, 400)
     pager = selection.pager(store.count(where), _PAGE_ROWS)
-    rows = store.runs(where, limit=pager.size, offset=pager.start, order=order)
+    rows = store.runs(
+        where, limit=pager.size, offset=pager.start, order=sort.field, reverse=sort.reverse
+    )
     if where.name and not rows:  # An alert or a log line gives a run's id.
         with suppress(RunNotFound):
             rows = [store.run(where.name)] if len(where.name) >= _SHORTEST_ID else []
     stored = pager.total or store.count()
     values |= {"problem": None, "runs": rows, "pager": pager, "asof": asof, "stored": stored}
-    return Page("runs.html", values)
+    return Page("runs.html", values | {"sort": sort})
 
 
 def statistics(sources: Sources, selection: Selection) -> Page:
@@ -54,13 +58,20 @@ def statistics(sources: Sources, selection: Selection) -> Page:
     if grouping == "label" and keys and not key:
         key = keys[0]
     where = selection.where()
-    rows = grouped(store, f"{grouping}:{key or ''}", where, _MOST_ROWS + 1)
+    # The store can cut the rows short only in their usual order: the costliest, or the latest days.
+    usual, words = ("name", ()) if grouping == "day" else ("cost", ("name",))
+    sort = Sort.of(selection, usual, columns.fields(grouping), words)
+    limit = _MOST_ROWS + 1 if sort.is_by(usual) else None
+    rows = grouped(store, f"{grouping}:{key or ''}", where, limit)
+    costs = [figure.field for figure in columns.TOOL_COSTS]
     values = {
         "groupings": GROUPINGS,
         "grouping": grouping,
         "key": key,
         "keys": keys,
-        "rows": (rows[::-1] if grouping == "day" else rows)[:_MOST_ROWS],
+        "rows": sort.apply(rows)[:_MOST_ROWS],
+        "sort": sort,
+        "cost_sort": Sort.of(selection, "cost", costs, parameter="costs"),
         "cut": len(rows) > _MOST_ROWS,
         "selected": bool(rows or store.count(where)),
         "stored": 1 if rows else store.count(),

@@ -34,7 +34,7 @@ class StatRow(_Priced):
 
     name: str
     calls: int
-    """Those that have ended."""
+    """Those that ran and have ended."""
     errors: int
     p50: float | None
     p95: float | None
@@ -87,11 +87,14 @@ class ToolRow(StatRow):
 class TaskRow(_Priced):
     """The economics of a set of runs. All runs cost; only those that succeed earn."""
 
-    FIELDS = """name runs successes success_rate errors trips cost cost_per_run cost_per_success
-        revenue margin margin_rate estimated assumed"""
+    FIELDS = """name runs unfinished successes success_rate errors trips cost cost_per_run
+        cost_per_success revenue margin margin_rate estimated assumed"""
 
     name: str
     runs: int
+    unfinished: int
+    """They are running or wait for a person, so they have neither succeeded nor failed."""
+    unfinished_nanos: int
     successes: int
     errors: int
     trips: int
@@ -101,7 +104,8 @@ class TaskRow(_Priced):
 
     @property
     def success_rate(self) -> float | None:
-        return self.successes / self.runs if self.runs else None
+        finished = self.runs - self.unfinished
+        return self.successes / finished if finished else None
 
     @property
     def cost_per_run(self) -> Decimal | None:
@@ -109,7 +113,7 @@ class TaskRow(_Priced):
 
     @property
     def cost_per_success(self) -> Decimal | None:
-        return _per(self.nanos, self.successes)
+        return _per(self.nanos - self.unfinished_nanos, self.successes)
 
     @property
     def revenue(self) -> Decimal | None:

@@ -10,7 +10,7 @@ import orjson
 from agentguard.privacy.labels import stored_forms
 from agentguard.runtime.errors import UserError
 from agentguard.store.figures import SpendRow, StatRow, TaskRow, ToolRow, TripRow
-from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, enforced_sql, one_of
+from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, enforced_sql, live_sql, one_of
 from agentguard.store.queries import NO_LIMIT, Store
 from agentguard.store.rows import DAY_NS, to_datetime
 
@@ -18,10 +18,8 @@ GROUPINGS = ("tool", "model", "agent", "span", "label", "day")
 
 _PERIODS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
 
-_ERRORS = "sum(CAST(runs.outcome = 'error' AS INTEGER))"
+_ERRORS = "count(*) FILTER (WHERE runs.outcome = 'error')"
 _PRICED = "sum(runs.nanos), max(runs.estimated), max(runs.assumed)"
-_TASK_SUMS = f"""count(*), sum({SUCCEEDED}), {_ERRORS}, count(runs.trip_reason),
-    sum(runs.revenue_nanos * {SUCCEEDED}), {_PRICED}"""
 
 
 def statistics(
@@ -54,11 +52,11 @@ def statistics(
     return sorted(found, key=lambda row: (-row.nanos, row.name))[:limit]
 
 
-def tools(store: Store, where: RunFilter = ALL_RUNS) -> list[ToolRow]:
-    """`statistics` by tool, with each one's three costs."""
+def tools(store: Store, where: RunFilter = ALL_RUNS, *, also: str = "TRUE") -> list[ToolRow]:
+    """`statistics` by tool, with each one's three costs. `also` is a further condition on runs."""
     found = []
     extra = ", sum(turn_nanos), sum(choosing_nanos), sum(carrying_nanos)"
-    for *sums, turn, choosing, carrying in _over_tallies(store, where, "tool", extra):
+    for *sums, turn, choosing, carrying in _over_tallies(store, where, "tool", extra, also):
         fields = _stat_fields(*sums)
         inside = fields.pop("nanos")
         found.append(
@@ -79,15 +77,15 @@ def tasks(
 ) -> list[TaskRow]:
     """Economics by the name of the run, or by the values of the label `key`."""
     if key is None:
-        rows = _over_runs(store, where, "runs.name", _TASK_SUMS, order=_costliest(limit))
+        rows = _over_runs(store, where, "runs.name", _task_sums(), order=_costliest(limit))
     else:
-        rows = _over_labels(store, where, key, _TASK_SUMS, limit)
+        rows = _over_labels(store, where, key, _task_sums(), limit)
     return [_task(*row) for row in rows]
 
 
 def totals(store: Store, where: RunFilter = ALL_RUNS) -> TaskRow:
     """The economics of all the selected runs together."""
-    return _task("all", *_over_runs(store, where, None, _TASK_SUMS)[0])
+    return _task("all", *_over_runs(store, where, None, _task_sums())[0])
 
 
 def trips(store: Store, where: RunFilter = ALL_RUNS) -> list[TripRow]:
@@ -140,16 +138,29 @@ def percentile(ordered: Sequence[int], share: float) -> float | None:
     return (low + (high - low) * fraction) / 1e9
 
 
+def finished_sql() -> str:
+    """Not a run that is live or waits for a person, unless `run.mark` has judged it."""
+    return f"NOT ((runs.outcome = 'interrupted' OR {live_sql()}) AND runs.success IS NULL)"
+
+
+def _task_sums() -> str:
+    unfinished = f"FILTER (WHERE NOT {finished_sql()})"
+    return f"""count(*), count(*) {unfinished}, sum(runs.nanos) {unfinished}, sum({SUCCEEDED}),
+        {_ERRORS}, count(runs.trip_reason), sum(runs.revenue_nanos * {SUCCEEDED}), {_PRICED}"""
+
+
 def _run_sums(store: Store) -> str:
     latencies = store.dialect.joined.format("runs.ended_ns - runs.started_ns", ",")
     return f"{_ERRORS}, sum(runs.input_tokens), sum(runs.output_tokens), {_PRICED}, {latencies}"
 
 
-def _over_tallies(store: Store, where: RunFilter, dimension: str, extra: str = "") -> list[Any]:
+def _over_tallies(
+    store: Store, where: RunFilter, dimension: str, extra: str = "", also: str = "TRUE"
+) -> list[Any]:
     condition, parameters = "TRUE", list[object]()
-    if not where.by_time_alone:
+    if not where.by_time_alone or also != "TRUE":
         condition, parameters = store.condition(where)
-        condition = f"+run IN (SELECT key FROM runs WHERE {condition})"
+        condition = f"+run IN (SELECT key FROM runs WHERE {condition} AND {also})"
     latencies = store.dialect.joined.format("latencies", "")
     query = f"""SELECT name, sum(errors), sum(input_tokens), sum(output_tokens), sum(nanos),
         max(estimated), max(assumed), substr({latencies}, 2) {extra} FROM tallies
@@ -236,12 +247,14 @@ def _stat(*row: Any) -> StatRow:
 
 
 def _task(*row: Any) -> TaskRow:
-    name, runs, successes, errors, tripped, revenue, *priced = row
+    name, runs, unfinished, unfinished_nanos, successes, errors, tripped, revenue, *priced = row
     return TaskRow(
         name=name,
         runs=runs,
+        unfinished=unfinished,
+        unfinished_nanos=unfinished_nanos or 0,
         successes=successes or 0,
-        errors=errors or 0,
+        errors=errors,
         trips=tripped,
         revenue_nanos=revenue,
         **_priced(*priced),

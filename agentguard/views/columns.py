@@ -11,13 +11,23 @@ class Figure(NamedTuple):
     optional: int
     """Where room is short, columns are left out from the highest number down. 0 always stays."""
     cell: Callable[[Any], str]
+    field: str = ""
+    """The attribute that it shows, and sorts by."""
+
+
+def _plain(title: str, optional: int, field: str, show: Callable[[Any], str]) -> Figure:
+    return Figure(title, optional, lambda row: show(getattr(row, field)), field)
+
+
+def _money(title: str, optional: int, field: str) -> Figure:
+    return Figure(title, optional, lambda row: cost(getattr(row, field), row), field)
 
 
 TOOL_COSTS = [
-    Figure("Choosing", 0, lambda row: cost(row.choosing_cost, row)),
-    Figure("Inside", 0, lambda row: cost(row.inside_cost, row)),
-    Figure("Carrying", 0, lambda row: cost(row.carrying_cost, row)),
-    Figure("Cost", 1, lambda row: cost(row.cost, row)),
+    _money("Choosing", 0, "choosing_cost"),
+    _money("Inside", 0, "inside_cost"),
+    _money("Carrying", 0, "carrying_cost"),
+    _money("Cost", 1, "cost"),
 ]
 TOOL_NOTE = (
     "Choosing: the turns that proposed the tool, less what they paid for carrying.\n"
@@ -25,21 +35,21 @@ TOOL_NOTE = (
     "Carrying: sending its results again in later prompts."
 )
 _TASK = [
-    Figure("Runs", 0, lambda row: count(row.runs)),
-    Figure("Success", 2, lambda row: percent(row.success_rate)),
-    Figure("Trips", 5, lambda row: count(row.trips)),
-    Figure("Cost", 4, lambda row: cost(row.cost, row)),
-    Figure("Per run", 1, lambda row: cost(row.cost_per_run, row)),
-    Figure("Per success", 0, lambda row: cost(row.cost_per_success, row)),
-    Figure("Revenue", 3, lambda row: cost(row.revenue)),
-    Figure("Margin", 0, lambda row: cost(row.margin, row)),
-    Figure("Margin %", 6, lambda row: percent(row.margin_rate)),
+    _plain("Runs", 0, "runs", count),
+    _plain("Success", 2, "success_rate", percent),
+    _plain("Trips", 5, "trips", count),
+    _money("Cost", 4, "cost"),
+    _money("Per run", 1, "cost_per_run"),
+    _money("Per success", 0, "cost_per_success"),
+    _plain("Revenue", 3, "revenue", cost),
+    _money("Margin", 0, "margin"),
+    _plain("Margin %", 6, "margin_rate", percent),
 ]
 
 
 def aligned(cells: Iterable[str]) -> list[str]:
     """Pad amounts with spaces as wide as a digit, so that a column's decimal points line up."""
-    places = [(cell, len(cell.partition(".")[2]) if "$" in cell else 0) for cell in cells]
+    places = [(cell, len(cell.partition(".")[2]) if cell.count("$") == 1 else 0) for cell in cells]
     most = max((digits for _, digits in places), default=0)
     return [cell + "\N{FIGURE SPACE}" * (most - digits if digits else 0) for cell, digits in places]
 
@@ -59,13 +69,17 @@ def figures(grouping: str) -> list[Figure]:
         return _TASK
     unit = "run" if grouping in ("label", "day") else "call"
     return [
-        Figure(f"{unit.title()}s", 0, lambda row: count(row.calls)),
-        Figure("Errors", 2, lambda row: percent(row.error_rate)),
-        Figure("P50", 3, lambda row: duration(row.p50)),
-        Figure("P95", 0, lambda row: duration(row.p95)),
-        Figure("P99", 4, lambda row: duration(row.p99)),
-        Figure("Tokens in", 5, lambda row: count(row.input_tokens)),
-        Figure("Tokens out", 5, lambda row: count(row.output_tokens)),
-        Figure("Cost", 1, lambda row: cost(row.cost, row)),
-        Figure(f"Per {unit}", 0, lambda row: cost(row.cost_per_call, row)),
+        _plain(f"{unit.title()}s", 0, "calls", count),
+        _plain("Errors", 2, "error_rate", percent),
+        _plain("P50", 3, "p50", duration),
+        _plain("P95", 0, "p95", duration),
+        _plain("P99", 4, "p99", duration),
+        _plain("Tokens in", 5, "input_tokens", count),
+        _plain("Tokens out", 5, "output_tokens", count),
+        _money("Cost", 1, "cost"),
+        _money(f"Per {unit}", 0, "cost_per_call"),
     ]
+
+
+def fields(grouping: str) -> list[str]:
+    return [figure.field for figure in figures(grouping)]

@@ -27,6 +27,12 @@ def span_outcome(span: SpanRow) -> str:
     return span.error_type if span.outcome == "error" and span.error_type else span.outcome
 
 
+def culprit(run: RunRow) -> str:
+    """What to call the spans that made the run trip."""
+    reason = run.trip.reason if run.trip else ""
+    return "repeated" if reason == "repeat" else reason.replace("_", " ")
+
+
 def proposals(tools: Sequence[str]) -> str:
     return ", ".join(tool if n == 1 else f"{tool} x{n}" for tool, n in Counter(tools).items())
 

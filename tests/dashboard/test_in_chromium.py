@@ -7,43 +7,12 @@ import pytest
 from playwright.sync_api import expect
 
 import agentguard
-from agentguard import Budget, Guard
 from agentguard.engine.messages import Message, PromptChange, ToolCall
 from agentguard.payloads.texts import Texts
+from tests.dashboard.pages import MARKUP, cells, healthy, plotted, runaway, spend
 from tests.support.dashboard import TOKEN
 from tests.support.records import DAY, Script
 from tests.support.texts import entry
-
-MARKUP = """</pre>"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}&amp;`b`"""
-
-
-def runaway(recorder, name="refund", tool="fetch_url", **options):
-    script = Script(recorder, name, **options)
-    script.step("search", 500)
-    loop = [script.step(tool, tokens, ms=400).id for tokens in (1000, 2000, 3000)]
-    return script.trip(tool=tool, span_ids=tuple(loop))
-
-
-def healthy(recorder, name="triage", **options):
-    script = Script(recorder, name, **options)
-    script.step("search", ms=50)
-    return script.end()
-
-
-def spend(amount, tokens, **labels):
-    guard = Guard(budgets=[Budget(amount, per="month", by="customer", name=labels.pop("budget"))])
-    with guard.run(labels=labels) as run, run.model_call("gpt-4o", "Hello") as call:
-        call.record(text="Hello", input_tokens=tokens, output_tokens=0)
-    assert guard.flush()
-
-
-def plotted(page, chart):
-    expect(page.locator(f"#{chart} .trace").first).to_be_attached()
-    return page.locator(f"#{chart}").evaluate("chart => chart.data.map(trace => trace.y)")
-
-
-def cells(row):
-    return [text.strip() for text in row.locator("th, td").all_inner_texts()]
 
 
 def top(locator):
@@ -171,6 +140,7 @@ def test_markup_in_every_name_label_and_text_stays_text(page, recorder, home, mo
         f"/?name={quote(MARKUP)}",
         f"/runs?label=note={quote(MARKUP)}",
         "/budgets",
+        f"/compare?before=note={quote(MARKUP)}&after={quote('<i>key</i>=x')}",
         *(f"/stats?by={by}" for by in groupings),
         *(f"/runs/{run.id}{rest}" for rest in ("", "/spans/1", "/spans/2")),
     ]:
@@ -254,7 +224,8 @@ def test_no_page_is_wider_than_a_phone(page, recorder):
     spend("1", 100, budget=long[:60], customer=long)
     page.set_viewport_size({"width": 360, "height": 700})
     run = f"/runs/{agentguard.runs(outcome='tripped')[0].id}"
-    for path in ("/", "/runs", "/stats?by=task", "/budgets", run, f"{run}/spans/3", "/runs/ZZ"):
+    paths = ["/", "/runs", "/stats?by=task", "/budgets", run, f"{run}/spans/3", "/runs/ZZ"]
+    for path in [*paths, f"/compare?before=thread={long}&after=thread={long}"]:
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
 

@@ -40,7 +40,7 @@ def run_html(record: RunRecord) -> str:
     if projection := project(trace):
         parts += [tag("p", display.projected(projection))]
     if bars := waterfall(run, list(trace.tree())).bars:
-        parts += [table(_TITLES, _rows(shorten(bars)), 3, len(bars))]
+        parts += [table(_TITLES, _rows(shorten(bars), wording.culprit(run)), 3, len(bars))]
     return block(*parts, *legend([run]))
 
 
@@ -49,12 +49,12 @@ def span_frame(record: RunRecord) -> "DataFrame":
     return frame(spans, [*SpanRow.FIELDS.split(), *Usage._fields])
 
 
-def _rows(bars: list[Bar]) -> list[list[object]]:
+def _rows(bars: list[Bar], culprit: str) -> list[list[object]]:
     metered = [wording.metered(bar.branch) for bar in bars]
     costs = columns.aligned(cost for _, _, cost in metered)
     return [
         [
-            _title(bar.branch),
+            _title(bar.branch, culprit),
             wording.span_outcome(bar.branch.span),
             _bar(bar),
             tokens_in,
@@ -66,7 +66,7 @@ def _rows(bars: list[Bar]) -> list[list[object]]:
     ]
 
 
-def _title(branch: Branch) -> Html:
+def _title(branch: Branch, culprit: str) -> Html:
     span = branch.span
     return tag(
         "span",
@@ -74,7 +74,7 @@ def _title(branch: Branch) -> Html:
         tag("small", span.kind),
         f" {span.name}",
         f" → {wording.proposals(span.proposed)}" if span.proposed else "",
-        tag("strong", " repeated", style=f"color:{_ALARM}") if branch.looped else "",
+        tag("strong", f" {culprit}", style=f"color:{_ALARM}") if branch.looped else "",
     )
 
 
