@@ -33,6 +33,8 @@ class Filters(TypedDict, total=False):
     outcome: str | None
     reason: str | None
     name: str | None
+    service: str | None
+    host: str | None
     labels: Mapping[str, object] | None
     min_cost: Dollars | None
     max_cost: Dollars | None
@@ -74,7 +76,7 @@ def runs(
     home: Home = None,
     **filters: Unpack[Filters],
 ) -> Rows[RunRow]:
-    """A page of stored runs. `order` is `newest`, `oldest`, `cost` or `latency`."""
+    """A page of stored runs. `order` is one of the choices of `agentguard runs --sort`."""
     return Rows(_store(home).runs(RunFilter.of(**filters), limit=limit, offset=offset, order=order))
 
 
@@ -108,7 +110,8 @@ def grouped(store: Store, by: str, where: RunFilter, limit: int | None = None) -
 
 
 def _store(home: Home) -> Store:
-    folder = (load() if home is None else load(home=home)).home
-    retention.enforce(folder)
-    flush_recorder(folder, _FLUSH_SECONDS)  # So that a run which has just ended here counts.
-    return Store(folder)
+    """A `home` that is given is read, whatever shared store the settings name."""
+    location = load().location if home is None else load(home=home).home
+    retention.enforce(location)
+    flush_recorder(location, _FLUSH_SECONDS)  # So that a run which has just ended here counts.
+    return Store(location)

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import click
 
-from agentguard.cli.options import filter_options
+from agentguard.cli.options import demo_option, filter_options, open_runs
 from agentguard.cli.output import Column, json_option, print_json, print_table, safe, say, styled
 from agentguard.settings import load
 from agentguard.store.comparison import Comparison, compare
@@ -36,15 +36,18 @@ def _share(_context: click.Context, _option: click.Parameter, text: str | None) 
     help="Exit with 1 if the cost per run or per success rose by more than this, such as 20%.",
 )
 @filter_options
+@demo_option
 @json_option
 def command(
-    before: str, after: str, fail_above: float | None, where: RunFilter, as_json: bool
+    before: str, after: str, fail_above: float | None, where: RunFilter, demo: bool, as_json: bool
 ) -> None:
     """Compare the finished runs of two labels, such as version=1.4 version=1.5.
 
     Join several labels with commas. The filters apply to both sides.
     """
-    found = compare(Store(load().home), before, after, where)
+    # Unasked, the demo's runs must not stand in for those that CI failed to record.
+    store = open_runs(demo, as_json) if demo else Store(load().location)
+    found = compare(store, before, after, where)
     if as_json:
         print_json(found)
     else:

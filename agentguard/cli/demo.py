@@ -9,13 +9,17 @@ import click
 
 from agentguard.cli.output import say
 from agentguard.cli.show import print_run
+from agentguard.cost import vocabularies
 from agentguard.demo import plain, script
 from agentguard.engine.rules import ToolRule
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.guard import Guard
+from agentguard.payloads import waiter
 from agentguard.reports import trace
 from agentguard.runtime.extras import MissingExtra
 from agentguard.settings import Settings, load
+from agentguard.store.demo import demo_home
+from agentguard.views.shell import runnable
 
 Agent = Callable[[Guard, script.Script], None]
 
@@ -32,15 +36,17 @@ _FILLER = [
 def command() -> None:
     """Run real agents on a scripted model: one recovers, one loops and is stopped.
 
-    It needs no key and no network. The runs are stored with the label demo=true.
+    It needs no key and no network. The runs go to a store of their own, which other commands
+    show while yours is empty, or with --demo.
     """
-    guard, agents = _guard(), _agents()
+    own = load()
+    guard, agents = _guard(own), _agents()
     say("The agents are real. The model is scripted: no request is sent and nothing is spent.")
     say("Costs are what the same tokens would cost at the named model's list price.", "dim")
     for framework, agent in agents.items():
         for story, plan in _SHOWN.items():
             say(f"\n{framework}: an agent that {story}", "bold underline")
-            stored = trace(_play(guard, agent, plan, _CUSTOMERS[0]))
+            stored = trace(_play(guard, agent, plan, _CUSTOMERS[0]), home=guard.settings.home)
             print_run(stored, list(stored.tree()))
     cast = list(agents.values())
     with ThreadPoolExecutor(4) as pool:
@@ -49,16 +55,22 @@ def command() -> None:
             for n, plan in enumerate(_FILLER)
         ]
     more = len([each.result() for each in played])
-    say(f"\nStored these and {more} more runs, labelled demo=true, in {guard.settings.home}.")
-    say("Next: agentguard runs | agentguard show | agentguard stats | agentguard dashboard")
+    say(f"\nStored these and {more} more runs, apart from your own, in {guard.settings.home}.")
+    say("Next:")
+    for name in ("runs", "show", "stats", "dashboard"):
+        say(f"  {runnable(f'agentguard {name} --demo')}")
 
 
-def _guard() -> Guard:
-    """The user's store, but not their limits, budgets or alerts: scripted runs page nobody."""
-    own = load()
-    kept = ("home", "payloads", "payload_ttl", "ner_model")
+def _guard(own: Settings) -> Guard:
+    """Not the user's store, limits, budgets or alerts: scripted runs page nobody."""
+    home = demo_home(own.home)
+    with suppress(OSError):  # The recorder says what is wrong with a home that cannot be written.
+        own.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        waiter.forgo(home)
+    vocabularies.look_in(own.home)
+    kept = {key: getattr(own, key) for key in ("payloads", "payload_ttl", "ner_model")}
     tools = {"search_docs": ToolRule(fee="0.001")}
-    return Guard.from_settings(Settings(tools=tools, **{key: getattr(own, key) for key in kept}))
+    return Guard.from_settings(Settings(home=home, service="demo", tools=tools, **kept))
 
 
 def _agents() -> dict[str, Agent]:

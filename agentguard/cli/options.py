@@ -6,8 +6,13 @@ from typing import Any
 
 import click
 
+from agentguard.cli.output import say
+from agentguard.settings import load
+from agentguard.store.demo import NOTICE, demo_home, store_to_show
 from agentguard.store.filters import OUTCOMES, PLAIN_FILTERS, REASONS, RunFilter, parse_labels
 from agentguard.store.queries import Store
+
+demo_option = click.option("--demo", is_flag=True, help="Show the runs of `agentguard demo`.")
 
 _OPTIONS = (
     click.option("--since", metavar="WHEN", help="An age (30m, 24h, 7d), today, or a UTC date."),
@@ -34,6 +39,16 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         option(with_filter)
     return with_filter
+
+
+def open_runs(demo: bool, as_json: bool) -> Store:
+    """The user's store or else, with a line that says so, the demo's."""
+    settings = load()
+    scripted = Store(demo_home(settings.home))
+    store = scripted if demo else store_to_show(Store(settings.location), scripted)
+    if store is scripted and not store.is_empty():
+        say(NOTICE, "yellow", stderr=as_json)
+    return store
 
 
 def no_runs(store: Store) -> str:

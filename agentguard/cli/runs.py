@@ -3,11 +3,11 @@
 import click
 from rich.text import Text
 
-from agentguard.cli.options import filter_options, no_runs
+from agentguard.cli.options import demo_option, filter_options, no_runs, open_runs
 from agentguard.cli.output import Cell, Column, json_option, print_json, print_table, say, styled
-from agentguard.settings import load
+from agentguard.db.location import Server
 from agentguard.store.filters import RunFilter
-from agentguard.store.queries import ORDERS, Store
+from agentguard.store.queries import ORDERS
 from agentguard.store.rows import RunRow
 from agentguard.views import display, wording
 
@@ -43,11 +43,11 @@ _SHORT_ID = 14
 @click.option("--sort", type=click.Choice(list(ORDERS)), default="newest", show_default=True)
 @click.option("-n", "--limit", type=click.IntRange(min=1), default=20, help="Runs on a page [20].")
 @click.option("--page", type=click.IntRange(min=1), default=1, help="The page to show [1].")
+@demo_option
 @json_option
-def command(where: RunFilter, sort: str, limit: int, page: int, as_json: bool) -> None:
+def command(where: RunFilter, sort: str, limit: int, page: int, demo: bool, as_json: bool) -> None:
     """List stored runs, newest first."""
-    settings = load()
-    store = Store(settings.location)
+    store = open_runs(demo, as_json)
     offset = (page - 1) * limit
     runs = store.runs(where, limit=limit, offset=offset, order=sort)
     if as_json:
@@ -55,7 +55,7 @@ def command(where: RunFilter, sort: str, limit: int, page: int, as_json: bool) -
     total = store.count(where)
     if not runs:
         return say(f"The last page is {-(-total // limit)}." if total else no_runs(store))
-    if settings.store or any(run.service for run in runs):
+    if isinstance(store.location, Server) or any(run.service for run in runs):
         rows = ([*_row(run), run.service or "", run.host or ""] for run in runs)
         print_table((*_COLUMNS, *_ORIGIN), rows)
     else:
@@ -64,7 +64,7 @@ def command(where: RunFilter, sort: str, limit: int, page: int, as_json: bool) -
         say(line, "dim")
     more = f" Next: --page {page + 1}." if offset + len(runs) < total else ""
     shown = f"{offset + 1:,}-{offset + len(runs):,} of {display.counted(total, 'run')}."
-    return say(f"{shown}{more} To open one: agentguard show RUN", "dim")
+    return say(f"{shown}{more} To open one: agentguard show{' --demo' * demo} RUN", "dim")
 
 
 def outcome(run: RunRow) -> Text:

@@ -6,6 +6,7 @@ import click
 from msgspec.structs import asdict
 from rich.text import Text
 
+from agentguard.cli.options import demo_option, open_runs
 from agentguard.cli.output import (
     Cell,
     Column,
@@ -24,8 +25,6 @@ from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import to_dollars
 from agentguard.payloads.texts import Texts
 from agentguard.payloads.transcript import RunText
-from agentguard.settings import load
-from agentguard.store.queries import Store
 from agentguard.store.rows import Branch, RunRow, Trace
 from agentguard.store.schema import STORE_ERRORS
 from agentguard.views import display, wording
@@ -53,18 +52,21 @@ _LOOP_MARK = "> "
 @click.option("--span", "span_id", type=int, help="Show all of one span's text, and no other's.")
 @click.option("--full", is_flag=True, help="Do not shorten long text, or a tree of over 400 spans.")
 @click.option("--no-text", is_flag=True, help="Show metadata only.")
+@demo_option
 @json_option
-def command(run: str, span_id: int | None, full: bool, no_text: bool, as_json: bool) -> None:
+def command(
+    run: str, span_id: int | None, full: bool, no_text: bool, demo: bool, as_json: bool
+) -> None:
     """Show a run's call tree, costs and scrubbed text.
 
     RUN is an id, the start of one, or `last`, which is the default.
     """
-    location = load().location
-    trace = Store(location).trace(run)
+    store = open_runs(demo, as_json)
+    trace = store.trace(run)
     tree = [branch for branch in trace.tree() if span_id in (None, branch.span.id)]
     if span_id is not None and not tree:
         raise click.ClickException(f"Run {trace.run.id} has no span {span_id}.")
-    text = None if no_text else _read_text(location, trace.run.id)
+    text = None if no_text else _read_text(store.location, trace.run.id)
     if as_json:
         spans = [_as_json(branch, text) for branch in tree]
         notice = text and text.notice

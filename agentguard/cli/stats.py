@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from agentguard.cli.options import filter_options, no_runs
+from agentguard.cli.options import demo_option, filter_options, no_runs, open_runs
 from agentguard.cli.output import Column, json_option, print_json, print_table, say
 from agentguard.reports import grouped, parse_grouping
-from agentguard.settings import load
 from agentguard.store import stats
 from agentguard.store.figures import TaskRow
 from agentguard.store.filters import RunFilter
@@ -29,10 +28,11 @@ from agentguard.views.display import cost, counted, legend
 @click.option(
     "-n", "--limit", type=click.IntRange(min=1), help="Rows to show [50; with --json, all]."
 )
+@demo_option
 @json_option
-def command(by: str, where: RunFilter, limit: int | None, as_json: bool) -> None:
+def command(by: str, where: RunFilter, limit: int | None, demo: bool, as_json: bool) -> None:
     """Calls, errors, latency, tokens and cost, of the runs that the filters select."""
-    store = Store(load().home)
+    store = open_runs(demo, as_json)
     grouping, key = parse_grouping(by)
     if as_json:
         return print_json(grouped(store, by, where, limit))

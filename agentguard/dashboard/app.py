@@ -20,7 +20,7 @@ from agentguard.dashboard import compare, overview, run, tables
 from agentguard.dashboard.access import Keys, SignIn
 from agentguard.dashboard.rendering import Page, render
 from agentguard.dashboard.selection import BadQuery, Selection
-from agentguard.dashboard.sources import Sources
+from agentguard.dashboard.sources import Sources, choose_sources
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
 from agentguard.store.queries import RunNotFound
@@ -49,14 +49,14 @@ _PAGES: dict[str, Callable[..., Page]] = {
 }
 
 
-def create_app(settings: Settings, token: str, *, local: bool) -> Starlette:
+def create_app(settings: Settings, token: str, *, local: bool, demo: bool) -> Starlette:
     """Unless it is `local`, it answers to whatever name a team gives its host."""
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text.
-    sources = Sources(settings)
+    current = choose_sources(settings, demo=demo)
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
     return Starlette(
         routes=[
-            *(Route(path, _endpoint(page, sources)) for path, page in _PAGES.items()),
+            *(Route(path, _endpoint(page, current)) for path, page in _PAGES.items()),
             Route("/plotly-{version}.js", lambda _: _forever(plotly)),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
@@ -69,8 +69,11 @@ def create_app(settings: Settings, token: str, *, local: bool) -> Starlette:
     )
 
 
-def _endpoint(page: Callable[..., Page], sources: Sources) -> Callable[[Request], Response]:
+def _endpoint(
+    page: Callable[..., Page], current: Callable[[], Sources]
+) -> Callable[[Request], Response]:
     def answer(request: Request) -> Response:
+        sources = current()
         # Taken first, so that what is stored while the page is built counts as news.
         stamp, live = sources.pulse()
         if request.headers.get("If-None-Match") == stamp:
@@ -83,7 +86,14 @@ def _endpoint(page: Callable[..., Page], sources: Sources) -> Callable[[Request]
             address = selection.to(path, page=selection.get("page") or None)
             return RedirectResponse(address)
         shown = page(sources, selection, **request.path_params)
-        html = render(shown, selection=selection, stamp=stamp, live=live, settings=sources.settings)
+        html = render(
+            shown,
+            selection=selection,
+            stamp=stamp,
+            live=live,
+            settings=sources.settings,
+            demo=sources.demo,
+        )
         return HTMLResponse(html, shown.status)
 
     return answer

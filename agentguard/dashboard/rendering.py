@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from agentguard.store.demo import NOTICE
 from agentguard.store.filters import OUTCOMES, REASONS
 from agentguard.views import columns, display, wording
 from agentguard.views.shell import runnable
@@ -47,6 +48,7 @@ _templates.globals.update(
     quoted=shlex.quote,
     outcomes=OUTCOMES,
     reasons=REASONS,
+    demo_notice=NOTICE,
 )
 
 

@@ -18,7 +18,9 @@ _EVERY_INTERFACE = ("0.0.0.0", "::")
 class Server:
     """It listens from the start, so `address` can be opened before `run` is called."""
 
-    def __init__(self, settings: Settings, port: int, host: str | None = None) -> None:
+    def __init__(
+        self, settings: Settings, port: int, host: str | None = None, *, demo: bool = False
+    ) -> None:
         if host is not None and settings.dashboard_token is None:
             raise UserError(
                 "--host lets others reach the dashboard, so it needs a token that your team "
@@ -27,7 +29,7 @@ class Server:
             )
         self.token = settings.dashboard_token or secrets.token_urlsafe(24)
         config = uvicorn.Config(
-            create_app(settings, self.token, local=host is None),
+            create_app(settings, self.token, local=host is None, demo=demo),
             log_level="warning",
             access_log=False,  # An address may hold the token, or a filter that names a person.
             lifespan="off",

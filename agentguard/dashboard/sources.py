@@ -2,21 +2,25 @@
 
 import time
 import zlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from agentguard.db.location import Location, folder_of
 from agentguard.ledger.protocol import Balance
 from agentguard.ledger.urls import locate, open_ledger
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.payloads.transcript import RunText
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
+from agentguard.store.demo import demo_home, store_to_show
 from agentguard.store.queries import Store
-from agentguard.store.schema import FILE, STORE_ERRORS
+from agentguard.store.schema import STORE_ERRORS
 from agentguard.views.balances import BalanceRow, balance_rows, current_balances
 
 # Text expires, windows move and other hosts spend, with no change to any file here.
 _STALE_SECONDS = 30
+_OTHER_FILES = (FILE_NAME, "controls.db", "controls.db-wal")
 
 
 @dataclass(frozen=True)
@@ -26,16 +30,18 @@ class Budgets:
 
 
 class Sources:
-    def __init__(self, settings: Settings) -> None:
-        self.store = Store(settings.home)
-        self.settings = settings
-        self._texts = Texts(settings.home)
-        self._ledger = open_ledger(locate(settings.ledger, settings.home))
+    def __init__(self, settings: Settings, *, demo: bool = False) -> None:
+        """With `demo`, the runs are the demo's. Budgets and controls stay those of `settings`."""
+        location = demo_home(settings.home) if demo else settings.location
+        self.settings, self.demo = settings, demo
+        self.store = Store(location)
+        self._texts = Texts(location)
+        self._ledger = open_ledger(locate(settings.ledger, settings.location))
 
     def pulse(self) -> tuple[str, bool]:
         """An entity tag that changes whenever a page may have, and whether any run is live."""
         live = self.store.any_live()
-        changes = [_changed(self.store.home / name) for name in (FILE, f"{FILE}-wal", FILE_NAME)]
+        changes = [self.demo, self.store.database.revision(), _changed(self.store.location)]
         period = time.time() // (1 if live else _STALE_SECONDS)
         return f'"{zlib.crc32(repr((changes, period)).encode()):08x}"', live
 
@@ -66,9 +72,20 @@ def _room(balance: Balance) -> tuple[float, object]:
     return -used / balance.limit if balance.limit else -1, balance.account
 
 
-def _changed(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
+def choose_sources(settings: Settings, *, demo: bool) -> Callable[[], Sources]:
+    """Asked for each page, so that the user's first run takes the place of the demo's."""
+    scripted = Sources(settings, demo=True)
+    if demo:
+        return lambda: scripted
+    own = Sources(settings)
+    return lambda: own if store_to_show(own.store, scripted.store) is own.store else scripted
+
+
+def _changed(location: Location) -> list[tuple[int, int]]:
+    """The files beside a home's traces. On a server, the traces' revision covers everything."""
+    found = []
+    for name in _OTHER_FILES:
+        with suppress(OSError):
+            status = (folder_of(location) / name).stat()
+            found.append((status.st_mtime_ns, status.st_size))
+    return found

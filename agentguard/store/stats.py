@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from agentguard.privacy.labels import stored_forms
+from agentguard.db.protocol import marks
 from agentguard.runtime.errors import UserError
 from agentguard.store.figures import SpendRow, StatRow, TaskRow, ToolRow, TripRow
 from agentguard.store.filters import ALL_RUNS, SUCCEEDED, RunFilter, enforced_sql, live_sql, one_of
@@ -18,7 +18,7 @@ GROUPINGS = ("tool", "model", "agent", "span", "label", "day")
 
 _PERIODS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
 
-_ERRORS = "count(*) FILTER (WHERE runs.outcome = 'error')"
+_ERRORS = "sum(CAST(runs.outcome = 'error' AS INTEGER))"
 _PRICED = "sum(runs.nanos), max(runs.estimated), max(runs.assumed)"
 
 
@@ -144,8 +144,8 @@ def finished_sql() -> str:
 
 
 def _task_sums() -> str:
-    unfinished = f"FILTER (WHERE NOT {finished_sql()})"
-    return f"""count(*), count(*) {unfinished}, sum(runs.nanos) {unfinished}, sum({SUCCEEDED}),
+    unfinished = f"CASE WHEN NOT {finished_sql()} THEN runs.nanos END"
+    return f"""count(*), count({unfinished}), sum({unfinished}), sum({SUCCEEDED}),
         {_ERRORS}, count(runs.trip_reason), sum(runs.revenue_nanos * {SUCCEEDED}), {_PRICED}"""
 
 
@@ -194,8 +194,9 @@ def _over_labels(
     condition, parameters = store.condition(where)
     name = "label || '=' || value"
     if key is not None:
-        name, condition = "value", f"{condition} AND label IN (?, ?)"
-        parameters += stored_forms(store.home, key)
+        forms = store.forms(key)
+        name, condition = "value", f"{condition} AND label IN ({marks(forms)})"
+        parameters += forms
     query = f"""SELECT {name}, {sums} FROM labels CROSS JOIN runs WHERE runs.key = labels.run
         AND {condition} GROUP BY label, value ORDER BY {_costliest(limit)}"""
     with store.read() as connection:
@@ -254,7 +255,7 @@ def _task(*row: Any) -> TaskRow:
         unfinished=unfinished,
         unfinished_nanos=unfinished_nanos or 0,
         successes=successes or 0,
-        errors=errors,
+        errors=errors or 0,
         trips=tripped,
         revenue_nanos=revenue,
         **_priced(*priced),

@@ -65,6 +65,8 @@ def passages(
 
 
 def _spoken(message: Message) -> Iterator[tuple[str, str]]:
+    if message.reasoning:
+        yield f"{message.role} thinks", message.reasoning
     if message.text:
         yield message.role, message.text
     for call in message.calls:

@@ -8,6 +8,8 @@ import agentguard
 from agentguard.cli.main import main
 from tests.support.records import Script
 
+ON_EACH_DATABASE = True
+
 
 @pytest.fixture
 def record(recorder):

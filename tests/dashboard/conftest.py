@@ -3,7 +3,6 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from agentguard.store.recorder import recorder_for
 from tests.support.dashboard import TOKEN, client_of, serving
 from tests.support.needs import require
 
@@ -12,12 +11,7 @@ OFFLINE = """--disable-gpu --disable-quic --no-first-run --disable-background-ne
 
 
 @pytest.fixture
-def recorder(home):
-    return recorder_for(home)
-
-
-@pytest.fixture
-def address(home):
+def address(location):
     with serving() as address:
         yield address
 

@@ -13,8 +13,11 @@ from langgraph.types import Command, interrupt
 from playwright.sync_api import expect
 
 from agentguard import CircuitBreakerException, Guard
+from agentguard.store.demo import demo_home
+from agentguard.store.recorder import Recorder
 from agentguard_langchain import AgentGuardHandler
 from tests.dashboard.pages import cells, healthy, names, runaway, sort_by
+from tests.support.dashboard import client_of, serving
 from tests.support.records import Script
 
 
@@ -187,3 +190,18 @@ def test_two_versions_are_compared(page, recorder):
     ]
     page.get_by_role("link", name="version=1.5").click()
     expect(page.locator("#runs tbody tr")).to_have_count(12)
+
+
+def test_the_demos_runs_are_marked_and_give_way_to_the_first_real_one(page, recorder, home):
+    scripted = Recorder(demo_home(home))
+    healthy(scripted, "scripted")
+    scripted.flush(60)
+    page.goto("/runs")
+    expect(page.locator("#demo")).to_contain_text("the demo's scripted runs")
+    expect(names(page, "#runs")).to_contain_text(["scripted"])
+    healthy(recorder, "genuine")
+    expect(names(page, "#runs")).to_contain_text(["genuine"])
+    expect(page.locator("#demo")).to_have_count(0)
+    with serving(demo=True) as address, client_of(address) as client:
+        assert "genuine" not in (text := client.get("/runs").text)
+        assert 'id="demo"' in text

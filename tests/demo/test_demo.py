@@ -7,7 +7,7 @@ from agentguard.cli.main import main
 from tests.support.server import ModelServer
 
 
-def test_the_demo_shows_both_frameworks_and_spares_the_users_budgets_and_pager(monkeypatch):
+def test_the_demo_shows_both_frameworks_and_spares_the_users_budgets_and_pager(monkeypatch, home):
     with ModelServer() as webhook:
         monkeypatch.setenv("AGENTGUARD_WEBHOOK", webhook.url)
         monkeypatch.setenv("AGENTGUARD_DAILY_BUDGET", "0.001")
@@ -16,8 +16,9 @@ def test_the_demo_shows_both_frameworks_and_spares_the_users_budgets_and_pager(m
     assert result.output.count("fetch_url was called 3 times in a row") == 2
     assert "agent create_agent" in result.output
     assert "agent FunctionAgent" in result.output
-    stored = agentguard.runs(labels={"demo": "true"})
-    assert (len(stored), webhook.requests) == (44, [])
+    stored = agentguard.runs(labels={"demo": "true"}, home=home / "demo")
+    assert (len(stored), webhook.requests, agentguard.runs()) == (44, [], [])
+    assert home.stat().st_mode & 0o077 == 0 or sys.platform == "win32"
     assert all(run.cost > 0 for run in stored)
     assert {run.trip.reason for run in stored if run.trip} == {"repeat", "cycle"}
 

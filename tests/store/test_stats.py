@@ -11,6 +11,7 @@ from agentguard.store.queries import Store
 from agentguard.views.projection import project
 from tests.support.records import DAY, INPUT_RATE, OUTPUT_RATE, Script
 
+ON_EACH_DATABASE = True
 MIDNIGHT = 20_000 * DAY  # 2024-10-04
 
 

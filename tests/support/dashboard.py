@@ -19,8 +19,8 @@ def client_of(address, **options):
 
 
 @contextmanager
-def serving(host=None, **settings):
-    server = Server(load(**{"dashboard_token": TOKEN, **settings}), 0, host)
+def serving(host=None, demo=False, **settings):
+    server = Server(load(**{"dashboard_token": TOKEN, **settings}), 0, host, demo=demo)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:
