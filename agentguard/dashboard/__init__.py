@@ -1,1 +1,1 @@
-"""The read-only web view of the store."""
+"""The web pages: runs, statistics, budgets and controls."""

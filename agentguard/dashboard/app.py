@@ -2,6 +2,7 @@
 
 import mimetypes
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,16 +12,17 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentguard.dashboard import compare, overview, run, tables
+from agentguard.dashboard import budgets, compare, controls, live, overview, run, tables
 from agentguard.dashboard.access import Keys, SignIn
+from agentguard.dashboard.endpoints import Endpoints
 from agentguard.dashboard.rendering import Page, render
 from agentguard.dashboard.selection import BadQuery, Selection
-from agentguard.dashboard.sources import Sources, choose_sources
+from agentguard.dashboard.sources import choose_sources
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
 from agentguard.store.queries import RunNotFound
@@ -40,63 +42,42 @@ _HEADERS = {
 
 _PAGES: dict[str, Callable[..., Page]] = {
     "/": overview.page,
+    "/live": live.page,
     "/runs": tables.runs,
     "/runs/{reference}": run.page,
     "/runs/{reference}/spans/{span_id}": run.span_page,
     "/stats": tables.statistics,
     "/compare": compare.page,
-    "/budgets": tables.budgets,
+    "/budgets": budgets.page,
+    "/controls": controls.page,
+    "/controls/{action}": controls.confirmation,
+}
+_REFUSALS = {
+    403: "Nothing was changed: the request did not come from this dashboard's own form.",
+    405: "This page can only be read.",
 }
 
 
 def create_app(settings: Settings, token: str, *, local: bool, demo: bool) -> Starlette:
     """Unless it is `local`, it answers to whatever name a team gives its host."""
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text.
-    current = choose_sources(settings, demo=demo)
+    keys = Keys(token)
+    endpoints = Endpoints(choose_sources(settings, demo=demo), keys)
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
     return Starlette(
         routes=[
-            *(Route(path, _endpoint(page, current)) for path, page in _PAGES.items()),
+            *(Route(path, partial(endpoints.show, page)) for path, page in _PAGES.items()),
+            Route("/controls/{action}", endpoints.control, methods=["POST"]),
             Route("/plotly-{version}.js", lambda _: _forever(plotly)),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[
             Middleware(_with_headers),
             Middleware(TrustedHostMiddleware, allowed_hosts=_LOCAL_NAMES if local else None),
-            Middleware(SignIn, Keys(token)),
+            Middleware(SignIn, keys),
         ],
         exception_handlers={UserError: _explain, HTTPException: _explain},
     )
-
-
-def _endpoint(
-    page: Callable[..., Page], current: Callable[[], Sources]
-) -> Callable[[Request], Response]:
-    def answer(request: Request) -> Response:
-        sources = current()
-        # Taken first, so that what is stored while the page is built counts as news.
-        stamp, live = sources.pulse()
-        if request.headers.get("If-None-Match") == stamp:
-            return Response(status_code=304)
-        selection = Selection(request.scope["path"], request.query_params.multi_items())
-        # The address of a run is its whole id, so that `last` does not move on under the reader.
-        reference = request.path_params.get("reference")
-        if reference and (run_id := sources.store.run(reference).id) != reference:
-            path = selection.path.replace(f"/runs/{reference}", f"/runs/{run_id}", 1)
-            address = selection.to(path, page=selection.get("page") or None)
-            return RedirectResponse(address)
-        shown = page(sources, selection, **request.path_params)
-        html = render(
-            shown,
-            selection=selection,
-            stamp=stamp,
-            live=live,
-            settings=sources.settings,
-            demo=sources.demo,
-        )
-        return HTMLResponse(html, shown.status)
-
-    return answer
 
 
 def _forever(path: str) -> Response:
@@ -124,11 +105,13 @@ def _explain(request: Request, error: Exception) -> Response:
     status, title, message = 503, "The store cannot be read", str(error)
     if isinstance(error, RunNotFound):
         status, title = 404, "Not found"
+    elif isinstance(error, controls.Lapsed):
+        status, title = 409, "That is no longer in force"
     elif isinstance(error, BadQuery):
         status, title = 400, "This address has a mistake"
     elif isinstance(error, HTTPException):
         status, title = error.status_code, error.detail.capitalize()
-        message = "The dashboard is read-only." if status == 405 else "There is no such page."
+        message = _REFUSALS.get(status, "There is no such page.")
     page = Page("error.html", {"title": title, "message": message})
     # The links on the page keep the filters, unless the mistake may be in them.
     query = [] if status == 400 else request.query_params.multi_items()

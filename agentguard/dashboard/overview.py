@@ -1,6 +1,6 @@
 """The first page: spend, trips, budgets, and each tool's latency and cost."""
 
-from agentguard.dashboard import charts
+from agentguard.dashboard import budgets, charts
 from agentguard.dashboard.rendering import Page
 from agentguard.dashboard.selection import Selection
 from agentguard.dashboard.sorting import Sort
@@ -33,7 +33,7 @@ def page(sources: Sources, selection: Selection) -> Page:
         "tool_sort": tool_sort,
         "tasks": task_sort.apply(tasks)[:_SHOWN_TASKS],
         "task_sort": task_sort,
-        "budgets": sources.budgets(),
+        "budgets": budgets.read(sources),
         "losses": store.losses(),
     }
     return Page("overview.html", values)

@@ -1,32 +1,23 @@
-"""What the pages read: traces, text and budgets."""
+"""What the pages read: traces, text, budgets and controls."""
 
 import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
+from agentguard.control import Controller
 from agentguard.db.location import Location, folder_of
-from agentguard.ledger.protocol import Balance
-from agentguard.ledger.urls import locate, open_ledger
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.payloads.transcript import RunText
-from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings
 from agentguard.store.demo import demo_home, store_to_show
 from agentguard.store.queries import Store
 from agentguard.store.schema import STORE_ERRORS
-from agentguard.views.balances import BalanceRow, balance_rows, current_balances
+from agentguard.views.balances import LedgerView
 
 # Text expires, windows move and other hosts spend, with no change to any file here.
 _STALE_SECONDS = 30
 _OTHER_FILES = (FILE_NAME, "controls.db", "controls.db-wal")
-
-
-@dataclass(frozen=True)
-class Budgets:
-    rows: list[BalanceRow] = field(default_factory=list)
-    problem: str | None = None
 
 
 class Sources:
@@ -36,7 +27,7 @@ class Sources:
         self.settings, self.demo = settings, demo
         self.store = Store(location)
         self._texts = Texts(location)
-        self._ledger = open_ledger(locate(settings.ledger, settings.location))
+        self.ledger = LedgerView(settings)
 
     def pulse(self) -> tuple[str, bool]:
         """An entity tag that changes whenever a page may have, and whether any run is live."""
@@ -58,18 +49,8 @@ class Sources:
             return RunText("none"), f"The text cannot be read: {error}"
         return text, absent if absent and text.state == "none" else text.notice
 
-    def budgets(self) -> Budgets:
-        """The fullest first."""
-        try:
-            found = sorted(current_balances(self._ledger, self.settings), key=_room)
-        except UserError as error:
-            return Budgets(problem=str(error))
-        return Budgets(balance_rows(found, self.store))
-
-
-def _room(balance: Balance) -> tuple[float, object]:
-    used = balance.spent + balance.reserved
-    return -used / balance.limit if balance.limit else -1, balance.account
+    def controller(self, who: str | None = None) -> Controller:
+        return Controller(self.settings, who)
 
 
 def choose_sources(settings: Settings, *, demo: bool) -> Callable[[], Sources]:

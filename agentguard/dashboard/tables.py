@@ -1,4 +1,4 @@
-"""The pages that are one table: runs, statistics and budgets."""
+"""The pages that are one table: runs and statistics."""
 
 import time
 from contextlib import suppress
@@ -77,9 +77,3 @@ def statistics(sources: Sources, selection: Selection) -> Page:
         "stored": 1 if rows else store.count(),
     }
     return Page("stats.html", values)
-
-
-def budgets(sources: Sources, selection: Selection) -> Page:
-    found = sources.budgets()
-    pager = selection.pager(len(found.rows), _PAGE_ROWS)
-    return Page("budgets.html", {"budgets": found, "pager": pager})

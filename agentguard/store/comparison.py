@@ -99,7 +99,7 @@ class _Sample(NamedTuple):
 
 def compare(store: Store, before: Labels, after: Labels, where: RunFilter = ALL_RUNS) -> Comparison:
     """Among the runs that `where` selects. Raises `UserError` if a side has no finished run."""
-    old, new = _sample(store, _labels(before), where), _sample(store, _labels(after), where)
+    old, new = _sample(store, read_labels(before), where), _sample(store, read_labels(after), where)
 
     def differ(name: str, unit: Callable[[float], object] = float) -> Difference:
         first, second = old.estimates[name], new.estimates[name]
@@ -120,7 +120,7 @@ def compare(store: Store, before: Labels, after: Labels, where: RunFilter = ALL_
     )
 
 
-def _labels(given: Labels) -> dict[str, str]:
+def read_labels(given: Labels) -> dict[str, str]:
     if isinstance(given, str):
         return parse_labels(_NEXT_LABEL.split(given))
     if not given:

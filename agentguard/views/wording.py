@@ -8,6 +8,7 @@ from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import to_dollars
 from agentguard.engine.sinks import Part
 from agentguard.payloads.transcript import RunText
+from agentguard.store.controls import Control
 from agentguard.store.rows import Branch, RunRow, SpanRow
 from agentguard.views import display
 
@@ -31,6 +32,12 @@ def culprit(run: RunRow) -> str:
     """What to call the spans that made the run trip."""
     reason = run.trip.reason if run.trip else ""
     return "repeated" if reason == "repeat" else reason.replace("_", " ")
+
+
+def control(done: Control) -> str:
+    amount = "" if done.amount is None else f" to {display.cost(done.amount)}"
+    until = f" until {display.moment(done.until)} UTC" if done.until else ""
+    return f"{done.action} {done.target}{amount}{until}"
 
 
 def proposals(tools: Sequence[str]) -> str:

@@ -221,10 +221,13 @@ def test_the_theme_follows_the_system_until_it_is_switched(page):
 def test_no_page_is_wider_than_a_phone(page, recorder):
     long = "a_name_with_no_spaces_" * 5
     runaway(recorder, long, long, labels={"thread": long}, revenue=10**9)
+    Script(recorder, long, labels={"thread": long})
     spend("1", 100, budget=long[:60], customer=long)
     page.set_viewport_size({"width": 360, "height": 700})
     run = f"/runs/{agentguard.runs(outcome='tripped')[0].id}"
     paths = ["/", "/runs", "/stats?by=task", "/budgets", run, f"{run}/spans/3", "/runs/ZZ"]
+    agentguard.pause({"thread": long})
+    paths += ["/live", "/controls", f"/controls/pause?of={long}", f"/controls/set?budget={long}"]
     for path in [*paths, f"/compare?before=thread={long}&after=thread={long}"]:
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path

@@ -141,7 +141,7 @@ def test_every_link_and_form_keeps_the_filters(page, recorder):
     recorder.flush(60)
     kept = {("label", "plan=pro"), ("max_cost", "5")}
     query = "label=plan=pro&max_cost=5"
-    paths = ["/", "/runs", "/stats", "/compare", "/budgets", "/nowhere"]
+    paths = ["/", "/runs", "/stats", "/live", "/compare", "/budgets", "/controls", "/nowhere"]
     for path in [*paths, f"/runs/{run.id}", f"/runs/{run.id}/spans/1"]:
         page.goto(f"{path}?{query}")
         links = page.locator("a:not([title^=Remove], #filters a)")

@@ -18,7 +18,7 @@ from tests.support.records import Script
 from tests.support.texts import entry
 from tests.support.worker import eventually, files_holding
 
-PAGES = ["/", "/runs", "/stats", "/budgets"]
+PAGES = ["/", "/live", "/runs", "/stats", "/compare", "/budgets", "/controls"]
 
 
 def finished(recorder, **options):
@@ -105,11 +105,11 @@ def test_a_bad_label_in_a_runs_address_is_not_blamed_on_the_store(get, recorder)
 
 
 def test_it_changes_nothing_and_creates_no_store(get, address, home):
-    assert [get(path).status_code for path in PAGES] == [200] * 4
+    assert [get(path).status_code for path in PAGES] == [200] * len(PAGES)
     with client_of(address) as client:
         refused = client.post("/runs")
     assert refused.status_code == 405
-    assert "read-only" in refused.text
+    assert "can only be read" in refused.text
     assert not list(home.glob("*.db"))
 
 
@@ -140,6 +140,15 @@ def test_it_changes_nothing_and_creates_no_store(get, address, home):
         ("/runs/last/spans/7", 404, "has no span"),
         ("/runs/last/spans/one", 404, "has no span"),
         ("/runs/last?page=-1", 400, "page must be a whole number"),
+        ("/stats?sort=colour", 400, "sort must be one of"),
+        ("/budgets?show=some", 400, "show must be"),
+        ("/compare?before=1.4&after=1.5", 200, "KEY=VALUE"),
+        ("/controls/launch", 400, "A control is one of"),
+        ("/controls/stop?run=last", 400, "whole id"),
+        ("/controls/pause?for=ages", 400, "length of a pause"),
+        ("/controls/pause?with=acme", 400, "KEY=VALUE"),
+        ("/controls/set?budget=daily&amount=-1", 400, "amount"),
+        ("/controls/resume?target=x", 409, "no longer in force"),
         ("/nowhere", 404, "no such page"),
     ],
     ids=lambda value: str(value)[:30],
@@ -203,9 +212,9 @@ def test_a_page_is_built_again_only_when_something_was_stored(get, recorder, mon
     assert get("/", headers={"If-None-Match": stamp}).status_code == 200
 
 
-def test_a_ledger_in_memory_reads_as_no_budgets():
+def test_a_ledger_in_memory_shows_no_balance():
     with serving(ledger="memory") as address, client_of(address) as client:
-        assert "No budget is in use" in client.get("/budgets").text
+        assert "only the agent&#39;s own process can see" in client.get("/budgets").text
 
 
 def test_a_page_that_shows_part_of_a_run_says_that_only_this_part_has_no_text(get, recorder):
