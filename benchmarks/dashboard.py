@@ -26,6 +26,11 @@ PAGES = [
     "/runs/last/spans/1",
     *(f"/stats?by={by}" for by in (*GROUPINGS, "label:thread")),
     "/budgets",
+    "/live",
+    "/controls",
+    "/compare?before=customer=c1&after=env=prod",
+    "/runs?sort=name",
+    "/stats?by=label:thread&sort=p95",
 ]
 LONG_RUN_STEPS = 5000
 

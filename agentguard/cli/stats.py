@@ -79,13 +79,13 @@ def _no_rows(store: Store, grouping: str, key: str | None) -> str:
 
 
 def _summary(totals: TaskRow) -> str:
-    each = f"{cost(totals.cost_per_run, totals)} a run"
-    if totals.successes:
-        each += f", {cost(totals.cost_per_success, totals)} a success"
+    averages = {"run": totals.cost_per_run, "success": totals.cost_per_success}
+    each = [f"{cost(mean, totals)} a {unit}" for unit, mean in averages.items() if mean is not None]
     ends = f"{totals.successes:,} succeeded, {totals.trips:,} tripped"
     if totals.unfinished:
         ends += f", {totals.unfinished:,} unfinished"
-    text = f"{counted(totals.runs, 'run')} ({ends}) cost {cost(totals.cost, totals)}: {each}."
+    text = f"{counted(totals.runs, 'run')} ({ends}) cost {cost(totals.cost, totals)}"
+    text += f": {', '.join(each)}." if each else "."
     if totals.revenue is not None:
         text += f" Revenue {cost(totals.revenue)}, margin {cost(totals.margin, totals)}."
     return text

@@ -66,9 +66,10 @@ class ToolChange(Exported):
     p95: Difference
 
     @property
-    def shift(self) -> Decimal:
-        """The dollars that it adds to a run, or saves."""
-        return abs(Decimal(self.cost_per_run.after - self.cost_per_run.before))
+    def shift(self) -> tuple[Decimal, float]:
+        """How much it changed: in the dollars of a run, and then in its P95."""
+        cost, p95 = self.cost_per_run, self.p95
+        return abs(cost.after - cost.before), abs((p95.after or 0) - (p95.before or 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +117,7 @@ def compare(store: Store, before: Labels, after: Labels, where: RunFilter = ALL_
         steps=differ("steps"),
         p95=differ("p95", lambda nanoseconds: nanoseconds / 1e9),
         trip_rate=differ("trip_rate"),
-        tools=sorted(tools, key=lambda tool: -tool.shift),
+        tools=sorted(tools, key=lambda tool: tool.shift, reverse=True),
     )
 
 

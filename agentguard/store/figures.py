@@ -93,7 +93,7 @@ class TaskRow(_Priced):
     name: str
     runs: int
     unfinished: int
-    """They are running or wait for a person, so they have neither succeeded nor failed."""
+    """They are running or wait for a person, so the rate and the averages leave them out."""
     unfinished_nanos: int
     successes: int
     errors: int
@@ -109,7 +109,7 @@ class TaskRow(_Priced):
 
     @property
     def cost_per_run(self) -> Decimal | None:
-        return _per(self.nanos, self.runs)
+        return _per(self.nanos - self.unfinished_nanos, self.runs - self.unfinished)
 
     @property
     def cost_per_success(self) -> Decimal | None:
