@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from agentguard.engine.trips import CircuitBreakerException, Trip
     from agentguard.guard import Guard
     from agentguard.registry import install, uninstall
-    from agentguard.reports import runs, stats
+    from agentguard.reports import compare, runs, stats
     from agentguard.runtime.errors import SettingsError
     from agentguard.scopes import current_run
     from agentguard.scrubbing import scrub
@@ -24,6 +24,7 @@ __all__ = [
     "SettingsError",
     "ToolRule",
     "Trip",
+    "compare",
     "current_run",
     "install",
     "pause",
@@ -47,6 +48,7 @@ _HOMES = {
     "SettingsError": "runtime.errors",
     "ToolRule": "engine.rules",
     "Trip": "engine.trips",
+    "compare": "reports",
     "current_run": "scopes",
     "install": "registry",
     "pause": "control",
