@@ -97,6 +97,7 @@ def _trace(record: RunRecord) -> Trace:
         succeeded=record.outcome == "ok" if record.success is None else record.success,
         live=record.ended_ns is None,
         seen_ns=time.time_ns(),
+        host=None,
     )
     return Trace(RunRow(**values), spans)
 
