@@ -100,18 +100,22 @@ class LedgerClient:
             time.sleep(PROBE_SECONDS)
         return not self._unwritten
 
+    def _raise_if_down(self) -> None:
+        if (outage := self.outage) is not None:
+            self._probe.wake()
+            raise self._down(outage)
+
+    def _down(self, message: str) -> LedgerDown:
+        return LedgerDown(message, stalled=time.monotonic() < self._stalled_until)
+
     def _post_now(self, drafts: Drafts, *, check: bool = False) -> Receipt:
         """On the agent's path, which never tries a ledger that is known to be down."""
-        if self.outage is None:
-            try:
-                return self._post(drafts, check=check)
-            except LedgerDown as error:
-                self._note(error)
-                message = str(error)
-        else:
-            message = self.outage or "the ledger was down"
-        self._probe.wake()
-        raise LedgerDown(message, stalled=time.monotonic() < self._stalled_until)
+        self._raise_if_down()
+        try:
+            return self._post(drafts, check=check)
+        except LedgerDown as error:
+            self._note(error)
+            raise self._down(str(error)) from None
 
     def _post(self, drafts: Drafts, *, check: bool = False) -> Receipt:
         receipt = self.ledger.post([share.stamp(entry) for share, entry in drafts], check=check)
@@ -177,7 +181,7 @@ class LedgerClient:
             self._post(list(batch.values()))
             with self._lock:
                 for key, draft in batch.items():
-                    if self._unwritten[key] is draft:
+                    if self._unwritten.get(key) is draft:
                         del self._unwritten[key]
 
     def _restore_all(self) -> None:
@@ -269,7 +273,7 @@ class Claim:
             limit = self._limits[account]
             entry = Entry(account, name, version + 1, window, spent, nanos, limit, spare, opening)
             drafts.append((share, entry))
-        is_sent = client.outage is None
+        client._raise_if_down()
         try:
             pages, short, _ = client._post_now(drafts, check=check)
             if short is None:
@@ -277,8 +281,7 @@ class Claim:
                     share.entry = Entry(*entry[:3], page.window, spent, nanos, entry.limit, spare)
                 self._open()
         except BaseException:
-            if is_sent:
-                self._take_back(drafts)
+            self._take_back(drafts)
             raise
         return short
 

@@ -1,22 +1,26 @@
 """Ctrl-C at a chosen moment."""
 
 import sys
+from contextlib import suppress
 from itertools import count
 
 
 def interrupt_at(moment, work):
-    """Raise KeyboardInterrupt where Python could: at a function's start, or after a call."""
-    moments = count()
+    """Raise KeyboardInterrupt where Python could: at a function's start, or after a call.
+
+    Return it with its traceback, which a notebook keeps too, or None if `work` ended sooner.
+    """
+    moments, raised = count(), []
 
     def profile(frame, event, _):
         if event in ("call", "c_return") and next(moments) == moment:
-            raise KeyboardInterrupt
+            raised.append(KeyboardInterrupt())
+            raise raised[0]
 
-    sys.setprofile(profile)
-    try:
-        work()
-    except KeyboardInterrupt as interrupt:
-        return interrupt  # With its traceback, which a notebook keeps too.
-    finally:
-        sys.setprofile(None)
-    return None
+    with suppress(KeyboardInterrupt):
+        sys.setprofile(profile)
+        try:
+            work()
+        finally:
+            sys.setprofile(None)
+    return raised.pop() if raised else None
