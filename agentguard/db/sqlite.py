@@ -17,7 +17,7 @@ from agentguard.runtime import shutdown
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.home import private_file
 
-_OLDEST_VERSION = (3, 24, 0)  # The first with upserts.
+_OLDEST_VERSION = (3, 26, 0)  # Upserts came in 3.24, which still fails ours.
 _FORK_WAIT_SECONDS = 2.0
 _LOCKED = "database is locked"  # As SQLite says it.
 _ROWS_AT_ONCE = (32, 8, 2, 1)  # An old SQLite takes 999 values, and each length is compiled apart.

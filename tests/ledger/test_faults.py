@@ -255,7 +255,7 @@ def test_damage_deep_in_the_file_is_named_with_its_remedy(home):
 
 def test_an_sqlite_that_is_too_old_is_named_with_its_remedy(monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
-    remedy = "is too old (agentguard needs 3.24.0). Use a Python with a newer SQLite"
+    remedy = "is too old (agentguard needs 3.26.0). Use a Python with a newer SQLite"
     assert remedy in refusal_of(wallet(caps(daily_budget=1))).verdict.what
     doctor = CliRunner().invoke(main, ["doctor"])
     assert (doctor.exit_code, remedy in doctor.output) == (1, True)
