@@ -3,9 +3,9 @@
     python -m benchmarks.overhead [--quick] [--paced | --busy] [WORKLOAD ...]
 
 The workloads are `langchain`, `llamaindex` and `openai` (LangChain with OpenAI's client), on JSON
-results, and `prose` (LangChain on prose). With `--paced` the model takes a second to answer. With
-`--busy` ten runs share a flush. The peers are in the `peers` dependency group. Every endpoint is on
-loopback.
+results dense with names, and LangChain on `anonymous` JSON and on `prose`. With `--paced` the model
+takes a second to answer. With `--busy` ten runs share a flush. The peers are in the `peers`
+dependency group. Every endpoint is on loopback.
 """
 
 import statistics
@@ -14,12 +14,13 @@ from dataclasses import replace
 
 from benchmarks import tracers
 from benchmarks.arena import Contender, added, in_own_process, shuffled, warmed
-from benchmarks.results import orders, prose
+from benchmarks.results import anonymous_orders, orders, prose
 from benchmarks.workloads import LangChain, LangChainOnOpenAI, LlamaIndex, Shape
 
 LANGCHAIN_PEERS = [tracers.langsmith, tracers.langfuse, tracers.openinference]
 WORKLOADS = {
     "langchain": (LangChain, orders, LANGCHAIN_PEERS),
+    "anonymous": (LangChain, anonymous_orders, LANGCHAIN_PEERS),
     "prose": (LangChain, prose, LANGCHAIN_PEERS),
     "llamaindex": (LlamaIndex, orders, [tracers.openinference]),
     "openai": (LangChainOnOpenAI, orders, LANGCHAIN_PEERS),

@@ -45,13 +45,17 @@ def prose(dice, size):
     return _fill("\n\n".join(paragraphs), dice)[:size]
 
 
-def _order(dice):
+def _customer(dice):
     person = _fill("{person}", dice)
+    return {"name": person, "email": f"{person.lower().replace(' ', '.')}@example.com"}
+
+
+def _order(dice, customer):
     return {
         "id": str(uuid.UUID(int=dice.getrandbits(128), version=4)),
         "created_at": f"2025-{dice.randint(1, 12):02}-{dice.randint(1, 28):02}T09:30:00Z",
         "status": dice.choice(["shipped", "delayed", "refunded"]),
-        "customer": {"name": person, "email": f"{person.lower().replace(' ', '.')}@example.com"},
+        "customer": customer,
         "items": [
             {
                 "sku": f"SKU-{dice.randrange(10**5):05}",
@@ -67,4 +71,10 @@ def _order(dice):
 
 def orders(dice, size):
     """JSON records of about 450 bytes, each with a name and an e-mail address."""
-    return json.dumps([_order(dice) for _ in range(max(1, round(size / 450)))])
+    return json.dumps([_order(dice, _customer(dice)) for _ in range(max(1, round(size / 450)))])
+
+
+def anonymous_orders(dice, size):
+    """The same records with nothing to remove."""
+    customers = ({"id": dice.randrange(10**5)} for _ in range(max(1, round(size / 400))))
+    return json.dumps([_order(dice, customer) for customer in customers])

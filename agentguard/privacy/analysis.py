@@ -72,6 +72,11 @@ class Analyzer:
         words = masking.blanked(
             plain if self._lexicon.english else text, ((r.start, r.end) for r in settled), "|"
         )
+        # An e-mail address is gone whole, but its @ still marks the name before it.
+        mailboxes = (
+            (r.start, text.find("@", r.start, r.end)) for r in shapes if r.entity_type == "EMAIL"
+        )
+        words = masking.blanked(words, mailboxes, "_")
         return (
             cells + fields + shapes + self._addresses.analyze(words) + self._people.analyze(words)
         )
@@ -139,14 +144,12 @@ def _less_code(text: str, results: list[RecognizerResult]) -> list[RecognizerRes
 
 def _less_identifiers(text: str, repeats: list[Finding]) -> list[Finding]:
     """Somebody called Ada makes no name of the variable `ada`, or of those letters in a hash."""
-    if not any(kind == "PERSON" for _, _, kind in repeats):
-        return repeats
-    plain, source = masking.without_ids(text), code.is_source(text)
+    source = bool(repeats) and code.is_source(text)
     return [
         Finding(start, end, kind)
         for start, end, kind in repeats
         if kind != "PERSON"
-        or not (plain[start] == "_" or (source and code.is_identifier(text, start, end)))
+        or not (masking.is_in_id(text, start) or (source and code.is_identifier(text, start, end)))
     ]
 
 

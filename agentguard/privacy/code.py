@@ -31,6 +31,7 @@ _REACH = 200
 _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*"|\[\s*["\d])')
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NUMBER = re.compile(r"-?[\d.]+")
+_NUMBERS = re.compile(r"-?[\d.]+(?:, \d+)*")  # As a date's arguments.
 
 
 def is_source(text: str) -> bool:
@@ -63,7 +64,7 @@ def is_identifier(text: str, start: int, end: int) -> bool:
 
 def quoting_numbers(text: str, changes: list[Finding]) -> Iterator[Finding]:
     """In JSON and in code a number's placeholder, which is each change's kind, becomes a string."""
-    numbers = [change for change in changes if _NUMBER.fullmatch(text, change.start, change.end)]
+    numbers = [change for change in changes if _NUMBERS.fullmatch(text, change.start, change.end)]
     if numbers and _JSON_START.match(text):
         quote, bare = '"', set(_outside_strings(text, numbers))
     else:

@@ -137,10 +137,11 @@ class Lexicon:
         self._hashes = nlp.vocab.strings
         self.english = nlp.lang == "en"
         self._leanings = self._lean() if self.english and self._vectors.key2row else None
-        self._entry = lru_cache(maxsize=30_000)(lambda word: self._judge(word.lower()))
+        self.entry = lru_cache(maxsize=30_000)(lambda word: self._judge(word.lower()))
+        """As `look_up`, for a word that is known to be short."""
 
     def look_up(self, word: str) -> Entry:
-        return self._entry(word[:LONGEST_WORD])
+        return self.entry(word[:LONGEST_WORD])
 
     def is_ordinary(self, word: str) -> bool:
         return self.look_up(word).sort <= Sort.WORD

@@ -10,11 +10,14 @@ from itertools import pairwise
 CJK = "\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff61-\uff9f"
 _CJK_RUN = re.compile(f"[{CJK}]+")
 
+_LONGEST_HASH = 128
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 # A letter after a digit tells a hash from a number, and from an IBAN such as DE89….
 _HASH = r"(?=[0-9a-f]{0,128}[0-9][a-f])[0-9a-f]{12,}+|(?=[0-9A-F]{0,128}[0-9][A-F])[0-9A-F]{32,}+"
-UUID_OR_HASH = re.compile(rf"(?<![A-Za-z0-9])(?:{_UUID}|{_HASH})(?![A-Za-z0-9])")
-_HEX_RUN = re.compile(r"[0-9a-fA-F]{12}")
+_UUID_OR_HASH = re.compile(rf"{_UUID}|{_HASH}")
+_HEX_RUN = re.compile(
+    r"[0-9a-fA-F](?<![A-Za-z0-9].)(?:[0-9a-fA-F]{7}(?:-[0-9a-fA-F]{4}){3}-)?[0-9a-fA-F]{11,}+(?![A-Za-z0-9])"
+)
 
 # As cat -n, grep -n, editors' tools and compilers print them. The first may open a string.
 _LINE_NUMBER = re.compile(
@@ -38,11 +41,21 @@ def without_cjk(text: str) -> str:
     return text if text.isascii() else _CJK_RUN.sub(lambda run: "\t" * len(run[0]), text)
 
 
+def is_id(text: str) -> bool:
+    return bool(_UUID_OR_HASH.fullmatch(text))
+
+
+def is_in_id(text: str, at: int) -> bool:
+    start = max(0, at - _LONGEST_HASH)
+    return (
+        text[at] in "abcdefABCDEF"
+        and without_ids(text[start : at + _LONGEST_HASH])[at - start] == "_"
+    )
+
+
 def without_ids(text: str) -> str:
     """A stretch of a UUID or a hash can look like a phone number, a card or a name."""
-    if not _HEX_RUN.search(text):
-        return text
-    return UUID_OR_HASH.sub(lambda found: "_" * len(found[0]), text)
+    return _HEX_RUN.sub(lambda run: "_" * len(run[0]) if is_id(run[0]) else run[0], text)
 
 
 def line_numbers(text: str) -> list[tuple[int, int]]:

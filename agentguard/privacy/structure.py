@@ -110,7 +110,8 @@ def _map_items(
     columns = _column_hints(value.get("columns") or value.get("headers"))
     copy: dict[Any, Any] = {}
     for key, item in value.items():
-        own = (is_value_key(key) and _sibling_hint(value)) or hint_within(hint, str(key))
+        holds_value = is_value_key(key) or (key == "input" and isinstance(item, str))
+        own = (holds_value and _sibling_hint(value)) or hint_within(hint, str(key))
         if key == "auth" and isinstance(item, list | tuple):  # A user and a password.
             own = Hint("SECRET", True)
         new_key = map_texts(key, None, change, depth)

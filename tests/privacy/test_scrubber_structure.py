@@ -85,6 +85,15 @@ MARKED = [
     "one two three four five six seven, testing",
     "連絡先は«kk@example.com»、カードは«4111111111111111»です",
     "请联系«Priya Raman»确认，密码password=«haddock»即可",
+    "id,pin\n1,«4821»\n\nplan,seats,dob\npro,1200,«1971-02-09»\nssn,dob,ref\n«078051120»,,1971",
+    "| dob | n |\n|---|---|\n| «1971-02-09» | 1 |\n\n| seen | n |\n|---|---|\n| 2024-03-01 | 2 |",
+    "COPY staff (id, born, pin) FROM stdin;\n7\t«1971-02-09»\t«4821»\n",
+    "| Setting | Meaning |\n|---|---|\n| password | Used when it signs in |\n| port | 5432 |",
+    "Column | Type | Null\n-------+------+-----\npin    | text | no\nline2  | text | yes",
+    "Member(born=datetime.date(«1971, 2, 9»), seen=datetime.date(2024, 3, 1))",
+    '1) "passcode"\n2) "«haddock»"\n3) "plan"\n4) "pro"',
+    "agent: And your PIN?\nuser: «4821»",
+    "scan_«okafor_priya»_2024.pdf, assignee: «jkowalski»",
     "\x1b[2K\x1b[38:5:9mapi_key\x1b(B\x1b[m: «haddock»",
 ]
 NUMBERINGS = ["{:6}\t", "{}:", "{:4}→", "{:3} | ", "conf/app.txt:{}:"]

@@ -32,6 +32,7 @@ _PROGRAMS = {re.compile(program): letters.split() for program, letters in _LETTE
 _SETS = r"set|setx|setenv|put|config|ENV|ARG"
 _USER_OPTIONS = ("-u", "-U", "--user", "--username", "--proxy-user", "--auth", "-a")
 _OPTION = re.compile(r"--?[A-Za-z][\w-]{2,}")
+_LONG_OPTION = re.compile(r"-[a-z]{2,9}")  # As -port and -passout.
 _NO_PASSWORD = re.compile(r"[-<>/$]|[\d:.]+(?:/\w+)?\Z|\Z")
 _USER_AND_PASSWORD = re.compile(r"[\w.@\\-]{1,64}[:%](?!//|\d+\Z)(?=.)")
 
@@ -56,9 +57,14 @@ def marked_arguments(arguments: Sequence[str]) -> Iterator[tuple[int, int, Hint]
     joined_only = False
     for at, word in enumerate(arguments):
         previous = arguments[at - 1] if at else ""
-        if previous in _USER_OPTIONS and (user := _USER_AND_PASSWORD.match(word)):
+        names_user = previous in _USER_OPTIONS or word.startswith("-u")
+        if names_user and (user := _USER_AND_PASSWORD.match(word)):
             yield at, user.end(), _PASSWORD
-        elif word[:2] in letters and len(word) > 2 and (joined_only or not word[2:].isalpha()):
+        elif (
+            word[:2] in letters
+            and len(word) > 2
+            and (joined_only or not _LONG_OPTION.fullmatch(word))
+        ):
             yield at, 2 + (word[2] == "="), _PASSWORD
         elif previous in letters and not joined_only and not _NO_PASSWORD.match(word):
             yield at, 0, _PASSWORD

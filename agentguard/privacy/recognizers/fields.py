@@ -28,7 +28,7 @@ _KEY_REVERSED = re.compile(
 _ELEMENT = re.compile(r"<([\w:.-]{2,64}+)(?: [^<>]{0,200}+)?>([^<>]{1,16000}+)</")
 # What may stand in a record that names a field under one key and gives its value under another.
 _IN_A_RECORD = re.compile(
-    rf"(?<![\w/.-])(?:(?P<label_key>{LABEL_KEY})|(?P<value_key>{VALUE_KEY}))"
+    rf"(?<![\w/.-])(?:(?P<label_key>{LABEL_KEY})|(?P<value_key>{VALUE_KEY}|input(?=.: ?{_QUOTE})))"
     rf"(?:{_QUOTE}? {{0,20}}+(?:=>|[:=]) ?|(?<=[a-z])>)"
     rf"(?(label_key)(?:(?P<quote>{_QUOTE})(?P<quoted>(?:(?!(?P=quote)).){{0,120}}+)"
     r"|(?P<bare>[\w./#-]{1,80}+(?: [\w-]{1,20}+(?![:=])){0,4}+)))"
@@ -39,6 +39,10 @@ _TYPES = r"(?:fill|type|send_?[kK]eys|set_?[vV]alue|press_?[sS]equentially|input
 _LABELS_BEFORE_VALUES = {
     # page.fill("#password", …)
     rf"{_TYPES}\(": rf"\b{_TYPES}\({_LABEL}, ?(?={_QUOTE})",
+    "fill_in ": rf"fill_in {_LABEL}, with: ",
+    # A hash, as redis-cli prints it.
+    rf"\d\) {_QUOTE}": rf"[13579]\) {_LABEL}\r?\n {{0,8}}\d{{1,6}}\) ",
+    rf"variable {_QUOTE}": rf"variable {_LABEL} \{{[^{{}}]{{0,400}}?default {{1,20}}= ",
     # page.getByLabel("Password").fill(…), password_box.send_keys(…)
     rf"\)\s*\.({_TYPES}\(|value ?=)": rf"{_LABEL}(?:, [^()\n]{{1,40}}| ?\}})?\){{1,2}}\s{{0,40}}+"
     rf"\.(?:{_TYPES}\(|value ?= ?)(?={_QUOTE})",
@@ -48,7 +52,8 @@ _LABELS_BEFORE_VALUES = {
     r"(?:: | value[=:] ?|:\n(?: {1,80}- /.{0,200}+\n){0,4} {1,80}- text: )",
     # <dt>Date of birth</dt><dd>…
     "</(dt|label|b|strong|span)>": r">(?P<label>[^<>\n]{2,48}+)"
-    r"(?:</(?:dt|label)>|(?<=:)</(?:b|strong|span)>)\s{0,80}+(?:<\w[^<>]{0,200}+>\s{0,80}+){0,3}+",
+    r"(?:</(?:dt|label)>|(?<=:)</(?:b|strong|span)>)\s{0,80}+"
+    r"(?:<input [^<>]{0,200}?value=|(?:<\w[^<>]{0,200}+>\s{0,80}+){0,3}+)",
 }
 _TYPED_INTO = re.compile(
     rf"(?i:typed?|enter(?:ed)?|input|fill(?:ed)?):? {_QUOTE}([^\n{QUOTES}]{{1,200}}+){_QUOTE} "
@@ -61,12 +66,13 @@ _TUPLE = re.compile(
 _SAID_KEY = (
     r"pass(?:word|code|phrase|wd)|pwd?|pin|otp|cv[vc]|(?:api|secret|access) (?:key|token)|token"
     r"|secret|(?:security|verification|recovery|one-time|door|access|zip|postal) code|postcode|zip"
-    r"|user ?name"
+    r"|user ?name|requirepass|masterauth|(?-i:AUTH)"
 )
 _SAID = re.compile(
-    rf"(?ai)\b({_SAID_KEY})"
+    rf"(?ai)\b(?<!--)({_SAID_KEY})"
     r"(?P<verb>(?: (?:for|of|on)(?: [\w.@-]{1,40}){1,3}?)?"
-    r" (?:(?:(?:is|was|has been) )?(?:reset|set|changed) to|is now|is still|is|was|to)\b:?\n?)?"
+    r" (?:(?:(?:is|was|has been) )?(?:reset|set|changed) to|is now|is still|is|was|to)\b:?\n?"
+    r"|\?\s{1,2}\w{1,20}:(?: it's| it is)?)?"  # The next turn may answer a question.
     r"(?: {1,4}|(?<=\n))"
 )
 
@@ -74,6 +80,7 @@ _QUOTED = re.compile(QUOTED)
 _JSON_TOKEN = re.compile(rf"[{{}}]|(\d++)|{_QUOTED.pattern}")
 _AFTER_A_STRING = re.compile(r"\s*(?:[,+%]\s|[)\]]{1,3}[:,]?\s*(?:\n|$)|\n)")
 _BLOCK = re.compile(r"[|>][+-]?\r?\n( +)(\S[^\n]*+(?:\n\1[^\n]*+)*+)")
+_CONSTRUCTED = re.compile(rf"[\w.]{{1,40}}+\({_QUOTE}?(\d[^()]{{0,60}}+)")
 _LIST_START = re.compile(r"\[\s{0,80}+|\r?\n\s{0,80}+- ")
 _LIST_NEXT = re.compile(r"\s{0,80}+(?:,|- )\s{0,80}+")
 _LISTED = re.compile(r"[^\s,\[\]{}():\"'][^\n,\[\]{}():\"']{0,200}+(?=[\n,\]]|\Z)")
@@ -106,10 +113,10 @@ class Fields:
         return [
             Search("[:=]", self._pairs),
             Search(r"<[\w:.-]{2,}( [^<>]*)?>[^<>]+</", self._elements),
-            Search(rf"\b{VALUE_KEY}({_QUOTE}? *[:=]|>)", self._records),
+            Search(rf"\b({VALUE_KEY}|input)({_QUOTE}? *[:=]|>)", self._records),
             Search(rf"[(\[]b?{_QUOTE}[\w.-]+{_QUOTE}, ?b?{_QUOTE}", self._tuples),
             Search(rf"{_QUOTE} (into|in|as) ", self._typed),
-            Search(rf"(?i)\b({_SAID_KEY})[ \n]", self._sentences),
+            Search(rf"(?i)\b({_SAID_KEY})[ \n?]", self._sentences),
             *(
                 Search(needs, partial(self._labelled, re.compile(pattern)))
                 for needs, pattern in _LABELS_BEFORE_VALUES.items()
@@ -202,7 +209,8 @@ class Fields:
             if depth in (0, 4):
                 return
             if token.lastindex and text.startswith(":", token.end()):
-                hint = hint_within(outer, token[token.lastindex])
+                key = token[token.lastindex]
+                hint = inherited if (inherited := hint_within(outer, key)) != hint_of(key) else None
             elif token.lastindex and hint:
                 yield from self._within(hint, token)
 
@@ -213,6 +221,8 @@ class Fields:
                 yield from self._within(hint, quoted)
         elif block := _BLOCK.match(text, position):
             yield from self._within(hint, block, 2)
+        elif hint.kind == "BIRTH_DATE" and (date := _CONSTRUCTED.match(text, position)):
+            yield from self._within(hint, date)
         elif hint.kind == "PHONE" or not _EXPRESSION.match(text, position):
             if hint.kind == "SECRET":
                 yield from self._bare_secret(hint, text, position, key)

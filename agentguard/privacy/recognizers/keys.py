@@ -70,14 +70,14 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     Hint("ADDRESS", False): ("address(es)?|addr|(ship|deliver|bill) to|residence",),
     Hint("USERNAME", True): ("user ?name|login( name)?|screen name|s ?am ?account ?name",),
     Hint(THING, True): (
-        "(product|item|plan|sku|service|package|library|app|brand|tool|image)( (name|title))?",
+        "(product|item|plan|service|package|library|app|brand|tool|image)( (name|title))?",
     ),
     Hint("PERSON", True): (
         "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname|vorname|nachname",
         "(patient|passenger|guest|employee|person|holder|legal) name|(card|account) ?holder",
     ),
     Hint("PERSON", False): (
-        r"\w*names?|manager|person|people|spouse|from|to|b?cc|by|attn|who|next of kin",
+        r"\w*names?|manager|person|people|spouse|from|to|b?cc|by|attn|who|uid|next of kin",
         "(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger)s?",
         "(guest|attendee|participant|employee|reviewer|member|signer|holder|payee|payer)s?",
         "(applicant|candidate|student|requester|reporter|tenant|buyer|beneficiary|travell?er)s?",
@@ -87,13 +87,15 @@ _COMPILED = {hint: re.compile(f"(?:^| )(?:{'|'.join(keys)})$") for hint, keys in
 _FLAG = re.compile(r"(?:is|has|use|show|require|requires|num|n) ")
 _LONGEST = 64
 _SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
+_WRAPPERS = frozenset({"S", "N", "value", "number", "stringValue"})
 _NAME_PARTS = frozenset({"first", "last", "middle", "given", "family"})
 
 # A record may name a field under one key and hold its value under another.
 LABEL_KEY = (
     r"(?i:(?:(?:parameter|param|attribute|field|header|option|var|aria)[_-]?)?(?:name|key|label)"
     r"|id|type|field|setting|variable|variable_name|property|parameter|header|placeholder"
-    r"|selector|locator|xpath|element|target|question)"
+    r"|selector|locator|xpath|element|target|question"
+    r"|(?:field|element|input)_?(?:id|type|description)|css_?selector)"
 )
 VALUE_KEY = r"(?i:(?:[a-z]{1,12}[_-]?)?values?|val|text|string|keys|answer)"
 _LABEL_KEY, _VALUE_KEY = re.compile(LABEL_KEY), re.compile(VALUE_KEY)
@@ -116,7 +118,7 @@ def hint_within(outer: Hint | None, key: str) -> Hint | None:
         return Hint("PERSON", True)
     if outer.kind == "ADDRESS" and key.startswith("line"):
         return Hint("ADDRESS", True)
-    if key.isdigit():  # A data frame's column, by row number.
+    if key.isdigit() or key in _WRAPPERS:  # A data frame's column is keyed by row number.
         return outer
     return outer if outer.sure and outer.kind in ("SECRET", "BIRTH_DATE", "PHONE") else own
 
@@ -152,4 +154,6 @@ def _hint_of(key: str) -> Hint | None:
     phrase = " ".join(parts_of(key))
     if _FLAG.match(phrase) and " " not in key:
         return None
+    if key.endswith(("_PASS", "_PW")):  # In lower case it is as often a verb: `second_pass`.
+        return Hint("SECRET", True)
     return next((hint for hint, pattern in _COMPILED.items() if pattern.search(phrase)), None)

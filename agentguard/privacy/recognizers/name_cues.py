@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from agentguard.privacy.lexicon import Lexicon, Sort
+from agentguard.privacy.lexicon import Entry, Lexicon, Sort
 from agentguard.privacy.recognizers.base import LETTER, MONTH, UPPER, Finding, either
 from agentguard.privacy.spelling import words
 
@@ -162,26 +162,28 @@ def signed_initials(text: str, lexicon: Lexicon) -> Iterator[Finding]:
         yield Finding(*signed.span(1), "PERSON")
 
 
-_JOINED = re.compile(rf"(?<!{LETTER})(?=({LETTER}{{3,20}}+)[._+-]({LETTER}{{2,20}}+))")
-_CAMEL = re.compile(r"(?<![A-Za-z])(?=([A-Z][a-z]{2,20}+)([A-Z][a-z]{2,20}+))")
+_JOINED = re.compile(rf"({LETTER}(?<!{LETTER}.){LETTER}{{2,19}}+)[._+-](?=({LETTER}{{2,20}}+))")
+_CAMEL = re.compile(r"([A-Z](?<![A-Za-z].)[a-z]{2,20}+)([A-Z][a-z]{2,20}+)")
 
 
 def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
     """A full name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`."""
     for pattern in (_JOINED, _CAMEL):
         for match in pattern.finditer(text):
-            given = lexicon.look_up(match[1])
-            if given.given and given.sort == Sort.NAME and (given.personal or len(match[1]) > 4):
-                family = lexicon.look_up(match[2])
-                if family.sort >= Sort.POSSIBLE and (
-                    family.family
-                    or family.personal
-                    or (
-                        given.personal
-                        and family.unheard_of
-                        and "." not in match.string[match.end(1)]
-                    )
-                ):
-                    yield Finding(match.start(1), match.end(2), "PERSON")
-                elif given.personal and len(match[1]) > 3:
-                    yield Finding(*match.span(1), "PERSON")
+            first, second = lexicon.entry(match[1]), lexicon.entry(match[2])
+            dotted = match.string[match.end(1)] == "."
+            if _is_full_name(match[1], first, second, dotted) or (
+                first.sort >= Sort.UNKNOWN
+                and second.personal
+                and _is_full_name(match[2], second, first, dotted)
+            ):
+                yield Finding(match.start(1), match.end(2), "PERSON")
+            elif first.given and first.sort == Sort.NAME and first.personal and len(match[1]) > 3:
+                yield Finding(*match.span(1), "PERSON")
+
+
+def _is_full_name(word: str, given: Entry, family: Entry, dotted: bool) -> bool:
+    if not (given.given and given.sort == Sort.NAME and (given.personal or len(word) > 4)):
+        return False
+    unlisted = given.personal and family.unheard_of and not dotted  # Not `anna.jpeg`.
+    return family.sort >= Sort.POSSIBLE and (family.family or family.personal or unlisted)

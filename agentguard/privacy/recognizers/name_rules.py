@@ -10,6 +10,7 @@ from agentguard.privacy.recognizers import name_cues as cues
 from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.recognizers.name_words import Word
 
+_CODE = re.compile(r"=|\w[(_]")
 _PLACES = ("GPE", "LOC", "FAC", "NORP")
 
 
@@ -39,7 +40,7 @@ class Passage:
             if word.sort >= (Sort.WORD if word.capital else Sort.POSSIBLE):
                 if self._is_cued(word):
                     word.named = True
-                else:
+                elif word.sort >= Sort.PLACE:
                     word.named = self._is_name(index) and not self._is_something_else(index)
                     open_.append(index)
         self._doubtful = [index for index in open_ if self._is_in_doubt(index)]
@@ -62,21 +63,22 @@ class Passage:
         word = self._words[index]
         if not word.capital or word.shouted or word.sort < Sort.PLACE or word.entry.certain:
             return False
+        if word.entry.common and not word.named:
+            return False
         beside, preceding = self._capitals_beside(index), self._before(word)
         if any(other.named for other in beside) or cues.ARTICLE.search(preceding):
             return False
         if word.named or cues.LOCATED.search(preceding):
             return word.named and bool(cues.LOCATED.search(preceding))
         if word.sort == Sort.UNKNOWN:
-            return not self._is_something_else(index)
-        if not self._prose or word.entry.common:
-            return False
+            in_code = not self._prose and _CODE.search(self._text, *self.span)
+            return not (in_code or self._is_something_else(index))
         if beside:
-            paired = word.entry.given or any(
-                w.sort >= Sort.RARE and not w.entry.common for w in beside
-            )
-            return paired and not self._is_something_else(index)
-        return word.sort < Sort.LIKELY and not self._is_something_else(index)
+            uncommon = any(other.sort >= Sort.PLACE and not other.entry.common for other in beside)
+            worthwhile = uncommon or (self._prose and word.entry.given)
+        else:
+            worthwhile = self._prose and word.sort < Sort.LIKELY
+        return worthwhile and not self._is_something_else(index)
 
     def names(self) -> Iterator[Finding]:
         words = self._words
@@ -251,7 +253,7 @@ class Passage:
                 and bool(cues.OPENS_FIELD.search(self._before(word)))
             )
         if word.initial:
-            return word.capital and not word.gap.endswith(("'", "’"))
+            return word.capital and not word.gap.endswith(("'", "’", " -"))
         if word.text.lower() in cues.PARTICLES:
             previous = self._next_to(index, -1)
             return word.capital or bool(

@@ -9,7 +9,7 @@ from agentguard.privacy.recognizers.name_cues import PARTICLES, SUFFIXES
 
 # A line, or one string of serialised data. A long one is taken in pieces that end at a sentence.
 PASSAGE = re.compile(
-    r"""[^\W_](?:[^\n"']|["'](?![:,\]})] ?["'\[{(\d])){0,400}+"""
+    r"""[^\W\d_](?:[^\n"']|["'](?![:,\]})] ?["'\[{(\d])){0,400}+"""
     r"""(?:[^\n."']|\.(?! )|'\w){0,300}+[^\s"']{0,40}+"""
 )
 _JOINING = PARTICLES | SUFFIXES | {"and", "or"}
@@ -51,28 +51,35 @@ class Word:
         return self.gap in (" ", "  ") or (len(other.text) == 1 and self.gap in (". ", "."))
 
 
+def is_barren(passage: str, lexicon: Lexicon) -> bool:
+    """Whether it is a key, a status or a number, as most strings of serialised data are."""
+    words = _FREE_WORD.findall(passage)
+    return not words or (
+        len(words) == 1 and words[0].islower() and lexicon.entry(words[0]).sort < Sort.LIKELY
+    )
+
+
 def free_words(passage: re.Match[str], lexicon: Lexicon) -> tuple[list[Word], bool]:
     """The words that could be part of a name, and whether the passage reads as English prose.
 
     They stand free, unlike those of an identifier, a path or a call.
     """
-    text, look_up = passage.string, lexicon.look_up
+    text, look_up = passage.string, lexicon.entry
     words, previous = [], max(0, passage.start() - 3)
     count = grammar = 0
+    of_grammar, possible = Sort.GRAMMAR, Sort.POSSIBLE  # An enum's members are slow to look up.
     for token in _FREE_WORD.finditer(text, *passage.span()):
         count += 1
         word = token[0]
         entry, lower = look_up(word), word.islower()
-        grammar += entry.sort is Sort.GRAMMAR and len(word) > 1
-        if lower and entry.sort < Sort.POSSIBLE and len(word) > 1 and word not in _JOINING:
+        grammar += entry.sort is of_grammar and len(word) > 1
+        if lower and entry.sort < possible and len(word) > 1 and word not in _JOINING:
             continue
         if lower or word.istitle() or word.isupper() or _NAME_SHAPE.fullmatch(word):
             start, end = token.span()
             capital = not lower and word.lower() != word
             words.append(Word(start, end, word, entry, entry.sort, capital, text[previous:start]))
             previous = end
-    if count == 1 and words and not words[0].capital and words[0].sort < Sort.LIKELY:
-        return [], False  # A key or a status, with nothing around it to make it a name.
     return words, lexicon.english and grammar >= max(1, count / 8)
 
 

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 
 from agentguard.privacy.model import Model
 from agentguard.privacy.recognizers import name_cues as cues
 from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.recognizers.name_rules import Passage
-from agentguard.privacy.recognizers.name_words import PASSAGE, free_words, used_as_things
+from agentguard.privacy.recognizers.name_words import PASSAGE, free_words, is_barren, used_as_things
 
 _PASSAGES_AT_ONCE = 200
-_CONTEXT = re.compile(r"\S{0,40}+(?:\s{1,4}+\S{1,40}+){0,3}")
+_CONTEXT = re.compile(r"\S{0,40}+(?:\s{1,4}+\S{1,40}+){0,2}")
+_SHORT = 24
 _REACH = 180
 
 
@@ -20,6 +21,7 @@ class Names:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._lexicon = model.lexicon
+        self._is_barren = lru_cache(maxsize=4096)(partial(is_barren, lexicon=model.lexicon))
 
     def prepare(self, texts: list[str]) -> None:
         """Have the model read many short texts as one batch, which halves their cost."""
@@ -42,6 +44,8 @@ class Names:
     def _passages(self, text: str) -> Iterator[Passage]:
         things = cache(lambda: used_as_things(text))
         for passage in PASSAGE.finditer(text):
+            if len(passage[0]) <= _SHORT and self._is_barren(passage[0]):
+                continue
             words, prose = free_words(passage, self._lexicon)
             if words or not self._lexicon.english:
                 yield Passage(passage, words, prose, self._lexicon.english, things)

@@ -1,20 +1,38 @@
 """E-mail, IP and hardware addresses, and the account named in a home folder's path."""
 
 import re
+from collections.abc import Iterator
 from ipaddress import ip_address
 
-from agentguard.privacy.recognizers.base import after, before, rule
+from agentguard.privacy.recognizers.base import Finding, Search, after, before, rule
 from agentguard.privacy.spelling import words
 
+_LOCAL_PART = re.compile(r"(?<![^\W_])\w[\w.+%-]{0,127}+(?:['’]\w[\w.+%-]{0,63}+){0,3}+@")
+_EMAIL = re.compile(rf"{_LOCAL_PART.pattern}[^\W_][\w-]{{0,62}}+(?:\.[^\W_][\w-]{{0,62}}+){{0,8}}")
+_LONGEST_PART = 256
 _FILE_ENDINGS = words("png jpg jpeg gif svg webp js css service")
 _SHARED_ACCOUNTS = words("user users runner ubuntu admin app node shared public default jovyan")
 
 
-def _email(match: re.Match[str]) -> bool:
+def _emails(text: str) -> Iterator[Finding]:
+    """An @ is far quicker to find than the start of the word that holds it."""
+    position = 0
+    while (at := text.find("@", position)) >= 0:
+        start = max(position, at - _LONGEST_PART, text.rfind(" ", position, at))
+        local = _LOCAL_PART.search(text, start, at + 1)
+        match = local and _EMAIL.match(text, local.start())
+        if match and _is_email(match):
+            yield Finding(*match.span(), "EMAIL")
+        position = match.end() if match else at + 1
+
+
+def _is_email(match: re.Match[str]) -> bool:
     local, _, domain = match[0].rpartition("@")
     if local == "git" or domain.rpartition(".")[2] in _FILE_ENDINGS:
         return False
-    if re.search(r"://[^\s/:]*:(?:[^\s/]*@[^\s@]*)?$", before(match, 140)):
+    if "://" in before(match, 140) and re.search(
+        r"://[^\s/:]*:(?:[^\s/]*@[^\s@]*)?$", before(match, 140)
+    ):
         return False  # A URL's password and host.
     if "." in domain:
         return not re.fullmatch(r"v?[\d.x]+(?:-.*)?", domain)  # A package and its version.
@@ -45,13 +63,7 @@ def _ip(match: re.Match[str]) -> bool:
 
 
 SEARCHES = (
-    rule(
-        "EMAIL",
-        r"(?<![^\W_])\w[\w.+%-]{0,127}+(?:['’]\w[\w.+%-]{0,63}+){0,3}+@[^\W_][\w-]{0,62}+"
-        r"(?:\.[^\W_][\w-]{0,62}+){0,8}",
-        _email,
-        needs=r"\S@[\w[:^ascii:]]",
-    ),
+    Search(r"\S@[\w[:^ascii:]]", _emails),
     rule(
         "EMAIL",
         r"(?i)\b[\w.+-]{1,64}+ ?[\[(]at[\])] ?[\w-]{1,63}+"

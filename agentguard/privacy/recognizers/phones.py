@@ -99,7 +99,7 @@ SEARCHES = (
     ),
     rule(
         "PHONE",
-        rf"{_START}(?=[\d ().-]{{6}})(?!20\d\d-[01]\d-[0-3]\d\b){_GROUPS}{_END}",
+        rf"{_START}(?=[\d ().-]{{6}})(?!\d+\.\d++(?![ .-]\d))(?!20\d\d-[01]\d-[0-3]\d\b){_GROUPS}{_END}",
         _national,
         needs=r"(\d[ ().-]*){6}",
     ),

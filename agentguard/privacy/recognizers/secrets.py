@@ -8,7 +8,7 @@ from itertools import pairwise
 from kingfisher_sdk import Scanner
 
 from agentguard.privacy.decoding import QUOTES
-from agentguard.privacy.masking import UUID_OR_HASH
+from agentguard.privacy.masking import is_id
 from agentguard.privacy.recognizers.base import Finding, Search, before, either, rule
 
 _EDGE = r"(?<![A-Za-z0-9])"
@@ -89,7 +89,7 @@ def _prefixed(match: re.Match[str]) -> bool:
         return False
     if _SAYS_SECRET.search(prefix):
         return True
-    if UUID_OR_HASH.fullmatch(body):
+    if is_id(body):
         return len(body) >= 40 and bool(re.fullmatch(rf"(?!(?:{_ID_PREFIXES})_)\w{{2,4}}_", prefix))
     if body.isupper():
         return prefix.isupper() and len(body) != _ULID_LENGTH
@@ -109,14 +109,14 @@ def _known_to_kingfisher(token: re.Match[str]) -> Iterator[tuple[int, int]]:
     """It knows several hundred shapes. It is shown no keys, which are read elsewhere."""
     scanned = _scanner().scan(token[0].rstrip(".:"))
     for secret in {found.secret for found in scanned if found.visible}:
-        if not UUID_OR_HASH.fullmatch(secret):
+        if not is_id(secret):
             for place in re.finditer(rf"{re.escape(secret)}[\w-]*+", token[0]):
                 yield token.start() + place.start(), token.start() + place.end()
 
 
 def _opaque_tokens(text: str) -> Iterator[Finding]:
     for token in _TOKEN.finditer(text):
-        if _IS_OPAQUE(token[0]) and not UUID_OR_HASH.fullmatch(token[0]):
+        if _IS_OPAQUE(token[0]) and not is_id(token[0]):
             spans = list(_known_to_kingfisher(token)) if len(token[0]) <= _LONGEST_ISSUED else []
             for pattern, check in ((_PREFIXED, _prefixed), (_BASE64, _random)):
                 spans += (m.span() for m in pattern.finditer(text, *token.span()) if check(m))
@@ -160,6 +160,22 @@ SEARCHES = (
         r"(?i:auth|login|credentials?)\W{0,4}[(\[]\W[\w.@-]{1,64}\W, ?['\"”‛]([^'\"”‛\n]{1,256})"
         r"\W[)\]]",
         needs=r"(?i)(auth|login|credentials?)\W*[(\[]",
+    ),
+    rule(
+        "SECRET",
+        rf"getConnection\([^\n,]{{1,300}}+, [^\n,]{{1,64}}+, [{QUOTES}]([^\n{QUOTES}]{{1,256}}+)",
+        needs="getConnection",
+    ),
+    rule(
+        "SECRET",
+        r"(?i:login|creds|credentials)(?::| is| are) [\w.@-]{1,64}+ / (\S{4,200}+)",
+        needs=r"(?i)(login|creds|credentials).* / ",
+    ),
+    rule(
+        "SECRET",
+        rf"(?<!\S)[{QUOTES}]?([^\s{QUOTES}]{{4,200}}+)[{QUOTES}]? (?:as|is) (?:the|your|my) password",
+        lambda match: re.search(r"\d", match[1]),
+        needs=" (as|is) (the|your|my) password",
     ),
     rule("SECRET", rf"{_WEBHOOK}/([\w/-]++)", needs=_WEBHOOK),
     rule(

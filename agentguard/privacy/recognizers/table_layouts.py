@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from agentguard.privacy.decoding import QUOTES
@@ -13,7 +13,6 @@ Row = list[Cell]
 
 _BARS = "|│┃║┆"
 _DELIMITERS = f"{_BARS}\t;,"
-_LONGEST_GAP = 200
 _RULE = r"[-=+:~ |\u2500-\u257f]"
 
 NEEDS_LINES = rf"[{_BARS}\t]|\S  +\S|[,;].*\n|\n *-+ -"
@@ -26,7 +25,9 @@ FIRST_LINE = re.compile(
     rf"(?:[{_DELIMITERS}]|  |\r?\n *-+ -))[^\n]{{1,4000}}+"
 )
 _HEADER = re.compile(rf"[\w \"”'().:#/*`%$€£?&@\[\]\r{_DELIMITERS}-]++")
-_CALL = re.compile(r"[_.]\w++\(|\w\([^()]*+(?:\(|\Z)|\w\(\w*, |, [^,]*+,\Z")
+_CODE = re.compile(
+    r"\A\s*(?:SELECT|select|import|return) |[_.]\w++\(|\w\([^()]*+(?:\(|\Z)|\w\(\w*, |, [^,]*+,\Z"
+)
 _PUNCTUATION = re.compile(r"\s*+(?:[^\s,;]| (?! ))++(?:[,;] |(?<=[a-z]{3}\.))")
 UNDER_TITLES = re.compile(rf"\n(?={_RULE}*?[-=─━═]{{2}}){_RULE}++\r?(?=\n)|\s*</th>")
 _RECORD = re.compile(r"\[ RECORD \d+ \][-+]*\r?\n *\Z")
@@ -35,6 +36,9 @@ _ROW = re.compile(
     rf"(?P<skipped>(?:\n{_RULE}*+\r?(?=\n))*+)"
     r'\n((?:(?<=[,;\t\n])["”][^"”]{0,4000}+["”]|[^\n])++)'
 )
+_NEXT_ROW_AT = re.compile(r"\n(?:[^\n]{1,400}+\n)?")
+_GAP = re.compile(r"\n[ \r]*(?:\n|\Z)|\n.*\n")
+COPY = re.compile(r"\bCOPY \S{1,200}+ \(([^()\n]{1,4000}+)\) FROM stdin;")
 _PHRASE = re.compile(r"[^\s\"]++(?: [^\s\"]++)*+")
 _WORD = re.compile(r"[^\s\"]++")
 
@@ -46,7 +50,7 @@ def delimiter_of(line: re.Match[str]) -> str | None:
 
 def is_header(line: re.Match[str]) -> bool:
     """Not a line of code, such as one that lists a function's arguments."""
-    return bool(_HEADER.fullmatch(line[0])) and not _CALL.search(line[0])
+    return bool(_HEADER.fullmatch(line[0])) and not _CODE.search(line[0])
 
 
 def is_sentence(line: re.Match[str]) -> bool:
@@ -55,13 +59,12 @@ def is_sentence(line: re.Match[str]) -> bool:
 
 
 def continues(line: re.Match[str], earlier: re.Match[str] | None) -> bool:
-    """Whether it is in one block with an `earlier` row, or opens psql's expanded display."""
-    if _RECORD.search(before(line, _LONGEST_GAP)):
+    """Whether it is the next row after an `earlier` one, or opens psql's expanded display."""
+    if _RECORD.search(before(line, 200)):
         return True
-    if earlier is None or line.start() - earlier.end() > _LONGEST_GAP:
+    if earlier is None or not _NEXT_ROW_AT.fullmatch(line.string, earlier.end(), line.start()):
         return False
-    between = line.string[earlier.end() : line.start()]
-    return delimiter_of(line) == delimiter_of(earlier) and "\n\n" not in between
+    return delimiter_of(line) == delimiter_of(earlier) and len(titles(line)) == len(titles(earlier))
 
 
 def titles(line: re.Match[str]) -> Row:
@@ -81,23 +84,36 @@ def titles(line: re.Match[str]) -> Row:
     return cells
 
 
-def rows_under(header: re.Match[str], titles: Row) -> tuple[list[Row], int]:
-    """The rows of the table that `header` opens, and where they end."""
-    text, delimiter = header.string, delimiter_of(header)
+def rows_under(
+    header: re.Match[str],
+    titles: Row,
+    delimiter: str | None,
+    is_titles: Callable[[Row, bool], bool],
+) -> tuple[list[Row], int]:
+    """The rows of the table that `header` opens, and where they end.
+
+    `is_titles` tells the header of the next table, given whether a gap sets the row apart.
+    """
+    text = header.string
     rows: list[Row] = []
     end = header.end()
     while line := _ROW.match(text, end):
+        apart = bool(rows and _GAP.match(line["skipped"]))
         if delimiter:
             row = _delimited(delimiter, text, *line.span(2))
             fits = len(row) == len(titles) or (len(row) > 1 and bool(rows))
         else:
             row = _aligned(header.start(), titles, text, *line.span(2))
-            fits = bool(row) and not (rows and "\n\n" in line["skipped"] + "\n")
-        if not fits:
+            fits = bool(row) and not apart
+        if not fits or is_titles(row, apart) or (apart and UNDER_TITLES.match(text, line.end())):
             break
         rows.append(row)
         end = line.end()
     return rows, end
+
+
+def names_in(text: str, start: int, end: int) -> Row:
+    return [title.span() for title in _LISTED_TITLE.finditer(text, start, end)]
 
 
 def _delimited(delimiter: str, text: str, start: int, end: int) -> Row:
@@ -190,7 +206,7 @@ def listed_tables(text: str) -> Iterator[tuple[Row, list[Row], bool]]:
     """Titles, rows, and whether the titles are declared as such and not merely the first row."""
     position = 0
     while columns := _COLUMNS.search(text, position):
-        names = [title.span() for title in _LISTED_TITLE.finditer(text, *columns.span("titles"))]
+        names = names_in(text, *columns.span("titles"))
         rows: list[Row] = [[]]
         position = columns.end()
         while len(rows[-1]) < len(names) and (cell := _LISTED_CELL.match(text, position)):

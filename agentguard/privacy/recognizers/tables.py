@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 from agentguard.privacy.lexicon import Lexicon, Sort
@@ -20,6 +21,7 @@ from agentguard.privacy.spelling import parts_of
 
 _LONGEST_TITLE = 5
 _TITLE = re.compile(r"[^\W\d](?:[^\W\d]|[ .#()/%$€£-]){0,60}+\d?")
+_DESCRIPTION = re.compile(r"[A-Z][a-z]*+ (?:\S++ ){2}\w|character varying|varchar\(")
 _EMPHASIS = re.compile(r"\s*+(\*\*|`)(.+)\1\s*")
 
 
@@ -30,26 +32,41 @@ class Tables:
     def searches(self) -> list[Search]:
         return [
             Search(layouts.NEEDS_LINES, self._drawn),
+            Search("FROM stdin;", self._dumped),
             Search("(?i)<tr[ >]", self._html),
             Search(layouts.NEEDS_LISTS, self._listed),
         ]
 
     def _drawn(self, text: str) -> Iterator[Finding]:
         """Tables in lines of text. A line of two cells may instead hold a field and its value."""
-        position, last_pair = 0, None
+        position, previous = 0, None
         while line := layouts.FIRST_LINE.search(text, position):
-            position = line.end()
-            titles = layouts.titles(line)
+            position, titles = line.end(), layouts.titles(line)
             filled = [cell for cell in titles if _text(text, cell)]
-            if len(filled) == 2 and not self._heads_columns(
-                text, filled[1], position, among_pairs=layouts.continues(line, last_pair)
-            ):
-                if not layouts.is_sentence(line):
-                    yield from self._pair(text, *filled)
-                    last_pair = line
-            elif len(filled) > 1 and _tell(text, titles) and layouts.is_header(line):
-                rows, position = layouts.rows_under(line, titles)
-                yield from self._columns(text, titles, rows)
+            if len(filled) > 1 and _tell(text, titles):
+                among_rows = layouts.continues(line, previous)
+                if len(filled) == 2 and not self._heads_columns(
+                    text, filled[1], position, among_rows
+                ):
+                    yield from () if layouts.is_sentence(line) else self._pair(text, *filled)
+                elif layouts.is_header(line) and (
+                    len(filled) == 2 or not among_rows or _opens_table(text, filled, False)
+                ):
+                    delimiter = layouts.delimiter_of(line)
+                    rows, position = layouts.rows_under(
+                        line, titles, delimiter, partial(_opens_table, text)
+                    )
+                    yield from self._columns(text, titles, rows)
+            if len(filled) > 1 and not layouts.is_sentence(line):
+                previous = line
+
+    def _dumped(self, text: str) -> Iterator[Finding]:
+        """A table as pg_dump writes it."""
+        position = 0
+        while copy := layouts.COPY.search(text, position):
+            titles = layouts.names_in(text, *copy.span(1))
+            rows, position = layouts.rows_under(copy, titles, "\t", lambda *_: False)
+            yield from self._columns(text, titles, rows)
 
     def _html(self, text: str) -> Iterator[Finding]:
         for rows in layouts.html_tables(text):
@@ -65,18 +82,22 @@ class Tables:
             if declared or are_titles([_hint(text, title) for title in titles]):
                 yield from self._columns(text, titles, rows)
 
-    def _heads_columns(self, text: str, second: Cell, end: int, among_pairs: bool = False) -> bool:
+    def _heads_columns(self, text: str, second: Cell, end: int, among_rows: bool = False) -> bool:
         """Whether the second of a row's two cells is a title, as in `password | role`."""
         title = _text(text, second)
-        if not _TITLE.fullmatch(title):
+        # A data frame lists its columns' types as `password  object`.
+        if not _TITLE.fullmatch(title) or _DESCRIPTION.match(title) or title == "object":
             return False
         if _hint(text, second) or is_value_key(title):
             return True
         worded = all(self._lexicon.look_up(part).sort <= Sort.POSSIBLE for part in parts_of(title))
-        return not among_pairs and (worded or bool(layouts.UNDER_TITLES.match(text, end)))
+        return not among_rows and (worded or bool(layouts.UNDER_TITLES.match(text, end)))
 
     def _pair(self, text: str, label: Cell, value: Cell) -> Iterable[Finding]:
-        return self._cell(_hint(text, label), text, value)
+        hint = _hint(text, label)
+        if hint and hint.kind == "SECRET" and _DESCRIPTION.match(_text(text, value)):
+            return ()  # A manual's table, which explains the field.
+        return self._cell(hint, text, value)
 
     def _columns(self, text: str, titles: Row, rows: Iterable[Row]) -> Iterator[Finding]:
         hints = [_hint(text, title) for title in titles]
@@ -105,6 +126,15 @@ def _hint(text: str, title: Cell) -> Hint | None:
 
 def _tell(text: str, titles: Row) -> bool:
     return any(_hint(text, title) for title in titles) or bool(_field_columns(text, titles))
+
+
+def _opens_table(text: str, row: Row, apart: bool) -> bool:
+    """Whether a row amid others is a header. It takes two telling titles, or one after a gap."""
+    names = filter(None, (_text(text, cell) for cell in row))
+    return (
+        all(map(_TITLE.fullmatch, names))
+        and sum(bool(_hint(text, cell)) for cell in row) + apart > 1
+    )
 
 
 def _field_columns(text: str, titles: Sequence[Cell]) -> tuple[int, int] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from agentguard.privacy.lexicon import Entry, Lexicon, Sort
-from agentguard.privacy.masking import UUID_OR_HASH
+from agentguard.privacy.masking import is_id
 from agentguard.privacy.recognizers.base import UK_OR_CANADIAN_POSTCODE, WORD, Finding
 from agentguard.privacy.recognizers.keys import THING, Hint
 from agentguard.privacy.recognizers.name_cues import PARTICLES, ROLES
@@ -15,12 +15,12 @@ from agentguard.privacy.spelling import words
 
 _NOTHING = words(
     """none null nil true false undefined nan nat n/a na unknown str string int bytes bool any
-    optional required text varchar char integer not yes no 0 1"""
+    optional required text varchar char integer not yes no 0 1 object"""
 )
 _NUMBER = re.compile(r"(?:[A-Za-z]{1,5}[ -]?)?\d[A-Za-z\d]*+(?:[ .-][A-Z]*+\d[A-Z\d]*+)*+")
 _SHAPES = {
     "PHONE": re.compile(r"[+(]{0,2}\d[\d ().-]{3,22}\d(?: ?x\d+)?"),
-    "BIRTH_DATE": re.compile(rf"{DATE}(?:[T ]\d\d:[\d:.]+Z?)?|-?\d{{1,13}}"),
+    "BIRTH_DATE": re.compile(rf"{DATE}(?:[T ]\d\d:[\d:.]+Z?)?|\d{{4}}, \d\d?, \d\d?|-?\d{{1,13}}"),
     "POSTCODE": re.compile(
         rf"(?:\d{{2,6}}(?:[ -]\d{{2,4}})?(?: ?[A-Z]{{2}})?|{UK_OR_CANADIAN_POSTCODE})\b"
     ),
@@ -37,7 +37,7 @@ def keyed_value(lexicon: Lexicon, hint: Hint, text: str, start: int, end: int) -
     start += len(raw) - len(raw.lstrip())
     if not value.strip("-:") or value.lower() in _NOTHING or is_reference(value):
         return
-    if hint.kind != "SECRET" and UUID_OR_HASH.fullmatch(value):
+    if hint.kind != "SECRET" and is_id(value):
         return
     if hint.kind == "PERSON" and not (hint.sure and len(value) < 80):
         yield from _people(lexicon, value[:2000], start)
@@ -124,7 +124,12 @@ def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
         return Sort.WORD
     if not all(part[0].isupper() and not part.isupper() for part in parts):
         clear = any(e.sort == Sort.NAME and (e.personal or several) for e in found)
-        return Sort.NAME if clear else Sort.WORD
+        login = (
+            found[0].unheard_of
+            and len(phrase) > 5
+            and lexicon.look_up(phrase[1:]).sort == Sort.NAME
+        )
+        return Sort.NAME if clear or login else Sort.WORD  # A login is as `hkessler`.
     if several:
         clear = found[0].given or min(found).sort == Sort.UNKNOWN
     else:
