@@ -127,7 +127,7 @@ def stock():
 
 
 def removed_offsets(text, scrubbed):
-    kept = re.split(r"<[A-Z][A-Z0-9_]+>", scrubbed)
+    kept = re.split(r"<[A-Z][A-Z0-9_]+>(?: <[A-Z][A-Z0-9_]+>)*", scrubbed)
     match = re.fullmatch("(.*?)".join(map(re.escape, kept)), text, re.DOTALL)
     return {i for group in range(1, len(kept)) for i in range(*match.span(group))}
 

@@ -26,6 +26,7 @@ from agentguard.privacy.spelling import PLACEHOLDER
 from agentguard.runtime.errors import UserError
 
 _WORD = re.compile(rf"{LETTER}{{2,40}}+")
+_KEYED = 0.6  # The score of a value that its field marks. Only a sure shape scores more.
 
 
 class Analyzer:
@@ -39,9 +40,9 @@ class Analyzer:
         self._yours = Family("yours", 1.0, map(_users_search, options.recognizers))
         self._secrets = Family("secrets", 0.9, secrets.SEARCHES)
         self._shapes = Family("shapes", 0.7, (*network.SEARCHES, *numbers.SEARCHES))
-        self._tables = Family("tables", 0.6, Tables(self._lexicon).searches())
+        self._tables = Family("tables", _KEYED, Tables(self._lexicon).searches())
         keyed = (*Fields(self._lexicon).searches(), *Commands(self._lexicon).searches())
-        self._fields = Family("fields", 0.6, keyed)
+        self._fields = Family("fields", _KEYED, keyed)
         self._phones = Family("phones", 0.5, (*phones.SEARCHES, *dictation.SEARCHES))
         self._addresses = Family("addresses", 0.4, Addresses(self._lexicon).searches())
         self._people = Family("names", 0.3, [Search("", self.names)])
@@ -59,27 +60,20 @@ class Analyzer:
         return _merged(self._less_allowed(text, found))
 
     def _read(self, text: str, hint: Hint | None) -> list[RecognizerResult]:
-        """Read structure, then shapes, then the words that structure has not accounted for."""
+        """Read structure, then shapes, then the words that neither has accounted for."""
         cells, fields = self._tables.analyze(text), self._fields.analyze(text)
         if hint:
             keyed = keyed_value(self._lexicon, hint, text, 0, len(text))
-            fields += [RecognizerResult(kind, start, end, 0.6) for start, end, kind in keyed]
+            fields += [RecognizerResult(kind, start, end, _KEYED) for start, end, kind in keyed]
+
         spaced = masking.without_cjk(text)
         plain = masking.without_ids(spaced)
         shapes = self._secrets.analyze(spaced) + self._shapes.analyze(plain)
         shapes += self._phones.analyze(plain)
-        settled = cells + [field for field in fields if field.entity_type in ("PERSON", THING)]
-        words = masking.blanked(
-            plain if self._lexicon.english else text, ((r.start, r.end) for r in settled), "|"
-        )
-        # An e-mail address is gone whole, but its @ still marks the name before it.
-        mailboxes = (
-            (r.start, text.find("@", r.start, r.end)) for r in shapes if r.entity_type == "EMAIL"
-        )
-        words = masking.blanked(words, mailboxes, "_")
-        return (
-            cells + fields + shapes + self._addresses.analyze(words) + self._people.analyze(words)
-        )
+
+        words = _unaccounted(plain if self._lexicon.english else text, cells, fields + shapes)
+        worded = self._addresses.analyze(words) + self._people.analyze(words)
+        return cells + fields + shapes + worded
 
     def teach(self, text: str, findings: Iterable[Finding], placeholders: Placeholders) -> None:
         """Have the run watch for these values where nothing else would give them away."""
@@ -131,6 +125,15 @@ class Analyzer:
         return [finding for finding in findings if kept.find(0, finding.start, finding.end) >= 0]
 
 
+def _unaccounted(text: str, cells: list[RecognizerResult], others: list[RecognizerResult]) -> str:
+    """A cell is settled whole, but an address under a key may go on in the next line."""
+    settled = cells + [result for result in others if result.entity_type in ("PERSON", THING)]
+    text = masking.blanked(text, ((result.start, result.end) for result in settled), "|")
+    # An e-mail address keeps its @, which marks the name before it.
+    emails = (result for result in others if result.entity_type == "EMAIL")
+    return masking.blanked(text, ((e.start, text.find("@", e.start, e.end)) for e in emails), "_")
+
+
 def _only(text: str, spans: list[tuple[int, int]]) -> str:
     edges = [0, *chain.from_iterable(spans), len(text)]
     return masking.blanked(text, zip(edges[::2], edges[1::2], strict=True), "|")
@@ -139,7 +142,7 @@ def _only(text: str, spans: list[tuple[int, int]]) -> str:
 def _less_code(text: str, results: list[RecognizerResult]) -> list[RecognizerResult]:
     if not (results and code.is_source(text)):
         return results
-    return [r for r in results if r.score > 0.6 or not code.is_identifier(text, r.start, r.end)]
+    return [r for r in results if r.score > _KEYED or not code.is_identifier(text, r.start, r.end)]
 
 
 def _less_identifiers(text: str, repeats: list[Finding]) -> list[Finding]:

@@ -33,9 +33,10 @@ class PatternSet:
     """RE2 patterns that are all tried in one pass over a text."""
 
     def __init__(self, sources: Iterable[str]) -> None:
+        self.sources = tuple(sources)
         self._set = re2.Set.SearchSet(_OPTIONS)
-        for source in (*sources, ""):
-            self.size = self._set.Add(source)
+        for source in (*self.sources, ""):
+            self._set.Add(source)
         self._set.Compile()
 
     def matching(self, text: str) -> list[int]:

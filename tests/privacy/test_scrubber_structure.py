@@ -87,6 +87,7 @@ MARKED = [
     "请联系«Priya Raman»确认，密码password=«haddock»即可",
     "id,pin\n1,«4821»\n\nplan,seats,dob\npro,1200,«1971-02-09»\nssn,dob,ref\n«078051120»,,1971",
     "| dob | n |\n|---|---|\n| «1971-02-09» | 1 |\n\n| seen | n |\n|---|---|\n| 2024-03-01 | 2 |",
+    "role,kind,password\nowner,customer,«haddock»\nguest,member,«pilchards»",
     "COPY staff (id, born, pin) FROM stdin;\n7\t«1971-02-09»\t«4821»\n",
     "| Setting | Meaning |\n|---|---|\n| password | Used when it signs in |\n| port | 5432 |",
     "Column | Type | Null\n-------+------+-----\npin    | text | no\nline2  | text | yes",
@@ -229,7 +230,7 @@ def test_no_search_is_skipped_where_it_would_find_something(monkeypatch):
     texts = [split(marked)[0] for marked in MARKED] + [row["text"] for row in benchmark.emails()]
     find = scrubber()._analyzer.find
     found = [find(text, None) for text in [*texts, *TABLES.values()]]
-    monkeypatch.setattr(PatternSet, "matching", lambda self, text: range(self.size))
+    monkeypatch.setattr(PatternSet, "matching", lambda self, text: range(len(self.sources)))
     assert [find(text, None) for text in [*texts, *TABLES.values()]] == found
 
 

@@ -85,7 +85,7 @@ _LIST_START = re.compile(r"\[\s{0,80}+|\r?\n\s{0,80}+- ")
 _LIST_NEXT = re.compile(r"\s{0,80}+(?:,|- )\s{0,80}+")
 _LISTED = re.compile(r"[^\s,\[\]{}():\"'][^\n,\[\]{}():\"']{0,200}+(?=[\n,\]]|\Z)")
 _PARAMETER = re.compile(rf"[^\s&#<>){QUOTES}]++")
-_BARE = re.compile(r"[^\n\r\"”‟{}<|=]{1,400}+")
+_BARE = re.compile(r"(?:(?!  # )[^\n\r\"”‟{}<|=]){1,400}+")
 _ONE_WORD = re.compile(r"[\w.-]{1,64}+(?![@(])")
 _BARE_SECRET = re.compile(
     rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|</|(?<=[!-~])[{CJK}])"

@@ -173,7 +173,7 @@ def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
             first, second = lexicon.entry(match[1]), lexicon.entry(match[2])
             dotted = match.string[match.end(1)] == "."
             if _is_full_name(match[1], first, second, dotted) or (
-                first.sort >= Sort.UNKNOWN
+                (first.family or first.personal)
                 and second.personal
                 and _is_full_name(match[2], second, first, dotted)
             ):

@@ -55,7 +55,7 @@ class Passage:
                 word.label = label
         for index in self._doubtful:
             word = words[index]
-            named = (word.label == "PERSON" and word.capital) or self._is_name(index)
+            named = word.label == "PERSON" or self._is_name(index)
             word.named = named and not self._is_something_else(index)
 
     def _is_in_doubt(self, index: int) -> bool:

@@ -1,4 +1,4 @@
-"""People's names: the model's opinion, checked and completed by each word's sort and context."""
+"""People's names: by each word's sort and context, and the model's opinion where those fail."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from agentguard.privacy.recognizers.name_words import PASSAGE, free_words, is_ba
 
 _PASSAGES_AT_ONCE = 200
 _CONTEXT = re.compile(r"\S{0,40}+(?:\s{1,4}+\S{1,40}+){0,2}")
-_SHORT = 24
+_SHORT = 24  # Strings this short recur in serialised data.
 _REACH = 180
 
 

@@ -99,7 +99,9 @@ SEARCHES = (
     ),
     rule(
         "PHONE",
-        rf"{_START}(?=[\d ().-]{{6}})(?!\d+\.\d++(?![ .-]\d))(?!20\d\d-[01]\d-[0-3]\d\b){_GROUPS}{_END}",
+        rf"{_START}(?=[\d ().-]{{6}})"
+        r"(?!\d+\.\d++(?![ .-]\d))(?!20\d\d-[01]\d-[0-3]\d\b)"  # Prices and dates are many.
+        rf"{_GROUPS}{_END}",
         _national,
         needs=r"(\d[ ().-]*){6}",
     ),

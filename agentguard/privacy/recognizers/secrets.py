@@ -173,7 +173,8 @@ SEARCHES = (
     ),
     rule(
         "SECRET",
-        rf"(?<!\S)[{QUOTES}]?([^\s{QUOTES}]{{4,200}}+)[{QUOTES}]? (?:as|is) (?:the|your|my) password",
+        rf"(?<!\S)[{QUOTES}]?([^\s{QUOTES}]{{4,200}}+)[{QUOTES}]?"
+        r" (?:as|is) (?:the|your|my) password",
         lambda match: re.search(r"\d", match[1]),
         needs=" (as|is) (the|your|my) password",
     ),

@@ -9,6 +9,7 @@ from agentguard.privacy.lexicon import Lexicon, Sort
 from agentguard.privacy.recognizers import table_layouts as layouts
 from agentguard.privacy.recognizers.base import Finding, Search
 from agentguard.privacy.recognizers.keys import (
+    THING,
     Hint,
     are_titles,
     hint_of_label,
@@ -21,7 +22,10 @@ from agentguard.privacy.spelling import parts_of
 
 _LONGEST_TITLE = 5
 _TITLE = re.compile(r"[^\W\d](?:[^\W\d]|[ .#()/%$€£-]){0,60}+\d?")
-_DESCRIPTION = re.compile(r"[A-Z][a-z]*+ (?:\S++ ){2}\w|character varying|varchar\(")
+_DESCRIPTION = re.compile(
+    r"(?=.{0,80}\b(?i:the|an?|of|to|for|when|your)\b)[A-Z][a-z]*+ (?:\S++ ){2}\w"
+    r"|character varying|varchar\("
+)
 _EMPHASIS = re.compile(r"\s*+(\*\*|`)(.+)\1\s*")
 
 
@@ -43,22 +47,23 @@ class Tables:
         while line := layouts.FIRST_LINE.search(text, position):
             position, titles = line.end(), layouts.titles(line)
             filled = [cell for cell in titles if _text(text, cell)]
-            if len(filled) > 1 and _tell(text, titles):
-                among_rows = layouts.continues(line, previous)
-                if len(filled) == 2 and not self._heads_columns(
-                    text, filled[1], position, among_rows
-                ):
-                    yield from () if layouts.is_sentence(line) else self._pair(text, *filled)
-                elif layouts.is_header(line) and (
-                    len(filled) == 2 or not among_rows or _opens_table(text, filled, False)
-                ):
-                    delimiter = layouts.delimiter_of(line)
-                    rows, position = layouts.rows_under(
-                        line, titles, delimiter, partial(_opens_table, text)
-                    )
-                    yield from self._columns(text, titles, rows)
-            if len(filled) > 1 and not layouts.is_sentence(line):
-                previous = line
+            if len(filled) < 2:
+                continue
+            earlier, sentence = previous, layouts.is_sentence(line)
+            previous = None if sentence else line
+            if not _tell(text, titles):
+                continue
+            among_rows = layouts.continues(line, earlier)
+            if len(filled) == 2:
+                heads = self._heads_columns(text, filled[1], position, among_rows)
+                if not (heads or sentence):
+                    yield from self._pair(text, *filled)
+            else:
+                heads = not among_rows or _opens_table(text, filled, apart=False)
+            if heads and layouts.is_header(line):
+                delimiter, opens_next = layouts.delimiter_of(line), partial(_opens_table, text)
+                rows, position = layouts.rows_under(line, titles, delimiter, opens_next)
+                yield from self._columns(text, titles, rows)
 
     def _dumped(self, text: str) -> Iterator[Finding]:
         """A table as pg_dump writes it."""
@@ -130,11 +135,10 @@ def _tell(text: str, titles: Row) -> bool:
 
 def _opens_table(text: str, row: Row, apart: bool) -> bool:
     """Whether a row amid others is a header. It takes two telling titles, or one after a gap."""
-    names = filter(None, (_text(text, cell) for cell in row))
-    return (
-        all(map(_TITLE.fullmatch, names))
-        and sum(bool(_hint(text, cell)) for cell in row) + apart > 1
-    )
+    if not all(_TITLE.fullmatch(name) for cell in row if (name := _text(text, cell))):
+        return False
+    hints = [hint for cell in row if (hint := _hint(text, cell)) and hint.kind != THING]
+    return any(hint.sure for hint in hints) and len(hints) + apart > 1  # "owner" may be a role.
 
 
 def _field_columns(text: str, titles: Sequence[Cell]) -> tuple[int, int] | None:
