@@ -18,6 +18,7 @@ from agentguard.store import stats
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import Store
 from agentguard.store.recorder import Recorder
+from agentguard.store.schema import FILE
 from tests.support.records import DAY, Script
 
 TOOLS = ["search", "fetch_url", "run_sql", "read_file", "send_reply", "lookup", "refund", "rank"]
@@ -138,8 +139,8 @@ def large_store(description):
     with tempfile.TemporaryDirectory() as scratch:
         store = Store(options.home or Path(scratch, "home"))
         if store.is_empty():
-            build(store.home, options.spans, options.steps)
-        print(f"{store.count():,} runs in {store.path.stat().st_size / 1e6:.0f} MB")
+            build(store.location, options.spans, options.steps)
+        print(f"{store.count():,} runs in {(store.location / FILE).stat().st_size / 1e6:.0f} MB")
         yield store, Path(scratch)
 
 
@@ -147,10 +148,10 @@ def main():
     with large_store(__doc__) as (store, scratch):
         # Commands first: on Linux a child's peak memory starts at its parent's.
         for by in stats.GROUPINGS:
-            time_command(store.home, "stats", "--by", by)
-        time_command(store.home, "runs")
+            time_command(store.location, "stats", "--by", by)
+        time_command(store.location, "runs")
         for _ in range(2):
-            time_command(store.home, "export", "parquet", "lake", cwd=scratch)
+            time_command(store.location, "export", "parquet", "lake", cwd=scratch)
         time_queries(store)
         print()
         time_recorder(scratch / "recorder")

@@ -136,6 +136,7 @@ class PostgresServer:
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = scram-sha-256\nauth_file = users\n"
             "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+            "server_login_retry = 0.2\n"
         )
         process = _launch(self.folder, "pgbouncer", "pgbouncer.ini")
         try:
