@@ -14,6 +14,7 @@ from agentguard.payloads import waiter
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
+from agentguard.runtime.extras import MissingExtra
 from agentguard.runtime.state import after_fork, on_event_loop
 from agentguard.store.schema import STORE_ERRORS
 
@@ -35,7 +36,7 @@ def enforce(location: Location) -> None:
                 with suppress(OSError, sqlite3.Error):  # A read-only copy can have no waiter.
                     waiter.ensure(home)
         if isinstance(location, Server):
-            with suppress(DatabaseError):  # Whoever came to use the server will say what is wrong.
+            with suppress(DatabaseError, MissingExtra):  # Whoever uses the server will say why not.
                 Texts(location).erase_expired()
     except STORE_ERRORS as error:
         why = str(error) if isinstance(error, UserError) else faults.describe(error)
@@ -52,6 +53,7 @@ def enforce_once(location: Location) -> None:
     """For an agent's process, which a long backlog must not hold up."""
     local = os.path.exists(_home_of(location) / FILE_NAME)  # noqa: PTH110  # It never raises.
     if local or isinstance(location, Server):
+        Texts(location)  # This imports its driver, which a fork could interrupt on the thread.
         thread = threading.Thread(target=enforce, args=[location], name=_THREAD_NAME, daemon=True)
         with suppress(RuntimeError):  # At the host's limit on threads.
             thread.start()

@@ -5,12 +5,11 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from pathlib import Path
 
 from agentguard.db.location import Location
 from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
-from agentguard.privacy.keys import existing_key, store_key
+from agentguard.privacy.keys import store_key
 from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_pseudonym, is_safe_key, is_sensitive
 
 _MAX_CACHED = 4096
@@ -97,12 +96,3 @@ def pseudonyms_for(location: Location) -> Pseudonyms:
         return pseudonyms_under(store_key(location))
     except OSError:
         return pseudonyms_under(_PROCESS_KEY)
-
-
-def stored_forms(home: Path, text: str) -> tuple[str, str]:
-    """The two ways in which `text` may have been stored: as it is, and as a pseudonym.
-
-    Searching for both finds what an earlier release stored under other rules.
-    """
-    readable = text.encode(errors="replace").decode()
-    return readable, pseudonym(existing_key(home) or _PROCESS_KEY, text)

@@ -68,7 +68,6 @@ class Store:
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        self.home = folder_of(location)
         self.database = open_store(location, timeout=_QUERY_SECONDS)
         self.dialect = self.database.dialect
 
@@ -81,9 +80,13 @@ class Store:
                     keys.check(connection, self.location)
                 yield connection
         except sqlite3.DatabaseError as error:
-            raise UserError(f"Cannot read the traces in {self.home / FILE}: {error}.") from error
+            raise UserError(
+                f"Cannot read the traces in {folder_of(self.location) / FILE}: {error}."
+            ) from error
         except (PermissionError, NotADirectoryError) as error:
-            raise UserError(f"Cannot read the traces in {self.home}: {error.strerror}.") from None
+            raise UserError(
+                f"Cannot read the traces in {self.location}: {error.strerror}."
+            ) from None
 
     def condition(self, where: RunFilter) -> tuple[str, list[object]]:
         """The filter as SQL on the table `runs`, and its parameters."""

@@ -7,7 +7,6 @@ from click.testing import CliRunner
 from agentguard.cli import purge as purge_module
 from agentguard.cli.main import main
 from agentguard.payloads.texts import Texts
-from agentguard.privacy.labels import stored_forms
 from agentguard.store.queries import Store
 from agentguard.store.recorder import recorder_for
 from tests.support.records import Script
@@ -61,7 +60,7 @@ def test_a_label_is_erased_from_every_file_with_the_text_of_its_runs(record, hom
     theirs = [record("their words", customer=customer, plan="pro").run for _ in range(3)]
     other = record("other words", customer="globex").run
     assert "3 runs, and removed the label" in purge("--label", f"customer={customer}").output
-    assert not files_holding(home, "their words", *stored_forms(home, customer))
+    assert not files_holding(home, "their words", *Store(home).forms(customer))
     store = Store(home)
     assert [(store.run(run.id).labels, store.run(run.id).nanos) for run in theirs] == [
         ({"plan": "pro"}, run.nanos) for run in theirs
