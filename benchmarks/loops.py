@@ -27,7 +27,7 @@ from agentguard.cli.output import Column, print_table, say
 from agentguard.engine.rules import LoopLimits
 from agentguard.replay.files import read_runs
 from agentguard.replay.report import replay
-from agentguard.replay.stops import Limits, find_stop
+from agentguard.replay.stops import Limits, replay_run
 from agentguard_langchain import AgentGuardHandler
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/trajectories/dev.jsonl.gz"
@@ -106,7 +106,7 @@ def through_handler(records):
 
 
 def through_replay(run):
-    stop = find_stop(run, Limits(DEFAULTS, 150, None))
+    stop = replay_run(run, Limits(DEFAULTS, 150, None)).stop
     if stop is None:
         return None, run.steps, sum(run.calls)
     return stop.reason, stop.after_step, sum(run.calls) - stop.tool_calls_saved

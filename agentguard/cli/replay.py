@@ -22,10 +22,11 @@ from agentguard.views import display
 
 _LIMITS = {
     "max_repeats": "Identical calls in a row.",
-    "max_cycles": "Laps of the same 2-6 turns.",
+    "max_cycles": "Laps of the same 2-20 turns.",
     "max_error_streak": "Turns in a row in which every call failed.",
     "max_no_progress": "Strikes for attempts that bring nothing new.",
-    "max_steps": "Steps in a run.",
+    "max_polls": "Identical calls in a row whose results show progress.",
+    "max_steps": "Steps in one line of work.",
     "max_cost": "Dollars in a run (stored runs only).",
     "max_seconds": "Wall time of a run (stored runs only).",
 }
@@ -44,6 +45,7 @@ def _limit_options(command: Callable[..., None]) -> Callable[..., None]:
 @_limit_options
 @click.option("--polls", multiple=True, metavar="TOOL", help="Treat this tool as polling.")
 @click.option("--ignore", multiple=True, metavar="TOOL:ARG", help="Leave out this argument.")
+@click.option("--land", is_flag=True, help="Refuse looping calls and land, as the middleware does.")
 @click.option("--suggest", "suggesting", is_flag=True, help="Propose max_steps and max_cost.")
 @click.option("--since", metavar="WHEN", help="Stored runs from this age (24h, 7d) or UTC date.")
 @click.option("--until", metavar="WHEN", help="Likewise. A date includes that day.")
@@ -58,7 +60,7 @@ def command(file: Path | None, suggesting: bool, limit: int, as_json: bool, **gi
     """
     settings = load(**{name: given[name] for name in _LIMITS if given[name] is not None})
     loops = _with_tool_options(settings.loop_limits, given["polls"], given["ignore"])
-    limits = Limits(loops, settings.max_steps, settings.max_cost)
+    limits = Limits(loops, settings.max_steps, settings.max_cost, given["land"])
     selection = {name: given[name] for name in ("since", "until", "name")}
     where = RunFilter.of(labels=parse_labels(given["label"]), **selection)
     store = Store(settings.location)
@@ -72,7 +74,8 @@ def command(file: Path | None, suggesting: bool, limit: int, as_json: bool, **gi
 
     suggestion = None
     if suggesting and (suggestion := suggest(runs(), 0 if file else output_rate(store, where))):
-        limits = Limits(loops, suggestion.max_steps, suggestion.max_cost or limits.max_cost)
+        max_cost = suggestion.max_cost or limits.max_cost
+        limits = limits._replace(max_steps=suggestion.max_steps, max_cost=max_cost)
     report = replay(runs(), limits)
     if suggesting and report.runs and not suggestion:
         raise UserError("No run succeeded, so there is nothing to base a suggestion on.")
@@ -110,6 +113,8 @@ def _check_file_options(where: RunFilter, given: dict[str, Any]) -> None:
 def _limits_used(settings: Settings, limits: Limits, *, costed: bool) -> dict[str, object]:
     used = {name: getattr(settings, name) for name in _LIMITS}
     used |= {"max_steps": limits.max_steps, "max_cost": limits.max_cost}
+    if limits.land:
+        used["land"] = True
     if not costed:
         del used["max_cost"], used["max_seconds"]
     return used
@@ -131,12 +136,14 @@ def _as_json(report: Report, used: dict[str, object], suggestion: Suggestion | N
 def _print(report: Report, used: dict[str, object], limit: int) -> None:
     spelt = ", ".join(f"{name}={str(value).lower()}" for name, value in used.items())
     say(f"Replayed {display.counted(report.runs, 'run')} with {spelt}.\n")
+    if went_on := sum(group.went_on.runs for group in report.groups.values()):
+        say(f"{display.counted(went_on, 'run')} would have had a call refused, and gone on.\n")
     if not report.stops:
         return say("No run would have been stopped.")
     costed = "max_cost" in used
     if limit:
         _print_stops(report, limit, costed)
-    columns = [Column("Runs"), Column("Stopped by")] + [
+    columns = [Column("Runs"), Column("Landed by" if "land" in used else "Stopped by")] + [
         Column(title, numeric=True)
         for title in ("Stopped", "Steps saved", "Tool calls saved", "Cost saved")
     ]
@@ -146,7 +153,7 @@ def _print(report: Report, used: dict[str, object], limit: int) -> None:
         for reason, t in sorted(group.by_reason.items(), key=lambda item: -item[1].runs)
     ]
     _print_table(columns, rows, costed)
-    return _print_totals(report)
+    return _print_totals(report, "Landed early" if "land" in used else "Lost")
 
 
 def _print_table(columns: list[Column], rows: list[list[str]], costed: bool) -> None:
@@ -182,16 +189,14 @@ def _print_stops(report: Report, limit: int, costed: bool) -> None:
     say()
 
 
-def _print_totals(report: Report) -> None:
+def _print_totals(report: Report, harm: str) -> None:
     good, bad = report.successful, report.failed
     say()
     if good.total.runs:
         lost = f"{good.stopped.runs:,} of {display.counted(good.total.runs, 'successful run')}"
-        say(f"Lost: {lost} ({good.share_stopped:.2%}).", "bold")
+        say(f"{harm}: {lost} ({good.share_stopped:.2%}).", "bold")
     if bad.total.runs:
-        calls = (
-            f"{bad.stopped.tool_calls:,} of {display.counted(bad.total.tool_calls, 'tool call')}"
-        )
+        calls = f"{bad.calls_saved:,} of {display.counted(bad.total.tool_calls, 'tool call')}"
         calls += f" ({bad.share_of_calls_saved or 0:.1%})"
         cost = "" if bad.stopped.cost is None else f", {display.cost(bad.stopped.cost)}"
         steps = display.counted(bad.stopped.steps, "step")

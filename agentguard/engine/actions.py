@@ -5,19 +5,22 @@ import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
+from itertools import pairwise
 from operator import attrgetter
 from zlib import crc32
 
 import orjson
-from msgspec import Struct
 
+from agentguard.engine.attempts import Attempt, are_rewordings
 from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
 from agentguard.engine.results import read_result
-from agentguard.engine.rules import NO_RULE, LoopLimits, ToolRule
-from agentguard.engine.turns import RECENT_CALLS, Action, Turn
+from agentguard.engine.rules import LoopLimits, ToolRule
+from agentguard.engine.turns import MAX_PERIOD, RECENT_CALLS, Action, Turn
+from agentguard.engine.wording import without_remarks
 
 _KEPT_INPUTS = 32
+_COMPARED_TRIES = 4
 _WORD = re.compile(r"\w+")
 _MAX_COMPARED = 1000  # Longer arguments are documents: alike, unless identical, means nothing.
 
@@ -25,21 +28,25 @@ _sorted_json = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
 _has_failed, _key = attrgetter("action.failed"), attrgetter("action.key")
 
 
-class _Attempt(Struct):
-    action: Action
-    words: list[str]
-
-
 class TurnReader:
-    """Reads one agent's text into turns. The words of its latest calls are all that it keeps."""
+    """Reads one agent's text into turns. The text of its latest calls is all that it keeps."""
 
     def __init__(self, limits: LoopLimits, agent: int) -> None:
         self.turn: Turn | None = None
         self.fresh = False
         """A new question has come since the latest turn, so no earlier turn counts any more."""
-        self._rules, self._agent = limits.tools, agent
-        self._recent: deque[_Attempt] = deque(maxlen=RECENT_CALLS)
+        self._limits, self._agent = limits, agent
         self._heard: deque[bytes] = deque(maxlen=_KEPT_INPUTS)
+        self._forget_calls()
+
+    def _forget_calls(self) -> None:
+        self._recent: deque[Attempt] = deque(maxlen=RECENT_CALLS)
+        self._turns: deque[list[Attempt]] = deque()
+        self._by_call: dict[bytes, Attempt] = {}
+        """The latest attempt at each call in `_turns`."""
+        self._came_back = False
+        self._fruitless: deque[Attempt] = deque(maxlen=_KEPT_INPUTS)
+        """The calls in a row that got one empty or failing result."""
 
     def hear(self, text: str) -> None:
         """Input that is neither the model's reply nor a tool's result.
@@ -50,40 +57,58 @@ class TurnReader:
         key = digest(text)
         if key in self._heard:
             self._heard.remove(key)
-        elif self.turn and not self.turn.actions:
-            self.fresh = True
+        else:
+            self.hear_opening()
         self._heard.append(key)
+
+    def hear_opening(self) -> None:
+        """A prompt that begins a conversation is a new question, even if it was asked before."""
+        if self.turn and not self.turn.actions:
+            self.fresh = True
 
     def read(self, calls: Sequence[ToolCall], reply: str, span_id: int, step: int) -> Turn:
         """Begin the next turn."""
         if self.fresh:
-            self._recent.clear()
+            self._forget_calls()
         attempts = list(map(self._read_call, calls))
-        rehash = bool(calls and self._recent) and all(map(self._rehashes, attempts))
-        self._recent += attempts
-        actions = [attempt.action for attempt in attempts]
-        said = None if calls else digest(reply.strip())
-        self.turn = Turn(self._agent, span_id, step, actions, self.fresh, rehash, said)
-        self.fresh = False
-        return self.turn
+        turn = Turn(self._agent, span_id, step, [each.action for each in attempts], self.fresh)
+        if not attempts:
+            turn.reply = digest(reply.strip())
+        else:
+            if self._turns:
+                turn.rehash = all(map(self._rehashes, attempts))
+                turn.reworded = self._rewordings(attempts)
+                self._look_back(attempts)
+            self._remember(attempts)
+        self.turn, self.fresh = turn, False
+        return turn
 
-    def _read_call(self, call: ToolCall) -> _Attempt:
-        args, ignored = _decoded(call.args) if isinstance(call.args, str) else call.args, 0
-        if rule := self._rules.get(call.name):
-            args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
-        action = Action(call.label, digest(args, call.name), None, not call.known, ignored)
-        return _Attempt(action, _words(args))
-
-    def answer(self, action: Action, result: object, failed: bool) -> None:
+    def answer(
+        self, action: Action, result: object, failed: bool, called_a_model: bool = False
+    ) -> None:
         """The result of one of the turn's calls. After a retry, the last one holds."""
-        action.result, looks_failed = read_result(result)
+        action.result, looks_failed, text = read_result(result)
+        for attempt in self._turns[-1]:
+            if attempt.action is action:
+                attempt.result, attempt.called_a_model = text, called_a_model
         action.failed = bool(failed) or action.tool == UNKNOWN_TOOL
         if not action.failed:
             # Last, so that the action is whole even if the user's function raises.
-            is_error = self._rules.get(action.tool, NO_RULE).is_error
+            is_error = self._limits.rule(action.tool).is_error
             action.failed = bool(is_error(result)) if is_error else looks_failed
 
-    def _rehashes(self, new: _Attempt) -> bool:
+    def _read_call(self, call: ToolCall) -> Attempt:
+        args, ignored = _decoded(call.args) if isinstance(call.args, str) else call.args, 0
+        if rule := self._limits.tools.get(call.name):
+            args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
+        action = Action(call.label, digest(args, call.name), None, not call.known, ignored)
+        values = _values(args)
+        attempt = Attempt(action, args, values, _WORD.findall(" ".join(values).lower()))
+        if found := without_remarks(call.name, args):
+            action.gist, attempt.remark = digest(found[0], call.name), found[1]
+        return attempt
+
+    def _rehashes(self, new: Attempt) -> bool:
         """Whether a call is a recent one again, or adds words to the last or to one that failed.
 
         Work through a list replaces words (the next id, file or page), so it is never a rehash.
@@ -95,6 +120,50 @@ class TurnReader:
                 if all(word in rest for word in old.words):
                     return True
         return new.action.key in map(_key, recent)
+
+    def _rewordings(self, attempts: list[Attempt]) -> int:
+        """How many fruitless calls these put in other words. One turn's calls are one try."""
+        streak, last, tool = self._fruitless, self._turns[-1], attempts[0].action.tool
+        for old in last:
+            if old.action.tool != tool or not old.is_fruitless():
+                streak.clear()
+                return 0
+            if streak and not old.got_the_same_as(streak[-1]):
+                streak.clear()
+            streak.append(old)
+        if len(streak) <= len(last) or any(new.action.tool != tool for new in attempts):
+            return 0
+        latest = list(streak)[-_COMPARED_TRIES:]
+        return len(streak) if all(are_rewordings([*latest, new]) for new in attempts) else 0
+
+    def _look_back(self, attempts: list[Attempt]) -> None:
+        """Say what came of each call the last time, wherever a rule may ask."""
+        in_a_loop, self._came_back = self._came_back, True
+        for new in attempts:
+            action = new.action
+            old = new.before = self._by_call.get(action.gist or action.key)
+            if old is None:
+                self._came_back = False
+                continue
+            if in_a_loop or old in self._turns[-1] or self._limits.rule(action.tool).polls:
+                action.last_time = old.outcome(self._neighbour(old))
+            if old.before is not None:
+                old.before.before = None  # Or a long poll would keep all its results.
+
+    def _neighbour(self, attempt: Attempt) -> Attempt | None:
+        for one, other in pairwise(self._recent):
+            if other is attempt and one.action.tool == attempt.action.tool:
+                return one
+        return None
+
+    def _remember(self, attempts: list[Attempt]) -> None:
+        self._recent += attempts
+        self._turns.append(attempts)
+        for new in attempts:
+            self._by_call[new.action.gist or new.action.key] = new
+        for old in self._turns.popleft() if len(self._turns) > MAX_PERIOD else ():
+            if self._by_call.get(call := old.action.gist or old.action.key) is old:
+                del self._by_call[call]
 
 
 def ignore_mark(rule: ToolRule) -> int:
@@ -120,14 +189,12 @@ def _without(args: object, path: str) -> object:
     return {**args, head: _without(args[head], rest)} if head in args else args
 
 
-def _words(args: object) -> list[str]:
-    """The words of the values in order; no words where they are too long, or are not JSON."""
+def _values(args: object) -> list[str]:
+    """The text of each value in order; none where they are too long, or are not JSON."""
     texts = []
     try:
         for value in map(args.get, sorted(args)) if isinstance(args, dict) else [args]:
             texts.append(value if isinstance(value, str) else _sorted_json(value).decode())
     except TypeError:
         return []
-    if sum(map(len, texts)) > _MAX_COMPARED:
-        return []
-    return _WORD.findall(" ".join(texts).lower())
+    return texts if sum(map(len, texts)) <= _MAX_COMPARED else []

@@ -6,23 +6,21 @@ from typing import Any
 
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
 
-POLL_REPEATS = 20
-"""How often a polling tool with no `max_repeats` of its own is called for one unchanged result."""
-
 _LEAST = {"max_repeats": 2, "max_cycles": 2, "max_error_streak": 1, "max_no_progress": 1}
+_LEAST_POLLS = 3  # It takes two results to see a change.
 
 
-def _check_limit(name: str, value: object) -> None:
-    if value is not None and (type(value) is not int or value < _LEAST[name]):
-        raise ValueError(f"{name} must be a whole number from {_LEAST[name]} up, not {value!r}")
+def _check_limit(name: str, value: object, least: int) -> None:
+    if value is not None and (type(value) is not int or value < least):
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolRule:
     """How the loop rules treat one tool, and what a call to it costs."""
 
-    polls: bool = False
-    """Repeats are healthy while the result changes, and up to `max_repeats` while it does not."""
+    polls: bool | None = None
+    """True: repeats have no limit while the result advances. False: no result excuses a repeat."""
     max_repeats: int | None = None
     """This tool's own limit. None leaves the general one, as for the three that follow."""
     max_cycles: int | None = None
@@ -37,10 +35,10 @@ class ToolRule:
     fee_nanos: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.polls, bool):
+        if not isinstance(self.polls, bool | None):
             raise ValueError(f"polls must be true or false, not {self.polls!r}")
-        for name in _LEAST:
-            _check_limit(name, getattr(self, name))
+        for name, least in _LEAST.items():
+            _check_limit(name, getattr(self, name), least)
         if self.is_error is not None and not callable(self.is_error):
             raise ValueError(f"is_error must be a function of the result, not {self.is_error!r}")
         ignore = (self.ignore,) if isinstance(self.ignore, str) else self.ignore
@@ -55,14 +53,6 @@ class ToolRule:
         object.__setattr__(self, "ignore", tuple(sorted(set(ignore))))
         object.__setattr__(self, "fee", fee)
         object.__setattr__(self, "fee_nanos", to_nanos(fee))
-
-    def repeats(self, general: int | None) -> int | None:
-        """This tool's limit on identical calls, where it differs from the general one."""
-        if not self.polls:
-            return self.max_repeats
-        if self.max_repeats:
-            return max(self.max_repeats, 3)  # It takes two results to see a change.
-        return general and max(general, POLL_REPEATS)
 
 
 NO_RULE = ToolRule()
@@ -105,16 +95,28 @@ class LoopLimits:
     max_cycles: int | None = 3
     max_error_streak: int | None = 6
     max_no_progress: int | None = 9
+    max_polls: int | None = 20
     tools: Mapping[str, ToolRule] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        for name in _LEAST:
-            _check_limit(name, getattr(self, name))
+        for name, least in _LEAST.items():
+            _check_limit(name, getattr(self, name), least)
+        _check_limit("max_polls", self.max_polls, 2)
 
     def rule(self, tool: str) -> ToolRule:
         return self.tools.get(tool, NO_RULE)
 
+    def while_polling(self, limit: int | None) -> int | None:
+        """`limit`, raised for repeats that their results excuse."""
+        return limit and self.max_polls and max(limit, self.max_polls, _LEAST_POLLS)
+
+    def repeats_of(self, rule: ToolRule, general: int | None) -> int | None:
+        """The limit on identical calls of a tool with this rule, where others have `general`."""
+        if rule.max_repeats:
+            return max(rule.max_repeats, _LEAST_POLLS) if rule.polls else rule.max_repeats
+        return self.while_polling(general) if rule.polls else general
+
     def stretched(self, limit: int | None, rules: Iterable[ToolRule]) -> int | None:
         """`limit`, raised so that no other rule cuts short the repeats that a tool is allowed."""
-        allowed = (rule.repeats(limit) or 0 for rule in rules)
-        return limit and max(limit, max(allowed, default=0))
+        allowed = [limit, *(self.repeats_of(rule, limit) for rule in rules)]
+        return None if None in allowed else max(filter(None, allowed))

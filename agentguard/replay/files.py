@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from agentguard.engine.actions import TurnReader
+from agentguard.engine.conversations import Exchange
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits
+from agentguard.engine.turns import Turn
 from agentguard.replay.stops import PastRun
 from agentguard.runtime.errors import UserError
 
@@ -75,17 +77,40 @@ def _field(record: dict[str, Any], name: str, kind: type, *, required: bool = Fa
 
 
 def _run(record: dict[str, Any], line: int, limits: LoopLimits) -> PastRun:
-    reader, turns = TurnReader(limits, 0), []
-    for number, steps in enumerate(_turns(_field(record, "steps", list, required=True)), 1):
-        turn = reader.read([ToolCall("", s["tool"], s["args"]) for s in steps], "", number, number)
+    agent = _Agent(limits)
+    for steps in _turns(_field(record, "steps", list, required=True)):
+        if agent.turns and any(step.get("asked") for step in steps):
+            agent.answer_and_be_asked()
+        agent.take_turn(steps)
+    agent.take_turn([])
+    name, turns = f"line {line}" if record.get("id") is None else str(record["id"]), agent.turns
+    calls = [len(turn.actions) for turn in turns]
+    return PastRun(name, _field(record, "success", bool), len(turns), turns, calls)
+
+
+class _Agent:
+    """Reads a file's steps as the turns of one conversation, each of them one model call."""
+
+    def __init__(self, limits: LoopLimits) -> None:
+        self.turns: list[Turn] = []
+        self._reader, self._exchange = TurnReader(limits, 0), Exchange()
+
+    def take_turn(self, steps: list[dict[str, Any]]) -> None:
+        number, before = len(self.turns) + 1, self._exchange
+        calls = [ToolCall("", step["tool"], step["args"]) for step in steps]
+        turn = self._reader.read(calls, "", number, number)
+        # A file has no answers, so each stands as a new one.
+        self._exchange = Exchange(step=number, turn=turn, reply=str(number))
+        self._exchange.follow(before, ())
+        turn.cue = self._exchange.cue()
         for action, step in zip(turn.actions, steps, strict=True):
             if "result" in step or step.get("error"):
-                reader.answer(action, step.get("result"), bool(step.get("error")))
-        turns.append(turn)
-    name = f"line {line}" if record.get("id") is None else str(record["id"])
-    calls = [len(turn.actions) for turn in turns]
-    # One model call proposed each turn, and one more gave the answer.
-    return PastRun(name, _field(record, "success", bool), len(turns) + 1, turns, calls)
+                self._reader.answer(action, step.get("result"), bool(step.get("error")))
+        self.turns.append(turn)
+
+    def answer_and_be_asked(self) -> None:
+        self.take_turn([])
+        self._reader.hear(f"Question {len(self.turns)}")
 
 
 def _turns(steps: list[Any]) -> Iterator[list[dict[str, Any]]]:
@@ -96,6 +121,7 @@ def _turns(steps: list[Any]) -> Iterator[list[dict[str, Any]]]:
                 raise _BadLine('expected an object with "tool" and "args"')
             _field(step, "tool", str, required=True)
             _field(step, "error", bool)
+            _field(step, "asked", bool)
             turn = _field(step, "turn", int)
             # Taken as empty, misnamed arguments would make every call look like a repeat.
             if "args" not in step:

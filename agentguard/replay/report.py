@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 
 from agentguard.cost.reservations import SMALL_MAX_TOKENS
 from agentguard.engine.money import to_dollars
-from agentguard.replay.stops import Limits, PastRun, Stop, find_stop
+from agentguard.replay.stops import Limits, PastRun, Stop, replay_run
 
 PERCENTILE = 99
 HEADROOM = 1.5
@@ -37,6 +37,12 @@ class Group:
     total: Tally = field(default_factory=Tally)
     stopped: Tally = field(default_factory=Tally)
     by_reason: dict[str, Tally] = field(default_factory=dict)
+    went_on: Tally = field(default_factory=Tally)
+    """When landing: the runs that had calls refused and were not stopped, with those calls."""
+
+    @property
+    def calls_saved(self) -> int:
+        return self.stopped.tool_calls + self.went_on.tool_calls
 
     @property
     def share_stopped(self) -> float | None:
@@ -44,7 +50,7 @@ class Group:
 
     @property
     def share_of_calls_saved(self) -> float | None:
-        return self.stopped.tool_calls / self.total.tool_calls if self.total.tool_calls else None
+        return self.calls_saved / self.total.tool_calls if self.total.tool_calls else None
 
 
 @dataclass(slots=True)
@@ -70,7 +76,10 @@ def replay(runs: Iterable[PastRun], limits: Limits) -> Report:
         group = groups[run.success]
         cost = None if run.step_nanos is None else to_dollars(sum(run.step_nanos.values()))
         group.total.add(run.steps, sum(run.calls), cost)
-        if stop := find_stop(run, limits):
+        stop, calls_refused = replay_run(run, limits)
+        if calls_refused:
+            group.went_on.add(0, calls_refused, None)
+        if stop is not None:
             report.stops.append(stop)
             for tally in group.stopped, group.by_reason.setdefault(stop.reason, Tally()):
                 tally.add(stop.steps_saved, stop.tool_calls_saved, stop.cost_saved)
@@ -91,7 +100,9 @@ def suggest(runs: Iterable[PastRun], output_rate: float = 0) -> Suggestion | Non
     A cap also has to admit what a call reserves, which in a cheap run is more than the run spends.
     `output_rate` is the price of an output token in nano-dollars.
     """
-    sizes = [(run.steps, sum((run.step_nanos or {}).values())) for run in runs if run.success]
+    sizes = [
+        (run.longest_line, sum((run.step_nanos or {}).values())) for run in runs if run.success
+    ]
     if not sizes:
         return None
     steps, nanos = (HEADROOM * _percentile(column) for column in zip(*sizes, strict=True))

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
-from agentguard.engine.detectors import Detectors
-from agentguard.engine.limits import check_steps
+from msgspec.structs import replace
+
+from agentguard.engine.detectors import Detectors, for_run
+from agentguard.engine.limits import check_spawning, check_steps
 from agentguard.engine.money import format_dollars, to_dollars, to_nanos
+from agentguard.engine.refusals import Refusals
 from agentguard.engine.rules import LoopLimits
-from agentguard.engine.trips import Reason, Verdict
+from agentguard.engine.trips import LOOPS, Reason, Verdict
 from agentguard.engine.turns import Turn
 
 
@@ -17,6 +20,8 @@ class Limits(NamedTuple):
     loops: LoopLimits
     max_steps: int | None
     max_cost: Decimal | None
+    land: bool = False
+    """As under the middleware: a looping call is refused, and the run goes on if it can."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,11 @@ class PastRun:
     overtime: tuple[int, Verdict] | None = None
     """The first step that began after `max_seconds`."""
 
+    @property
+    def longest_line(self) -> int:
+        """The steps that `max_steps` counts. Runs stored in the first format were one line."""
+        return max((turn.cue.step for turn in self.turns), default=0) or self.steps
+
 
 @dataclass(frozen=True, slots=True)
 class Stop:
@@ -48,6 +58,12 @@ class Stop:
     cost_saved: Decimal | None
 
 
+class Replayed(NamedTuple):
+    stop: Stop | None
+    calls_refused: int = 0
+    """When landing: the calls that would have been refused, with the run going on."""
+
+
 class _Cut(NamedTuple):
     last_step: int
     verdict: Verdict
@@ -55,36 +71,48 @@ class _Cut(NamedTuple):
     """The turn of `last_step` whose calls would not have run."""
 
 
-def find_stop(run: PastRun, limits: Limits) -> Stop | None:
+def replay_run(run: PastRun, limits: Limits) -> Replayed:
+    refused: list[Turn] = []
     cuts = (
-        _loop(run, limits.loops),
+        _loop(run, limits.loops, refused if limits.land else None),
         _step_cap(run, limits.max_steps),
         _cost_cap(run, limits.max_cost),
         run.overtime and _Cut(run.overtime[0] - 1, run.overtime[1]),
     )
     cut = min(filter(None, cuts), key=lambda cut: cut.last_step, default=None)
+    turns = list(zip(run.turns, run.calls, strict=True))
     if cut is None:
-        return None
-    last, verdict, refused = cut
-    turns = zip(run.turns, run.calls, strict=True)
-    calls = sum(count for turn, count in turns if turn.step > last or turn is refused)
+        return Replayed(None, sum(count for turn, count in turns if turn in refused))
+    last, verdict = max(cut.last_step, 0), cut.verdict
+    calls = sum(n for turn, n in turns if turn.step > last or turn in (cut.refused, *refused))
+    # A cap leaves room for the last turn. After a loop, that turn is one more.
+    paid = last + (limits.land and verdict.reason in LOOPS)
     cost = None
     if run.step_nanos is not None:
-        cost = to_dollars(sum(nanos for step, nanos in run.step_nanos.items() if step > last))
-    where = max(last, 0), max(run.steps - max(last, 0), 0)
-    return Stop(
-        run.id, run.success, verdict.reason, verdict.tool, verdict.what, *where, calls, cost
+        cost = to_dollars(sum(nanos for step, nanos in run.step_nanos.items() if step > paid))
+    where = min(paid, run.steps), max(run.steps - paid, 0)
+    return Replayed(
+        Stop(run.id, run.success, verdict.reason, verdict.tool, verdict.what, *where, calls, cost)
     )
 
 
-def _loop(run: PastRun, limits: LoopLimits) -> _Cut | None:
+def _loop(run: PastRun, limits: LoopLimits, refused: list[Turn] | None) -> _Cut | None:
+    """With a list for the `refused` turns, only a refusal that lands the run ends it."""
     agents: dict[int, Detectors] = {}
+    shared, refusals = for_run(limits), Refusals()
     for turn in run.turns:
-        detectors = agents.get(turn.agent) or agents.setdefault(turn.agent, Detectors(limits))
-        if not turn.fresh and (verdict := detectors.before_step()):
+        detectors = agents[turn.agent] = agents.get(turn.agent) or Detectors(limits, shared)
+        if verdict := detectors.before_step(turn.cue):
             return _Cut(turn.step - 1, verdict)
-        if verdict := detectors.on_turn(turn):
+        shown = replace(turn)
+        verdict = detectors.on_turn(shown)
+        if verdict and refused is None:
             return _Cut(turn.step, verdict, turn)
+        if refused is not None and (refusal := refusals.judge(turn, verdict)):
+            if refusal.lands:
+                return _Cut(turn.step, refusal.verdict, turn)
+            refused.append(turn)
+            shown.actions = [replace(each, result=None, failed=False) for each in turn.actions]
     if run.turns:
         last = run.turns[-1]
         went_on = run.cut_short or run.steps > last.step
@@ -94,7 +122,11 @@ def _loop(run: PastRun, limits: LoopLimits) -> _Cut | None:
 
 
 def _step_cap(run: PastRun, max_steps: int | None) -> _Cut | None:
-    verdict = check_steps(run.steps, max_steps)
+    for turn in run.turns:
+        cue = turn.cue
+        if verdict := check_steps(cue.step, max_steps) or check_spawning(cue.spawned, max_steps):
+            return _Cut(turn.step - 1, verdict)
+    verdict = check_steps(run.longest_line, max_steps)
     return _Cut(max_steps, verdict) if verdict and max_steps else None
 
 

@@ -6,6 +6,7 @@ from agentguard.engine.actions import ignore_mark
 from agentguard.engine.limits import check_seconds
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
+from agentguard.engine.turns import LastTime, Turn
 from agentguard.replay.stops import PastRun
 from agentguard.runtime.errors import UserError
 from agentguard.store.filters import RunFilter
@@ -23,6 +24,7 @@ def stored_runs(
     for recording in store.recordings(where):
         _check_replayable(recording, limits)
         run, turns = recording.run, recording.turns
+        _mark_changes([turn for turn in turns if not turn.cue.step])
         undecided = run.success is None and run.outcome in ("running", "interrupted")
         yield PastRun(
             run.id,
@@ -46,6 +48,17 @@ def output_rate(store: Store, where: RunFilter) -> float:
         if span.usage.output_tokens
     )
     return max(rates, default=0)
+
+
+def _mark_changes(turns: list[Turn]) -> None:
+    """The first format kept only a hash of each result, so any change in one counts."""
+    results: dict[tuple[int, bytes], list[bytes | None]] = {}
+    for turn in turns:
+        for action in turn.actions:
+            earlier = results.setdefault((turn.agent, action.key), [])
+            if len(set(earlier[-2:])) == 2:
+                action.last_time = LastTime.CHANGED
+            earlier.append(action.result)
 
 
 def _check_replayable(recording: Recording, limits: LoopLimits) -> None:

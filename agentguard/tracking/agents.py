@@ -1,21 +1,30 @@
-"""Which agent a turn belongs to. The detectors count within one history, never across two."""
+"""Which agent a turn belongs to. Most detectors count within one history, never across two."""
 
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from agentguard.engine.actions import TurnReader
-from agentguard.engine.detectors import Detectors
+from agentguard.engine.conversations import Conversations, Exchange, Request, Standing
+from agentguard.engine.detectors import Detectors, for_run
+from agentguard.engine.detectors.base import Detector
 from agentguard.engine.hashing import digest
+from agentguard.engine.limits import check_spawning, check_steps
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.records import SpanRecord
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import Turn
+from agentguard.engine.turns import NO_CUE, Cue, Turn
 from agentguard.providers.requests import ModelRequest, tail_of
 from agentguard.runtime import faults
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt, read_prompt
+
+HAND_OVER_NS = 5 * 10**9
+"""A run that starts this soon after another, in its thread, may be the reply to its answer."""
+
+_last_run = threading.local()
 
 
 class Proposal(Struct, eq=False):
@@ -34,6 +43,7 @@ class Proposal(Struct, eq=False):
     running: bool = False
     answered: bool = False
     failed: bool = False
+    called_a_model: bool = False
 
 
 class _Rules(NamedTuple):
@@ -46,8 +56,14 @@ class _Rules(NamedTuple):
 class AgentHistory:
     """One agent's turns, in order."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, shared: dict[Policy, list[Detector]]) -> None:
         self.number = number
+        self.cue = NO_CUE
+        """That of the step which it is taking, or took last."""
+        self.asking: Exchange | None = None
+        """Its request that has no reply yet."""
+        self.exchange: Exchange | None = None
+        """Its last request that got one."""
         self.prompt: Prompt | None = None
         self.proposals: list[Proposal] = []
         self.asked: dict[str, Proposal] = {}
@@ -58,6 +74,7 @@ class AgentHistory:
         self.side: Agent | None = None
         """For tools that the program calls by itself between a proposal and the next turn."""
         self._rules: dict[Policy, _Rules] = {}
+        self._shared = shared
 
     @property
     def occupied(self) -> bool:
@@ -75,11 +92,20 @@ class AgentHistory:
         for policy in policies:
             self._rules_of(policy).reader.hear(text)
 
+    def begin_step(self, cue: Cue, asking: Exchange | None, policies: Sequence[Policy]) -> None:
+        self.cue, self.asking = cue, asking
+        for policy in policies:
+            reader = self._rules_of(policy).reader
+            if asking is not None and not asking.position:
+                reader.hear_opening()
+
     def before_step(self) -> Verdict | None:
         """Whether what has happened so far forbids another step."""
-        strictest = None
-        for policy, (reader, detectors) in self._rules.items():
-            if not reader.fresh and (verdict := detectors.before_step()):
+        cue, strictest = self.cue, None
+        for policy, (_, detectors) in self._rules.items():
+            most = policy.settings.max_steps
+            verdict = check_steps(cue.step, most) or check_spawning(cue.spawned, most)
+            if verdict := verdict or detectors.before_step(cue):
                 strictest = _stricter(strictest, policy.own(verdict))
         return strictest
 
@@ -90,8 +116,9 @@ class AgentHistory:
         turns, strictest = [], None
         for policy in policies:
             reader, detectors = self._rules_of(policy)
-            turns.append(reader.read(calls, reply, span.id, span.step or 0))
-            if verdict := detectors.on_turn(turns[-1]):
+            turns.append(turn := reader.read(calls, reply, span.id, span.step or 0))
+            turn.cue, turn.assignment = self.cue, self.asking.assignment if self.asking else None
+            if verdict := detectors.on_turn(turn):
                 strictest = _stricter(strictest, policy.own(verdict))
         return turns[0], strictest
 
@@ -102,7 +129,7 @@ class AgentHistory:
             if reader.turn is not None and reader.turn.span_id == proposal.span.id:
                 action = reader.turn.actions[proposal.index]
                 try:
-                    reader.answer(action, result, failed)
+                    reader.answer(action, result, failed, proposal.called_a_model)
                 except Exception as error:
                     faults.bug("a ToolRule's is_error", error)
                 reads_as_error |= action.failed
@@ -111,7 +138,8 @@ class AgentHistory:
     def _rules_of(self, policy: Policy) -> _Rules:
         if policy not in self._rules:
             limits = policy.loop_limits
-            self._rules[policy] = _Rules(TurnReader(limits, self.number), Detectors(limits))
+            shared = self._shared.get(policy) or self._shared.setdefault(policy, for_run(limits))
+            self._rules[policy] = _Rules(TurnReader(limits, self.number), Detectors(limits, shared))
         return self._rules[policy]
 
 
@@ -126,7 +154,9 @@ class Agent(Struct, eq=False):
     relay: AgentHistory | None = None
     """Once an agent inside this one has handed off, the history that its successors share."""
     aside: Prompt | None = None
-    """The latest prompt that was no turn: a wrapped call's, or one for structured output."""
+    """The latest prompt of a wrapped call, which is no turn."""
+    structured: AgentHistory | None = None
+    """Its calls for structured output, which come between its turns without being among them."""
 
     def hear_from(self, nested: AgentHistory, policies: Sequence[Policy]) -> None:
         """A nested agent has ended. Its answer, if it gave one, is news to the agents around it."""
@@ -142,19 +172,49 @@ class Agents:
     def __init__(self, turns: list[Turn]) -> None:
         self.main = Agent()
         self.by_call_id: dict[str, list[Proposal]] = {}
+        self.conversations = Conversations()
+        self.left_at = 0
+        """The step at which the run's last invocation ended, in its line of work."""
+        self.open_steps = 0
+        """The steps taken by the sub-agents that have not finished."""
+        self._shared: dict[Policy, list[Detector]] = {}
         self._turns = turns
         self._count = 0
 
     def read(
-        self, agent: Agent, request: ModelRequest, policies: Sequence[Policy]
-    ) -> tuple[AgentHistory | None, Prompt]:
+        self,
+        agent: Agent,
+        request: ModelRequest,
+        policies: Sequence[Policy],
+        standing: Standing | None = None,
+    ) -> tuple[AgentHistory, Prompt]:
         """Find the history whose next turn this request is, and tell it what is new."""
         answered = self.find(tail_of(request)[0], agent, to_run=False) if self.by_call_id else None
         if answered is None and request.structured:
-            agent.aside = read_prompt(request, agent.aside)
-            return None, agent.aside
-        history, prompt = self._find_history(agent, request, answered)
-        agent.history, history.prompt, history.busy = history, prompt, True
+            history, prompt = self._find_structured(agent, request)
+        else:
+            history, prompt = self._find_history(agent, request, answered)
+            agent.history = history
+            self._read_input(history, prompt, policies)
+        history.prompt, history.busy = prompt, True
+        added = prompt.change.added
+        goes_on = request.same_agent or answered is not None or (prompt.extends and bool(added))
+        standing = standing or Standing()
+        asked = Request(
+            len(request.sources),
+            prompt.message,
+            added if goes_on else None,
+            request.structured,
+            bool(request.tools),
+            standing,
+        )
+        exchange = self.conversations.open(asked, history.exchange)
+        history.begin_step(exchange.cue(standing.spawned), exchange, policies)
+        return history, prompt
+
+    def _read_input(
+        self, history: AgentHistory, prompt: Prompt, policies: Sequence[Policy]
+    ) -> None:
         heard: list[str] = []
         for message in prompt.change.added:
             if message.role == "tool":
@@ -166,6 +226,12 @@ class Agents:
                 heard += [digest(each.data).hex() for each in message.attachments]
         if heard:
             history.hear("\n".join(heard), policies)
+
+    def _find_structured(self, agent: Agent, request: ModelRequest) -> tuple[AgentHistory, Prompt]:
+        history = agent.structured
+        prompt = read_prompt(request, history.prompt if history else None)
+        if history is None or history.busy:
+            history = agent.structured = self._numbered()
         return history, prompt
 
     def _find_history(
@@ -184,9 +250,12 @@ class Agents:
 
     def new_history(self, agent: Agent) -> AgentHistory:
         """The agent's old one lives on through its proposals."""
-        agent.history = AgentHistory(self._count)
-        self._count += 1
+        agent.history = self._numbered()
         return agent.history
+
+    def _numbered(self) -> AgentHistory:
+        self._count += 1
+        return AgentHistory(self._count - 1, self._shared)
 
     def find(self, call_id: str | None, agent: Agent, *, to_run: bool) -> Proposal | None:
         """The open proposal with this id. Some providers reuse ids, so the nearest one wins."""
@@ -216,6 +285,9 @@ class Agents:
         """Start the history's next turn."""
         turn, verdict = history.add_turn(calls, reply, span, policies)
         self._turns.append(turn)
+        if history.asking is not None:
+            history.exchange, history.asking = history.asking, None
+            self.conversations.close(history.exchange, turn, reply)
         if verdict and verdict.enforced:
             return verdict  # It never reaches the caller, whose retry answers the turn before.
         by_call_id = self.by_call_id
@@ -239,6 +311,16 @@ class Agents:
         self._turns.append(proposal.turn)
         return reads_as_error
 
+    def hand_over(self, now_ns: int) -> None:
+        """An invocation has ended. Under a handler alone, a reply to its answer is another run."""
+        _last_run.answer = self.conversations.latest, now_ns
+
+    def take_over(self, now_ns: int) -> None:
+        """An invocation begins."""
+        answer, ended_ns = getattr(_last_run, "answer", (None, 0))
+        if answer and not self._count and now_ns - ended_ns < HAND_OVER_NS:
+            self.conversations.take_over(answer)
+
     def open_proposals(self) -> list[Proposal]:
         return [proposal for found in list(self.by_call_id.values()) for proposal in found]
 
@@ -252,4 +334,5 @@ class Agents:
         for proposal in self.open_proposals():
             proposal.history.proposals, proposal.history.asked = [], {}
         self.by_call_id.clear()
+        self.conversations = Conversations()
         self.main = Agent()

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct, field
 
+from agentguard.engine.conversations import Standing
 from agentguard.engine.records import Kind, Outcome, SpanRecord
 from agentguard.engine.sinks import Part
 from agentguard.engine.trips import TRIPS, CircuitBreakerException, Trip
@@ -20,6 +21,7 @@ from agentguard.runtime import faults
 from agentguard.tracking.agents import Agent
 from agentguard.tracking.continuation import Clue, callers, continuations, thread_or_task
 from agentguard.tracking.invocation import Invocation
+from agentguard.tracking.lines import Line, Progress
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Path, Run
 
@@ -70,6 +72,11 @@ class Span(Struct, eq=False, weakref=True):
     started_ns: int = 0
     invocation: Invocation = LATER
     path: Path = LATER
+    line: Line = LATER
+    """The line of work that its own step, if it is one, belongs to."""
+    line_step: int = 0
+    """Its step in that line, if it takes one."""
+    called_a_model: bool = False
     run: Run | None = None
     record: SpanRecord | None = None
     above: SpanRecord | None = None
@@ -79,7 +86,11 @@ class Span(Struct, eq=False, weakref=True):
     inner_agent: Agent | None = None
     """Whose turns the spans inside it take. It is set by `bind`."""
     _by_caller: WeakKeyDictionary[object, Agent] | None = None
-    _fan_out: tuple[str, int] | None = None
+    _fan_out: tuple[str, Progress] | None = None
+    _inner_line: Line | None = None
+    _standing: Standing | None = None
+    _open_steps: int = 0
+    """Its share of its run's `Agents.open_steps`."""
 
     def __del__(self, dropped: deque["Span"] = _dropped) -> None:
         # A finalizer can interrupt any lock's holder, so the closing is left to `reap`.
@@ -98,8 +109,11 @@ class Span(Struct, eq=False, weakref=True):
             self._become_root(policy)
         else:
             self.invocation, self.path = parent.invocation, parent.path
+            self.line = parent._inner_line or parent._begin_inner_line()
             if self.entry or self.branch:
                 self._take_own_agent(parent)
+            if self.entry and parent.kind is not None and self.kind != "tool":
+                self.line = Line(self.line.finished, None, self.order)  # An independent invocation.
             if parent.labels:
                 self.labels = {**parent.labels, **self.labels}
             parent.open_children += 1
@@ -115,6 +129,7 @@ class Span(Struct, eq=False, weakref=True):
             self.labels = {**self.parent.labels, **self.labels}
         self.invocation = Invocation(policies, callers())
         self.parent, self.entry, self.path = None, True, self.invocation.path
+        self.line = Line(0, None, self.order)
 
     def _take_own_agent(self, parent: "Span") -> None:
         if self.branch:
@@ -124,7 +139,16 @@ class Span(Struct, eq=False, weakref=True):
                 parent._by_caller = WeakKeyDictionary()
             self.agent = parent._by_caller.setdefault(thread_or_task(), Agent())
         if self.entry and parent.open_children:
-            self.fan_out(self.path.finished)
+            self.fan_out(self.progress)
+
+    def _begin_inner_line(self) -> Line:
+        """What a tool or a sub-agent does goes on from its caller's steps, and adds none."""
+        line = self.line
+        if self.kind == "tool" or (self.kind == "agent" and self.parent is not None):
+            begun = self.order if line.begun >= 0 else -1
+            line = Line(max(line.finished, self.line_step), None, begun)
+        self._inner_line = line
+        return line
 
     def join_run(self, clue: Clue | None) -> Run:
         """Find or start the run, and bind the spans above this one."""
@@ -132,6 +156,8 @@ class Span(Struct, eq=False, weakref=True):
         if parent is None:
             run = self.invocation.enter(clue, self.name, self.labels, self.started_ns)
             self.agent = self.agent or run.agents.main
+            self.line.reach(run.agents.left_at)
+            run.agents.take_over(self.started_ns)
         else:
             run = parent.bind(clue)
             self.agent = self.agent or parent.inner_agent or parent.agent
@@ -158,7 +184,11 @@ class Span(Struct, eq=False, weakref=True):
         return Agent(self.agent.relay) if nested else self.agent
 
     def begin_record(self, run: Run, step: int | None = None) -> SpanRecord:
+        """`step` is from `next_step`. The record gets its place on the run's longest path."""
         assert self.kind is not None
+        if step is not None:
+            self.line_step = max(step, self._standing.step if self._standing else 0)
+            step = max(self.path.finished, self.invocation.steps_found) + 1
         self.record = run.open_span(self.above, self.kind, self.name, self.started_ns, step)
         return self.record
 
@@ -168,8 +198,7 @@ class Span(Struct, eq=False, weakref=True):
             try:
                 self._admit_again(self.run)
             except CircuitBreakerException as trip:
-                self.close(trip)
-                raise
+                self.fail_to_start(trip)
 
     def _admit_again(self, run: Run) -> None:
         """Check a call that was admitted under fewer Guards."""
@@ -177,6 +206,8 @@ class Span(Struct, eq=False, weakref=True):
     def fail_to_start(self, error: BaseException) -> None:
         """Close a call that never began, since no framework will. Our own fault does not raise."""
         if isinstance(error, TRIPS):
+            if self.record is not None:
+                self.record.ran = False
             self.close(error)
         if isinstance(error, TRIPS) or not isinstance(error, Exception):
             raise error
@@ -187,19 +218,52 @@ class Span(Struct, eq=False, weakref=True):
     # Steps, agents and trips.
 
     def next_step(self) -> int:
-        """Calls that overlap share a step."""
-        return max(self.path.finished, self.invocation.steps_found) + 1
+        """In its line of work. Calls that overlap share a step."""
+        return self.line.finished + 1
 
-    def fan_out(self, start: int) -> None:
+    def standing(self, run: Run) -> Standing:
+        """This model call is about to be made. Tell the spans around it, and learn from them."""
+        nearest = outermost_of_a_kind = None
+        kinds: set[object] = set()
+        span = self.parent
+        while span is not None:
+            span.called_a_model = True
+            if span.parent is not None and span.kind in ("tool", "agent"):
+                # Frameworks give every unnamed agent one name, so its caller's counts too.
+                kind = span.name if span.kind == "tool" else (span.parent.name, span.name)
+                if kind in kinds:
+                    outermost_of_a_kind = span
+                nearest = nearest or span
+                kinds.add(kind)
+            span = span.parent
+        if (holder := outermost_of_a_kind or nearest) and holder.is_open:
+            holder._open_steps += 1
+            run.agents.open_steps += 1
+        spawned = run.agents.open_steps if outermost_of_a_kind else 0
+        self._standing = Standing(self.next_step(), self.order, self.line.begun, spawned)
+        return self._standing
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.path.finished, self.line.finished)
+
+    def fan_out(self, start: tuple[int, int]) -> None:
         """Count this span's steps on from `start`, whatever its siblings finish meanwhile."""
-        self.path = Path(start, self.path)
+        in_run, in_line = start
+        self.path, self.line = Path(in_run, self.path), Line(in_line, self.line)
 
-    def start_of(self, fan_out: str) -> int:
-        """The steps that had finished here when the first branch of `fan_out` began."""
+    def start_of(self, fan_out: str) -> Progress:
+        """The steps that had finished in here when the first branch of `fan_out` began."""
         latest = self._fan_out
         if latest is None or latest[0] != fan_out:
-            latest = self._fan_out = fan_out, self.path.finished
+            line = self._inner_line or self._begin_inner_line()
+            latest = self._fan_out = fan_out, Progress(self.path.finished, line.finished)
         return latest[1]
+
+    def reject_reply(self) -> None:
+        """The framework could not parse the reply that it has just been given."""
+        if (run := self.invocation.run) and (exchange := run.agents.conversations.latest):
+            exchange.rejected = True
 
     def hand_off(self) -> None:
         """This agent passes control to a sibling, whose turns will count as following its own."""
@@ -260,6 +324,8 @@ class Span(Struct, eq=False, weakref=True):
         if self.is_open:
             if parent is not None:
                 parent.open_children -= 1
+            if self.line_step:
+                self._count_step()
             if (self.kind is None and parent is not None) or self.invocation.is_inherited:
                 self.is_open = False
             else:
@@ -268,6 +334,9 @@ class Span(Struct, eq=False, weakref=True):
             swallowed = isinstance(error, Exception | None) and not isinstance(error, TRIPS)
             if swallowed:
                 raise CircuitBreakerException(trip) from error
+
+    def _count_step(self) -> None:
+        self.line.reach(self.line_step)
 
     def _outcome(self, error: BaseException | None) -> Outcome:
         if self.run and self.run.trip and (self.kind == "agent" or isinstance(error, TRIPS)):
@@ -288,14 +357,23 @@ class Span(Struct, eq=False, weakref=True):
             return
         if self.record is not None:
             run.close_span(self.record, self.path, outcome, error_type)
+        if self._open_steps:
+            with run.lock:
+                run.agents.open_steps -= self._open_steps
         if self.parent is None:
             self._by_caller = None
+            run.agents.left_at = max(run.agents.left_at, self.line.finished)
+            run.agents.hand_over(run.clock())
             run.leave(outcome, error_type)
             failed = outcome not in ("ok", "interrupted")
             self.invocation.leave(run, for_good=failed and self.kind == "agent")
-        elif self.kind == "agent" and self.inner_agent and self.inner_agent.history:
-            with run.lock:
-                self.agent.hear_from(self.inner_agent.history, run.policies)
+        elif self.kind == "agent" and self.inner_agent:
+            if self.called_a_model and self.parent.kind is None:
+                # A graph's node is one step, however many sub-agents it ran.
+                self.parent.line_step = self.next_step()
+            if self.inner_agent.history:
+                with run.lock:
+                    self.agent.hear_from(self.inner_agent.history, run.policies)
 
 
 def error_text(error: BaseException) -> str:

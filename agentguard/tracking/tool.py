@@ -3,9 +3,11 @@
 from typing import Unpack
 
 from agentguard.cost.reservations import Reservation
+from agentguard.engine.conversations import Exchange
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.records import Outcome
+from agentguard.engine.turns import Cue
 from agentguard.tracking.agents import Agent, AgentHistory, Proposal
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.policy import Policy
@@ -44,6 +46,8 @@ class ToolSpan(Span, kw_only=True):
     """One with no id is matched by name to the latest turn of its agent."""
     _step: int | None = None
     _proposal: Proposal | None = None
+    _exchange: Exchange | None = None
+    """For a call that the program makes by itself, the model's reply that came before it."""
     _fee: Reservation | None = None
 
     def _find_proposal(self, run: Run) -> Proposal | None:
@@ -64,14 +68,17 @@ class ToolSpan(Span, kw_only=True):
     def _admit_proposed(self, run: Run, proposal: Proposal) -> None:
         """The detectors judged it when the model replied."""
         run.admit(None, self.may_exit)
-        record = self.begin_record(run)
+        record, self.line_step = self.begin_record(run), proposal.turn.cue.step
         record.chosen_by = proposal.span.id if proposal.span.kind == "model" else None
         self.note("input", self.call.args)
 
     def _admit_as_a_turn(self, run: Run) -> Proposal:
-        self._step = self.next_step()
+        history = self.agent.history
+        self._exchange = history.exchange if history and self.entry else None
+        self._step = max(self.next_step(), self._exchange.step + 1 if self._exchange else 0)
         run.admit(self._step, self.may_exit)
         history, agent = _own_history(run, self.agent)
+        history.begin_step(Cue(self._step), None, run.policies)
         run.apply(history.before_step())
         record = self.begin_record(run, self._step)
         self.note("input", self.call.args)
@@ -85,6 +92,12 @@ class ToolSpan(Span, kw_only=True):
     def _begin(self, run: Run) -> Agent:
         return Agent()
 
+    def _count_step(self) -> None:
+        if self._exchange is not None:  # It belongs to that conversation, not to the whole scope.
+            self._exchange.step = self.line_step
+        if self._step is not None and (self._exchange is None or self.parent is None):
+            super()._count_step()
+
     def _admit_again(self, run: Run) -> None:
         if self._fee is not None:
             self._fee.settle(0)
@@ -96,6 +109,7 @@ class ToolSpan(Span, kw_only=True):
         """`failed` marks a result that the framework flags as an error."""
         if self.is_open and self.run is not None and self._proposal is not None:
             with self.run.lock:
+                self._proposal.called_a_model = self.called_a_model
                 failed = self.run.agents.answer(self._proposal, result, failed)
             self.note("output", result)
         self.close(None, "error" if failed else "ok")

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from langchain_core.exceptions import OutputParserException
+from pydantic import ValidationError
+
 from agentguard import Guard
 from agentguard.adapter import (
     Kind,
@@ -49,13 +52,15 @@ def open_chain(
     branch = is_branch(tags) or (overlaps and not any("seq:step:" in tag for tag in tags))
     chain = start(Chain(parent, name, kind, entry, branch), guard)
     if branch and chain.parent is not None:
-        chain.fan_out(chain.path.finished)
+        chain.fan_out(chain.progress)
     return chain
 
 
 class Chain(Span, kw_only=True):
     task: str | None = None
     """For a graph's node: a name that stays the same when it is run again."""
+    answers_stopped_calls: bool = False
+    """For a graph with our middleware, whose tool node must run even after a trip."""
     _superstep: str | None = None
     _thread: tuple[str, str] | None = None
     """For a root that keeps checkpoints: its name and its thread's id."""
@@ -74,7 +79,8 @@ class Chain(Span, kw_only=True):
         if not self.is_bound:
             self.kind = "agent"
         beside_another, self._superstep = superstep == self._superstep, superstep
-        self.raise_if_tripped()
+        if not (self.answers_stopped_calls and name == "tools"):
+            self.raise_if_tripped()
         task = metadata.get("langgraph_checkpoint_ns")
         again = task in self.unfinished
         chain = start(Chain(self, name, kind, entry, again or beside_another, task=task), guard)
@@ -101,6 +107,8 @@ class Chain(Span, kw_only=True):
 
     def fail(self, error: BaseException) -> None:
         outcome = control_flow(error)
+        if isinstance(error, OutputParserException | ValidationError):
+            self.reject_reply()
         if outcome == "ok":
             if self.kind == "agent":
                 self.hand_off()

@@ -14,6 +14,8 @@ from agentguard.adapter import (
 from agentguard_llamaindex import _internals
 from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
 
+_Progress = tuple[int, int] | None
+
 
 class Flow(Group):
     """One run of any workflow."""
@@ -49,7 +51,7 @@ def exit_to_trip(span: Span | None, error: BaseException | None) -> None:
 
 
 class _Branch:
-    def __init__(self, trunk: "_Branch | None", start: int | None = None) -> None:
+    def __init__(self, trunk: "_Branch | None", start: _Progress = None) -> None:
         self.trunk, self._start = trunk, start
         self.steps: set[str] = set()
         self._anchor: Span | None = None
@@ -91,7 +93,7 @@ class Step(Node):
 
     def emit(self, event: object) -> None:
         self.events += 1
-        finished = self.span.path.finished if self.span else 0
+        finished = self.span.progress if self.span else None
         self.workflow.senders[id(event)] = event, self, finished
 
     def exit(self, result: object) -> None:
@@ -109,7 +111,7 @@ class Step(Node):
 class Workflow(Flow):
     def __init__(self, span_id: str, place: Place, workflow: Any, args: BoundArguments) -> None:
         super().__init__(span_id, place, type(workflow).__name__, args)
-        self.senders: dict[int, tuple[object, Step, int]] = {}
+        self.senders: dict[int, tuple[object, Step, _Progress]] = {}
         """Who emitted each event that no step has taken yet, and after which step, by its id."""
         self.stopped_steps: set[str] = set()
         self._trunk = _Branch(None)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from agentguard.engine.actions import TurnReader
-from agentguard.engine.detectors import Detectors
+from agentguard.engine.detectors import Detectors, for_run
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
@@ -37,10 +37,10 @@ class Watched:
     """One agent's reader and detectors."""
 
     def __init__(self, limits, agent):
-        self.reader, self.detectors = TurnReader(limits, agent), Detectors(limits)
+        self.reader, self.detectors = TurnReader(limits, agent), Detectors(limits, for_run(limits))
 
     def review(self):
-        return None if self.reader.fresh else self.detectors.before_step()
+        return self.detectors.before_step()
 
     def propose(self, *turn):
         return self.detectors.on_turn(self.reader.read(*turn))

@@ -3,35 +3,61 @@
 To add a rule, subclass `Detector` in a module of its own, and add it to `DETECTORS`.
 """
 
-from agentguard.engine.detectors.base import Detector, RecentTurns
+from functools import cache
+
+from agentguard.engine.detectors.base import Detector, RecentTurns, Scope
 from agentguard.engine.detectors.cycle import Cycle
+from agentguard.engine.detectors.delegation import Delegation
 from agentguard.engine.detectors.error_streak import ErrorStreak
 from agentguard.engine.detectors.no_progress import NoProgress
 from agentguard.engine.detectors.repeat import Repeat
-from agentguard.engine.detectors.same_reply import SameReply
+from agentguard.engine.detectors.repeated_batch import RepeatedBatch
+from agentguard.engine.detectors.reworded_remark import RewordedRemark
+from agentguard.engine.detectors.reworded_search import RewordedSearch
+from agentguard.engine.detectors.stale_conversation import StaleConversation
+from agentguard.engine.detectors.unusable_reply import UnusableReply
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import Turn
+from agentguard.engine.turns import NO_CUE, Cue, Turn
 
-DETECTORS: tuple[type[Detector], ...] = (Repeat, Cycle, ErrorStreak, NoProgress, SameReply)
+DETECTORS: tuple[type[Detector], ...] = (
+    Repeat,
+    RepeatedBatch,
+    Cycle,
+    RewordedRemark,
+    ErrorStreak,
+    NoProgress,
+    RewordedSearch,
+    StaleConversation,
+    UnusableReply,
+    Delegation,
+)
 """In the order in which they are asked. The first verdict counts."""
 
 
-class Detectors:
-    """Every rule, for one agent under one set of limits. Its owner serialises the calls."""
+@cache
+def _of_scope(scope: Scope) -> list[type[Detector]]:
+    return [detector for detector in DETECTORS if detector.scope == scope]
 
-    def __init__(self, limits: LoopLimits) -> None:
-        self._limits = limits
+
+class Detectors:
+    """Every rule for one agent, under one set of limits. Its owner serialises the calls.
+
+    `shared` are the rules that see the whole run, from `for_run`.
+    """
+
+    def __init__(self, limits: LoopLimits, shared: list[Detector]) -> None:
+        self._limits, self._shared = limits, shared
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._recent = RecentTurns(self._limits)
-        self._detectors = [detector(self._recent) for detector in DETECTORS]
+        self._detectors = [kind(self._recent) for kind in _of_scope("agent")] + self._shared
 
-    def before_step(self) -> Verdict | None:
+    def before_step(self, cue: Cue = NO_CUE) -> Verdict | None:
         """Whether what has happened so far forbids another step."""
         for detector in self._detectors:
-            if verdict := detector.before_step():
+            if verdict := detector.before_step(cue):
                 return verdict
         return None
 
@@ -40,7 +66,7 @@ class Detectors:
         if turn.fresh:
             self._start_afresh()
         # Results may come late or twice, so they are final only when the next turn begins.
-        if (last := self._recent.close_turn()) is not None:
+        if (last := self._recent.open) is not None:
             for detector in self._detectors:
                 detector.on_results(last)
         self._recent.add(turn)
@@ -49,3 +75,8 @@ class Detectors:
             verdict = detector.on_turn(turn)
             first = first or verdict
         return first
+
+
+def for_run(limits: LoopLimits) -> list[Detector]:
+    recent = RecentTurns(limits)  # It stays empty: the turns of many agents form no one sequence.
+    return [kind(recent) for kind in _of_scope("run")]

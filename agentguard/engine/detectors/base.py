@@ -1,65 +1,81 @@
-"""The shape of a detector, and the recent turns that all of an agent's detectors read."""
+"""The shape of a detector, and the recent turns that the detectors of one scope all read."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
+from typing import ClassVar, Literal
 
 from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import Turn
+from agentguard.engine.turns import MAX_PERIOD, Cue, LastTime, Turn
 
-MAX_PERIOD = 6
-KEPT_TURNS = 32
-_KEPT_POLLS = 1024
+Scope = Literal["agent", "run"]
+
+KEPT_TURNS = 64
+_LISTED = 6
 _NO_ECHOES = (0,) * (MAX_PERIOD + 1)
 
 
+class Laps:
+    """Finds what comes round again and again in a sequence."""
+
+    def __init__(self) -> None:
+        self.echoes: Sequence[int] = _NO_ECHOES
+        """At index `n`: how many items running were the same as the item `n` before."""
+        self._items: deque[object] = deque(maxlen=MAX_PERIOD)
+
+    def add(self, item: object) -> None:
+        if item in self._items:
+            pairs = zip_longest(self.echoes[1:], self._items)
+            self.echoes = (0, *[echo + 1 if item == earlier else 0 for echo, earlier in pairs])
+        else:
+            self.echoes = _NO_ECHOES
+        self._items.appendleft(item)
+
+    def start_again(self) -> None:
+        self.echoes = _NO_ECHOES
+
+    def cycles(self) -> Iterator[tuple[int, int]]:
+        """The period and the whole laps, from two up, of the shortest cycle that the end is in."""
+        if self.echoes is not _NO_ECHOES:
+            longest = 0
+            for period, echo in enumerate(self.echoes[1:], 1):
+                # A short lap over and over fits its multiples too, and is judged as the short one.
+                if echo >= period and echo + period > longest:
+                    longest = echo + period
+                    yield period, echo // period + 1
+
+
 class RecentTurns:
-    """One agent's latest turns with calls. An answer neither breaks nor extends a loop of calls."""
+    """The latest turns with calls. An answer neither breaks nor extends a loop of calls."""
 
     def __init__(self, limits: LoopLimits) -> None:
         self.limits = limits
         self.open: Turn | None = None
         """The latest turn, if it has calls. Its results are not final."""
-        self.echoes: Sequence[int] = _NO_ECHOES
-        """At index `n`: how many turns running had the same calls as the turn `n` before."""
+        self.laps = Laps()
         self.poll_moved = False
-        """In the turn that closed last, a polling tool's result changed."""
+        """The latest turn repeats a call of a tool that polls by its rule, and that advanced."""
         self._turns: deque[Turn] = deque(maxlen=KEPT_TURNS)
-        self._calls: deque[list[bytes]] = deque(maxlen=MAX_PERIOD)
-        self._polled: dict[bytes, bytes] = {}
 
     def add(self, turn: Turn) -> None:
-        if not turn.actions:
+        self.open = turn if turn.actions else None
+        if self.open is None:
             return
-        calls = sorted([action.key for action in turn.actions])
-        if calls in self._calls:
-            pairs = zip_longest(self.echoes[1:], self._calls)
-            self.echoes = (0, *[echo + 1 if calls == earlier else 0 for echo, earlier in pairs])
-        else:
-            self.echoes = _NO_ECHOES
-        self._calls.appendleft(calls)
-        self._turns.append(turn)
-        self.open = turn
-
-    def close_turn(self) -> Turn | None:
-        """Take the open turn's results as final, and return it."""
-        turn, self.open, self.poll_moved = self.open, None, False
-        for action in turn.actions if turn and self.limits.tools else ():
-            if action.result and self.limits.rule(action.tool).polls:
-                self.poll_moved |= self._polled.pop(action.key, None) != action.result
-                self._polled[action.key] = action.result
-                if len(self._polled) > _KEPT_POLLS:
-                    del self._polled[next(iter(self._polled))]
+        self.poll_moved = bool(self.limits.tools) and any(
+            each.last_time & LastTime.CHANGED and self.limits.rule(each.tool).polls
+            for each in turn.actions
+        )
         if self.poll_moved:  # That is progress.
-            self.echoes = _NO_ECHOES
-        return turn
+            self.laps.start_again()
+        self.laps.add(sorted([action.key for action in turn.actions]))
+        self._turns.append(turn)
 
     def periodic(self, count: int) -> bool:
         """Whether the last `count` turns are nothing but one turn, or one lap, over again."""
         return any(
             echo >= min(period, 2) and count <= echo + period
-            for period, echo in enumerate(self.echoes[1:], 1)
+            for period, echo in enumerate(self.laps.echoes[1:], 1)
         )
 
     def last(self, count: int) -> list[Turn]:
@@ -77,10 +93,13 @@ class RecentTurns:
 class Detector:
     """A loop rule. It overrides the events that it judges, and keeps state of bounded size."""
 
+    scope: ClassVar[Scope] = "agent"
+    """Whose turns it is shown: one agent's since its last question, or all of the run's."""
+
     def __init__(self, recent: RecentTurns) -> None:
         self.recent = recent
 
-    def before_step(self) -> Verdict | None:
+    def before_step(self, cue: Cue) -> Verdict | None:
         """The agent is about to call its model, or a tool that no model proposed."""
         return None
 
@@ -89,7 +108,7 @@ class Detector:
         return None
 
     def on_results(self, turn: Turn) -> None:
-        """The results of a turn with calls are final."""
+        """The results of one agent's turn with calls are final."""
 
 
 def tool_names(turns: Iterable[Turn]) -> list[str]:
@@ -97,4 +116,4 @@ def tool_names(turns: Iterable[Turn]) -> list[str]:
 
 
 def listed(names: list[str]) -> str:
-    return ", ".join(names[:MAX_PERIOD]) + (" and more" if len(names) > MAX_PERIOD else "")
+    return ", ".join(names[:_LISTED]) + (" and more" if len(names) > _LISTED else "")

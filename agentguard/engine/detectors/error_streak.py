@@ -2,7 +2,7 @@
 
 from agentguard.engine.detectors.base import Detector, RecentTurns, listed, tool_names
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import Turn
+from agentguard.engine.turns import Cue, Turn
 
 
 class ErrorStreak(Detector):
@@ -15,7 +15,7 @@ class ErrorStreak(Detector):
     def on_results(self, turn: Turn) -> None:
         self._streak = self._streak + 1 if not turn.worked() and self._limit(turn) else 0
 
-    def before_step(self) -> Verdict | None:
+    def before_step(self, cue: Cue) -> Verdict | None:
         """Judge the open turn, if its calls have all failed so far: a retry may yet succeed."""
         recent, streak = self.recent, self._streak + 1
         if (turn := recent.open) is None or turn.worked():

@@ -4,6 +4,7 @@ from collections import deque
 from operator import attrgetter
 
 from agentguard.engine.detectors.base import Detector, RecentTurns
+from agentguard.engine.detectors.polling import excused
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import RECENT_CALLS, Action, Turn
 
@@ -34,11 +35,13 @@ class NoProgress(Detector):
 
     def _strikes_for(self, turn: Turn, failed: bool) -> int:
         results, seen = list(map(_result, turn.actions)), list(map(_result, self._earlier))
-        wasted = failed or all(each[1] and each in seen for each in results)
-        if not wasted or any(rule.polls for rule in self.recent.rules([turn])):
+        known = all(each[1] and each in seen for each in results)
+        if not (failed or known) or any(rule.polls for rule in self.recent.rules([turn])):
+            return 0
+        if excused(turn.actions, self.recent.limits):
             return 0
         unchanged = bool(seen) and all(each == seen[-1] for each in results)
-        return 2 * failed + unchanged + turn.rehash
+        return 2 * failed + unchanged + (turn.rehash and known)
 
     def on_turn(self, turn: Turn) -> Verdict | None:
         if not (turn.rehash and self._strikes):
@@ -46,10 +49,8 @@ class NoProgress(Detector):
         recent = self.recent
         if not recent.last(2)[0].rehash:
             return None  # After new attempts that failed, going back once is how agents recover.
-        rules = recent.rules([turn])
-        own = [rule.max_no_progress for rule in rules if rule.max_no_progress]
-        limit = min(own, default=recent.limits.max_no_progress)
-        if not limit or self._strikes < limit or any(rule.polls for rule in rules):
+        limit = strike_limit(turn, recent)
+        if not limit or self._strikes < limit:
             return None
         if recent.periodic(self._turns + 1):
             return None  # An exact repeat or cycle has a limit of its own.
@@ -63,3 +64,11 @@ class NoProgress(Detector):
             tool,
             recent.span_ids(self._turns + 1),
         )
+
+
+def strike_limit(turn: Turn, recent: RecentTurns) -> int | None:
+    rules = recent.rules([turn])
+    if any(rule.polls for rule in rules):
+        return None
+    own = [rule.max_no_progress for rule in rules if rule.max_no_progress]
+    return min(own, default=recent.limits.max_no_progress)

@@ -1,4 +1,4 @@
-"""A reply that repeats the same text until the token limit."""
+"""A reply that repeats the same text, or pads with white space, until the token limit."""
 
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
@@ -18,7 +18,7 @@ class StreamDetector:
     def __init__(self, limits: LoopLimits) -> None:
         self._limit = limits.max_no_progress
         self._pending = self._tail = ""
-        self._period = self._span = 0
+        self._period = self._span = self._blank = 0
 
     def feed(self, text: str) -> Verdict | None:
         if not self._limit:
@@ -28,18 +28,19 @@ class StreamDetector:
         whole = len(text) - len(text) % _BLOCK
         self._pending = text[whole:]
         for start in range(0, whole, _BLOCK):
-            self._advance(text[start : start + _BLOCK])
+            self._advance(block := text[start : start + _BLOCK])
+            self._blank = 0 if block.strip() else self._blank + _BLOCK
+            if self._blank >= _DATA_SPAN:
+                return self._verdict(f"wrote {self._blank:,} characters of white space in a row")
             if self._span >= max(_PROSE_SPAN, self._limit * self._period) and (
                 self._span >= _DATA_SPAN or _is_prose(self._tail[-self._period :])
             ):
-                return Verdict(
-                    "no_progress",
-                    f"the model repeated the same text {self._span // self._period} times "
-                    "within one reply",
-                    "If that is intended, set max_no_progress=None.",
-                    self._limit,
-                )
+                return self._verdict(f"repeated the same text {self._span // self._period} times")
         return None
+
+    def _verdict(self, did: str) -> Verdict:
+        advice = "If that is intended, set max_no_progress=None."
+        return Verdict("no_progress", f"the model {did} within one reply", advice, self._limit)
 
     def _advance(self, block: str) -> None:
         tail = self._tail = self._tail[-_MAX_PERIOD:] + block

@@ -17,7 +17,7 @@ def test_adding_to_a_call_that_keeps_failing_the_same_way_is_stopped():
 
 
 def test_a_result_that_is_no_error_earns_more_patience():
-    assert watch(piling(9, "[]"))[:2] == ("no_progress", 7)
+    assert watch(piling(9, "[(1,)]"))[:2] == ("no_progress", 7)
 
 
 def test_going_back_to_calls_that_failed_is_stopped():
@@ -37,7 +37,7 @@ def test_going_back_once_after_searches_that_fail_is_spared(count):
 
 
 def test_the_limit_can_be_changed_or_lifted():
-    turns = piling(40, "[]")
+    turns = piling(40, "[(1,)]")
     assert watch(turns, max_no_progress=20)[:2] == ("no_progress", 12)
     assert watch(turns, tools={"sql": ToolRule(max_no_progress=2)})[:2] == ("no_progress", 3)
     assert watch(turns, max_no_progress=None) is None

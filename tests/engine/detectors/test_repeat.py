@@ -1,8 +1,9 @@
 import pytest
 
-from agentguard.engine.rules import POLL_REPEATS, ToolRule
+from agentguard.engine.rules import LoopLimits, ToolRule
 from tests.support.watching import ALL_OFF, Did, Hears, Says, each, watch
 
+POLL_REPEATS = LoopLimits().max_polls
 FETCH = Did("fetch", {"url": "secret.example"})
 OTHER = Did("fetch", {"url": "other.example"})
 

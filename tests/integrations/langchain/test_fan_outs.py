@@ -69,6 +69,10 @@ class Endless(Runnable):
         endless(input)
 
 
+def batches(ask):
+    endless(lambda: RunnableLambda(lambda _: ask()).batch([1, 2]))
+
+
 def tasks(ask):
     step = task(lambda: ask(), name="ask")
     entrypoint()(lambda _: endless(lambda: step().result())).invoke(1)
@@ -76,7 +80,7 @@ def tasks(ask):
 
 RUNAWAYS = {
     "in an item": lambda ask: Endless().batch([ask, ask], ONE_WORKER),
-    "of batches": lambda ask: endless(lambda: RunnableLambda(lambda _: ask()).batch([1, 2])),
+    "of batches": lambda ask: RunnableLambda(lambda _: batches(ask)).invoke(None),
     "in a branch": lambda ask: send(lambda _: endless(ask), "ab"),
     "of sends": lambda ask: send(lambda _: {"messages": [ask()]}, "ab", again=True),
     "of functional tasks": tasks,

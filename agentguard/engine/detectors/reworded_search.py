@@ -1,0 +1,28 @@
+"""One question in ever new words, which always finds nothing or always fails alike."""
+
+from agentguard.engine.detectors.base import Detector
+from agentguard.engine.detectors.no_progress import strike_limit
+from agentguard.engine.trips import Verdict
+from agentguard.engine.turns import Turn
+
+_STRIKES_PER_CALL = 2
+
+
+class RewordedSearch(Detector):
+    def on_turn(self, turn: Turn) -> Verdict | None:
+        if not turn.reworded:
+            return None
+        recent = self.recent
+        limit = strike_limit(turn, recent)
+        if not limit or (turn.reworded + 1) * _STRIKES_PER_CALL < limit:
+            return None
+        tool = turn.actions[0].tool
+        return Verdict(
+            "no_progress",
+            f"{tool} was asked the same in other words again, after {turn.reworded} calls that "
+            "all got one empty or failing result",
+            "To allow more attempts, raise max_no_progress.",
+            limit,
+            tool,
+            recent.span_ids(turn.reworded + 1),
+        )

@@ -1,0 +1,104 @@
+"""What a repeated call's result says: that work goes on, that there is news, or nothing new.
+
+This is dearer than hashing, so it is asked only about a call that keeps coming back.
+"""
+
+import re
+from typing import NamedTuple
+
+from agentguard.engine.results import SHORT
+
+_FLAGS = re.VERBOSE | re.IGNORECASE
+_VALUE = r"""["']?\ ?[:=]\ ?["']?[\w.:+-]+"""
+
+# What changes from call to call by itself: times, durations, and the id of the request.
+_INCIDENTAL = re.compile(
+    rf"""\b(?:
+        \d{{4}}-\d\d-\d\d(?:[T\ ]\d[\d:.,]*+(?:Z|[+-][\d:]{{4,5}})?)?
+      | \d\d?:\d\d[\d:.,]*+(?:\ ?[ap]m)? | \d\d?/\d\d?/\d{{2,4}}
+      | 1[5-9]\d{{8}}(?:\d{{3}})*(?:\.\d+)?\b
+      | (?:\d++(?:\.\d++)?\ ?(?:[nµm]?s|m|h|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|hours?)(?![a-z]))+
+      | (?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b
+      | (?:elapsed|duration|uptime|took|latency|age|eta|time|ts|now)(?:_\w+|stamp)?{_VALUE}
+      | [a-z]++_(?:at|ms|s|secs|seconds|time){_VALUE}
+      | (?:x-)?(?:req(?:uest)?|trace|correlation|span|chunk|event|poll)[_\ -]?id["':=\ ]+[\w-]+
+    )""",
+    _FLAGS,
+)
+_ID = re.compile(
+    rf"""\#\d+ | \b(?:
+        (?:[a-z]+_)*(?:id|uuid|token|cursor|etag|nonce){_VALUE} | [a-z]+Id{_VALUE} | ID[:\ ]+[\w-]+
+      | (?<!-)(?=[\w-]{{6}})(?![A-Za-z]+\d+\b|\d+[A-Za-z]+\b|[\d-]+(?![\w-]))
+        (?=[\w-]{{0,64}}\d)[\w-]++                               # Letters and digits, mixed.
+      | (?=\w{{0,32}}[a-z][A-Z]\w{{0,32}}[A-Z])\w++              # Upper and lower case, mixed.
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_WORD = re.compile(r"(?<![a-z0-9])[^\W\d_]++(?!\d(?<=[a-z]\d))")
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten"
+_NUMBERS = frozenset(_NUMBER_WORDS.split())
+
+_BUSY = r"""(?:running|pending|queued|in[\ _-]?progress|processing|waiting|working|starting|building
+    |deploying|provisioning|creating|initiali[sz]ing|(?:up|down)?loading|executing|busy)"""
+_PERCENT = r"(?<![\d.])\d\d?(?:\.\d+)?\ ?%"
+_STATUS = re.compile(
+    rf"""\b(?:status|state|phase)\W{{1,5}}{_BUSY}\b
+      | \b(?:process|command|job|task)\ (?:is\ )?(?:still\ )?running\b""",
+    _FLAGS,
+)
+_UNDER_WAY = re.compile(
+    rf"""\b(?:is|are|still|currently|remains)\ {_BUSY}\b
+      | (?:^\W*|[:(\[,-]\ ?["']?|\b(?:job|task|build|export|order)\ (?:\S+\ )?){_BUSY}
+        (?!\w|["']?:\ ?(?:0\b|false|null|none|\[\])|\ (?!for\b|since\b|\d|\W))
+      | \bin\ progress | \bnot\ (?:yet\ )?(?:ready|finished|done|complete)
+      | \bplease\ wait | \bwait\w*\ timed\ out
+      | \b(?:progress|percent)\w*\W{{1,4}}(?:0?\.\d|\d\d?\b(?!\.0\b|\ ?(?:/|of)))
+      | (?:^\W*|ing\b[^\n%]{{0,30}}?|\b(?:at|done|complete)\W+){_PERCENT}(?!\ off)
+      | {_PERCENT}\ ?(?:\||complete|done|(?!appli)[a-z]+ed\b)""",
+    _FLAGS,
+)
+_PART = re.compile(r"(?<![\d/.,])(\d[\d,]{0,14})(?: of | out of | ?/ ?)(\d[\d,]{0,14})(?![\d/])")
+_OVER = re.compile(
+    rf"""\b(?:no\ longer|not|nothing(?:\ is)?|none\ (?:is|are)|no\ \w+(?:\ is|\ are)?|0(?:\ \w+)?)
+         \ (?:currently\ )?{_BUSY}
+      | \b(?:status|state)\W{{1,5}}(?:complete|done|succe|finished|failed|cancel) | \bexited\b""",
+    _FLAGS,
+)
+_LISTING = re.compile(r"\b(?:showing|page \d|results?|matches|stars?|rat(?:ed|ing)|score)", re.I)
+
+
+class Content(NamedTuple):
+    """A result, less its times and durations."""
+
+    rest: str
+    """Its ids are gone too."""
+    ids: list[str]
+    words: set[str]
+
+
+def read_content(text: str) -> Content:
+    timeless = _INCIDENTAL.sub(" ", text)
+    rest = _ID.sub(" ", timeless)
+    return Content(rest, _ID.findall(timeless), words_of(rest))
+
+
+def words_of(text: str) -> set[str]:
+    """No numbers, however they are spelt, and no plurals, which come with another number."""
+    return {word.removesuffix("s") for word in set(_WORD.findall(text.lower()))} - _NUMBERS
+
+
+def says_in_progress(text: str) -> bool:
+    """A long result may mention anything, so only a status at one of its ends counts."""
+    if len(text) > SHORT:
+        ends = f"{text[: SHORT // 2]}\n{text[-SHORT // 2 :]}"
+        return bool(_STATUS.search(ends) and not _OVER.search(ends))
+    if _OVER.search(text):
+        return False
+    return bool(_STATUS.search(text) or _UNDER_WAY.search(text)) or _is_part_way(text)
+
+
+def _is_part_way(text: str) -> bool:
+    if (found := _PART.search(text)) is None or _LISTING.search(text):
+        return False
+    done, total = (int(number.replace(",", "")) for number in found.groups())
+    return done < total

@@ -1,0 +1,120 @@
+"""Whether calls that differ ask the same thing in other words, or work through a list."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import groupby, pairwise
+from typing import Literal, NamedTuple
+
+from agentguard.engine.results import SHORT
+
+_REMARK_NAMES = "reason reasoning rationale explanation justification why purpose intent thought"
+_REMARKS = frozenset([*_REMARK_NAMES.split(), "description"])
+_PROGRAMS = frozenset({"command", "cmd", "code", "script", "sql"})
+_HANDOFF = re.compile(r"hand_?(?:off|over)|^transfer_(?:back_)?to_", re.IGNORECASE)
+_SEARCH = re.compile(r"search|quer|find|look|grep|retriev|\bq\b", re.IGNORECASE)
+
+_TOKEN = re.compile(r"\w+(?:[./@:-]+\w+)*")
+_NAME = re.compile(r"[\d./@_]")
+_FILLER_WORDS = """
+    a about again all an and another any are as at be by can check could detail details do does
+    examine explain fetch find for from get give go how i in info information inspect into is it its
+    latest list locate look me more my need now of on once or our out over please re read retrieve
+    retry review search see show tell that the their there these this to try up us verify view want
+    was we what when where which who why with you your
+"""
+_FILLER = frozenset(_FILLER_WORDS.split())
+_NOTHING = re.compile(
+    r"""\b(?:no|0|zero)\ (?:\w+\ ){0,3}(?:results?|match\w*|hits|rows|found|documents|records)\b
+      | \bnothing\b | \bnot\ found | (?:not|n't)\ (?:find|match|return) | \bempty\ (?:res|list)
+      | ^\W*+(?:\w++\W+){0,12}?\[\][^\[\]]*\Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_BLANK = re.compile(r"\W*(?:null|none)?\W*", re.IGNORECASE)
+_ACKNOWLEDGED = re.compile(
+    r"\b(?:ok(?:ay)?|true|done|thank|succe|sent|got it|[a-z]{2,}ed\b)", re.IGNORECASE
+)
+
+Remark = Literal["reason", "description"]
+
+
+@lru_cache(maxsize=1024)
+def is_handoff(tool: str) -> bool:
+    return _HANDOFF.search(tool) is not None
+
+
+def without_remarks(tool: str, args: object) -> tuple[Mapping[str, object], Remark] | None:
+    """The arguments that say what to do, if others only comment on it, and the kind of comment.
+
+    A `description` may be either. Only the results can tell, unless it describes a program.
+    """
+    if not isinstance(args, dict):
+        return None
+    if is_handoff(tool):
+        remarks = {key for key, value in args.items() if " " in str(value) or key in _REMARKS}
+    elif _REMARKS.isdisjoint(args) or "think" in tool:
+        return None
+    else:
+        remarks = {key for key in _REMARKS if isinstance(args.get(key), str)}
+    rest = {key: value for key, value in args.items() if key not in remarks}
+    may_be_work = "description" in remarks and _PROGRAMS.isdisjoint(rest) and not is_handoff(tool)
+    return (rest, "description" if may_be_work else "reason") if remarks else None
+
+
+def finds_nothing(result: str, tool: str, args: object) -> bool:
+    """A blank result is how many writes succeed, so it counts only from a search or a shell."""
+    if len(result) > SHORT:
+        return False
+    if _BLANK.fullmatch(result):
+        names = list(map(str, args)) if isinstance(args, dict) else []
+        return bool(_SEARCH.search(" ".join([tool, *names])) or _PROGRAMS.intersection(names))
+    return _NOTHING.search(result) is not None
+
+
+def only_acknowledges(result: str) -> bool:
+    """Such a result is the same whatever was written."""
+    return len(result) <= SHORT and bool(_BLANK.fullmatch(result) or _ACKNOWLEDGED.search(result))
+
+
+class _Phrase(NamedTuple):
+    tokens: list[str]
+    names: set[str]
+    """Ids, numbers, files and addresses."""
+    terms: set[str]
+    """The stems of the other words that carry meaning."""
+
+
+def _phrase(text: str) -> _Phrase:
+    tokens = _TOKEN.findall(text.lower())
+    names = set(filter(_NAME.search, tokens))
+    words = (word for token in set(tokens) - names for word in token.split("-"))
+    return _Phrase(tokens, names, {w.removesuffix("s")[:6] for w in words if w not in _FILLER})
+
+
+def adds_no_term(text: str, earlier: str) -> bool:
+    new, old = _phrase(text), _phrase(earlier)
+    return bool(new.terms) and new.terms <= old.terms and new.names <= old.names
+
+
+def are_rewordings(texts: Sequence[str]) -> bool:
+    """Whether these attempts, in order, all ask much the same. Each holds only what varies."""
+    phrases = list(map(_phrase, texts))
+    later = len(phrases) - 1
+    moves = [a.names - b.names and b.names - a.names for a, b in pairwise(phrases)]
+    if moves[-1] or 2 * sum(map(bool, moves)) > later:
+        return False  # On to the next id or file.
+    seen, related, with_news = set(phrases[0].terms), 0, 0
+    for phrase in phrases[1:]:
+        related += 3 * len(phrase.terms & seen) >= len(phrase.terms) > 0
+        with_news += not phrase.terms <= seen
+        seen |= phrase.terms
+    return 4 * related >= 3 * later and not (4 * with_news >= 3 * later and _one_form(phrases))
+
+
+def _one_form(phrases: list[_Phrase]) -> bool:
+    """Whether they fill the gaps of one sentence, as in `hotels in Paris`, `hotels in Rome`."""
+    fixed = set.intersection(*(set(phrase.tokens) for phrase in phrases))
+    if not fixed:
+        return all(len(phrase.tokens) <= 2 for phrase in phrases)
+    gapped = ([token if token in fixed else "" for token in each.tokens] for each in phrases)
+    return len({tuple(token for token, _ in groupby(form)) for form in gapped}) == 1
