@@ -2,13 +2,15 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from weakref import WeakSet
 
 from agentguard.runtime import faults, shutdown
-from agentguard.runtime.state import after_fork
+from agentguard.runtime.state import after_fork, on_event_loop
 
 _IDLE_SECONDS = 30.0
+_PROMPT_SECONDS = 0.5  # Workers with a longer delay poll or tidy, and hold nothing of a run.
 
 
 class BatchWorker:
@@ -37,6 +39,7 @@ class BatchWorker:
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)  # Ctrl-C can interrupt its own `with`.
         self._waiters: list[threading.Event] = []
+        self._awaited: threading.Event | None = None
 
     def wake(self) -> None:
         """Say that something was queued."""
@@ -118,6 +121,23 @@ _workers: WeakSet[BatchWorker] = WeakSet()
 
 def _hurry_all() -> list[threading.Event]:
     return [worker.hurry() for worker in list(_workers)]
+
+
+def drain_if_expendable() -> None:
+    """Call it as a run ends. A pool's worker may be killed as soon as it returns its result.
+
+    A drain that is still not over since the last time is not waited for again.
+    """
+    if not shutdown.in_pool_worker() or on_event_loop():
+        return
+    deadline, drains = time.monotonic() + shutdown.GRACE_SECONDS, []
+    for worker in list(_workers):
+        is_stuck = worker._awaited is not None and not worker._awaited.is_set()
+        if worker._delay <= _PROMPT_SECONDS and not is_stuck:
+            worker._awaited = worker.hurry()
+            drains.append(worker._awaited)
+    for drained in drains:
+        drained.wait(max(0.0, deadline - time.monotonic()))
 
 
 def _reset_all() -> None:

@@ -41,6 +41,13 @@ def _in_multiprocessing_child() -> bool:
     return loaded and sys.modules["multiprocessing"].parent_process() is not None
 
 
+def in_pool_worker() -> bool:
+    """`multiprocessing` ends its daemons, a pool's workers among them, with SIGTERM."""
+    if not _in_multiprocessing_child():
+        return False
+    return bool(sys.modules["multiprocessing"].current_process().daemon)
+
+
 def _finish(**_details: object) -> None:
     global _finished_pid
     if _finished_pid == os.getpid():
