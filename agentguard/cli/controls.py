@@ -6,7 +6,7 @@ from agentguard.cli.output import Column, json_option, print_json, print_table, 
 from agentguard.control import Controller
 from agentguard.settings import load
 from agentguard.store.controls import Control
-from agentguard.views import display
+from agentguard.views import display, wording
 
 _COLUMNS = (Column("When (UTC)", wraps=False), Column("Who"), Column("Control"))
 
@@ -32,7 +32,4 @@ def command(limit: int, as_json: bool) -> None:
 
 
 def _cells(control: Control) -> list[str]:
-    amount = "" if control.amount is None else f" to {display.cost(control.amount)}"
-    until = f" until {display.moment(control.until)} UTC" if control.until else ""
-    what = f"{control.action} {control.target}{amount}{until}"
-    return [display.moment(control.at), control.who, what]
+    return [display.moment(control.at), control.who, wording.control(control)]

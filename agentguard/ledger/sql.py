@@ -38,8 +38,11 @@ class SqlLedger:
         )
 
     def balances(self, account: Account | None = None) -> list[Balance]:
+        database = self._database if account else self._reader
         try:
-            with (self._database if account else self._reader).read() as connection:
+            if not database.exists():
+                return []
+            with database.read() as connection:
                 tables = self._load(connection, None if account is None else [account], ())
                 return rules.balances(tables, tables.accounts, tables.now)
         except ERRORS as error:
