@@ -301,7 +301,9 @@ class Run:
             if span.step is not None:
                 path.reach(span.step)
             if self.steering is not None:
-                outcome = self.steering.end(span, outcome)
+                self.steering.leave(span, outcome)
+                if self._has_landed and span.kind == "agent" and outcome == "ok":
+                    outcome = "landed"
             span.outcome, span.error_type = outcome, error_type
             span.ended_ns = max(self.clock(), span.started_ns)
             record.ended_spans.append(span)

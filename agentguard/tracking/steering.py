@@ -71,24 +71,19 @@ class Steering:
         self.paused: dict[str, Trip] = {}
         """By call id, the refusals of agents that were interrupted before they heard them."""
 
-    def end(self, span: SpanRecord, outcome: Outcome) -> Outcome:
-        """A span is ending as `outcome`. Returns the outcome to record."""
-        if (agent := self.agents.pop(span, None)) is None:
-            return outcome
-        if outcome == "interrupted":
+    def leave(self, span: SpanRecord, outcome: Outcome) -> None:
+        if (agent := self.agents.pop(span, None)) and outcome == "interrupted":
             self.paused |= agent.refused
-        return "landed" if agent.has_landed and outcome == "ok" else outcome
 
 
 class SteeredAgent:
     def __init__(self, run: Run, steering: Steering, closing_calls: int) -> None:
         self.refused: dict[str, Trip] = {}
         """By call id, what the calls of its latest turn get in place of a result."""
-        self.has_landed = False
-        self.last_turn_nanos = 0
+        self._last_turn_nanos = 0
         """What its last turn would need, if the next turn were that."""
         self._run, self._steering, self._closing_calls = run, steering, closing_calls
-        self._is_last = False
+        self._is_last = self._has_landed = False
         self._latest: tuple[ModelSpan, AgentHistory] | None = None
         self._spent = 0
         """The run's cost when the latest reply came."""
@@ -104,7 +99,7 @@ class SteeredAgent:
         run, here = self._run, ambient.current()
         assert here is not None
         here.bind()
-        if self.has_landed:  # Its answer was not accepted.
+        if self._has_landed:  # Its answer was not accepted.
             run.apply(run.landing)
         if run.landing is None:
             verdict = self._lacks_steps(here) or self._is_stuck() or self._lacks_money(results)
@@ -138,7 +133,7 @@ class SteeredAgent:
             if any(call.name not in offered for call in calls):
                 run.apply(run.landing)
             run.apply(verdict)
-            self.has_landed = True
+            self._has_landed = True
             run.land()
             return
         if verdict is not None and not verdict.enforced:
@@ -201,9 +196,9 @@ class SteeredAgent:
         growth = usage.output_tokens - usage.reasoning_tokens + _WRAPPING
         growth += sum(map(tokens.estimate, results))
         this_round = model.cost_of(growth, usage.output_tokens) + run.record.nanos - self._spent
-        self.last_turn_nanos = model.cost_of(2 * growth) * (1 + self._closing_calls)
+        self._last_turn_nanos = model.cost_of(2 * growth) * (1 + self._closing_calls)
         agents = list(self._steering.agents.values())
-        needed = this_round + sum(agent.last_turn_nanos for agent in agents)
+        needed = this_round + sum(agent._last_turn_nanos for agent in agents)
         if needed <= left or (verdict := run.shortfall(needed, model.labels)) is None:
             return None
         what = (

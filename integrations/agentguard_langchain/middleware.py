@@ -10,9 +10,10 @@ from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
 from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.channels import UntrackedValue
 
-from agentguard import Guard, SettingsError
+from agentguard import CircuitBreakerException, Guard, SettingsError
 from agentguard.adapter import LAST_TURN_NOTE, Options, SteeredAgent, guard_for, steer
 from agentguard_langchain import _hooks, _spans, _translate
+from agentguard_langchain._chains import Chain
 from agentguard_langchain._handler import reporting
 
 Request = ModelRequest[Any]
@@ -55,12 +56,18 @@ class AgentGuardMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
-        return self._refusal(request) or handler(request)
+        try:
+            return self._refusal(request) or handler(request)
+        except CircuitBreakerException as error:
+            return _answer_of_stopped_call(request, error)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        return self._refusal(request) or await handler(request)
+        try:
+            return self._refusal(request) or await handler(request)
+        except CircuitBreakerException as error:
+            return _answer_of_stopped_call(request, error)
 
     @contextmanager
     def _turn(self, request: Request) -> Iterator[Request]:
@@ -78,21 +85,20 @@ class AgentGuardMiddleware(AgentMiddleware[Any, Any]):
 
     @reporting
     def _refusal(self, request: ToolCallRequest) -> ToolMessage | None:
-        call, agent = request.tool_call, self._agent()
-        if trip := agent and agent.refusal(call["id"] or ""):
-            name, call_id = call["name"], call["id"]
-            return ToolMessage(trip.message, name=name, tool_call_id=call_id, status="error")
-        return None
+        agent = self._agent()
+        trip = agent and agent.refusal(request.tool_call["id"] or "")
+        return _failed(request, trip.message) if trip else None
 
     def _agent(self) -> SteeredAgent | None:
         graph = _spans.current_span()
         while graph is not None and graph.kind != "agent":
             graph = graph.parent
-        if graph is None:
+        if not isinstance(graph, Chain):
             raise SettingsError(
                 "AgentGuardMiddleware did not see its agent start, so it cannot guard it. Import "
                 "it before the outermost chain or graph is invoked."
             )
+        graph.answers_stopped_calls = True
         return steer(graph, self.guard)
 
 
@@ -100,3 +106,18 @@ def _as_last_turn(request: Request) -> Request:
     """Only this request holds the note, so the next question is free to use tools."""
     messages = [*request.messages, HumanMessage(LAST_TURN_NOTE)]
     return request.override(messages=messages, tools=[], tool_choice=None)
+
+
+def _answer_of_stopped_call(
+    request: ToolCallRequest, error: CircuitBreakerException
+) -> ToolMessage:
+    """Providers reject a history with an unanswered call. The graph's next node raises the trip."""
+    span = _spans.current_span()
+    if span is None or span.trip is None:
+        raise error
+    return _failed(request, span.trip.user_message)
+
+
+def _failed(request: ToolCallRequest, text: str) -> ToolMessage:
+    call = request.tool_call
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")

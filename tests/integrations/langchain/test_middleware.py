@@ -148,6 +148,24 @@ def test_a_last_turn_that_still_calls_a_tool_raises_and_leaves_a_valid_history(r
     assert (only_run(guard).outcome, len(alerts)) == ("tripped", 1)
 
 
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_trip_inside_a_tool_raises_and_leaves_a_valid_history(rig, way):
+    @tool
+    def research(topic: str) -> str:
+        """Ask an agent that has no middleware."""
+        return rig.agent().invoke(QUESTION)
+
+    def script(request):
+        is_lead = "research" in str(request.body["tools"])
+        return Reply(calls=[Call("research", {"topic": t}) for t in "abc"]) if is_lead else FETCH
+
+    agent, _ = guarded(rig, script, tools=[research], checkpointer=InMemorySaver())
+    with pytest.raises(CircuitBreakerException, match="3 times in a row"):
+        WAYS[way](agent.with_config(THREAD, max_concurrency=1))
+    assert rig.counts == (4, 2)
+    assert_every_call_is_answered(agent.get_state(THREAD).values["messages"])
+
+
 def test_insisting_on_the_call_that_closed_a_cycle_does_not_get_it_run(rig):
     laps = [page(1), page(2)] * 3
     agent, guard = guarded(rig, while_it_can(turns(*laps)))
@@ -256,6 +274,7 @@ def test_a_landed_run_takes_no_more_work(rig):
     with guard.run() as run:
         agent.invoke(QUESTION)
     assert (run.outcome, run.trip.reason) == ("landed", "repeat")
+    assert [span.outcome for span in run.spans if span.kind == "agent"] == ["landed"] * 2
 
     with pytest.raises(CircuitBreakerException), guard.run() as run:
         agent.invoke(QUESTION)
