@@ -82,6 +82,7 @@ class Run:
         self._refusals = 0
         self._invocations = 0
         self._paused_ns = 0
+        self._resumed_ns = now_ns
 
     # Admitting calls, and stopping.
 
@@ -273,9 +274,11 @@ class Run:
             record.ended_ns = time.time_ns()
 
     def discount_pause(self) -> None:
-        """Time spent waiting for a person does not count against `max_seconds`."""
-        if self.record.ended_ns is not None:
-            self._paused_ns += self.clock() - self.record.ended_ns
+        """A person has answered. The wait, since the last work ended, is not in `max_seconds`."""
+        with self.lock:
+            ended = [span.ended_ns or 0 for span in self.record.ended_spans[-1:]]
+            since, self._resumed_ns = max(self._resumed_ns, 0, *ended), self.clock()
+            self._paused_ns += self._resumed_ns - since
 
     def open_span(
         self, parent: SpanRecord | None, kind: Kind, name: str, started_ns: int, step: int | None
