@@ -238,8 +238,6 @@ def test_forked_children_keep_the_limits_and_store_their_own_runs(monkeypatch):
         monkeypatch.setitem(INHERITED, "run", run)
         with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
             assert pool.map(_loop_in_child, range(4), chunksize=1) == [2] * 4
-            pool.close()  # Leaving the block would kill the workers before they have stored all.
-            pool.join()
     assert len(run.spans) == 1
     assert sorted(stored.outcome for stored in agentguard.runs()) == ["ok", *["tripped"] * 4]
 

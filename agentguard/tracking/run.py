@@ -17,6 +17,7 @@ from agentguard.engine.records import Kind, Outcome, RunRecord, SpanRecord
 from agentguard.engine.trips import CircuitBreakerException, RunawayExit, Trip, Verdict
 from agentguard.privacy.labels import choose
 from agentguard.runtime import faults
+from agentguard.runtime.batch_worker import drain_if_expendable
 from agentguard.tracking.agents import Agents
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.sinks import Sinks
@@ -258,6 +259,7 @@ class Run:
                 record.error_type = None if self.trip else error_type
                 record.ended_ns = self.clock()
                 self.tell("run_changed")
+        drain_if_expendable()
 
     def cancel(self) -> None:
         """End it, whatever step of a start or an end was interrupted."""
