@@ -163,19 +163,15 @@ class SteeredAgent:
     # Whether this turn has to be the last.
 
     def _lacks_steps(self, here: Span) -> Verdict | None:
-        """No step would be left for a last turn, here and in each steered agent around this."""
-        run, step = self._run, here.next_step()
-        owed = 0
-        span: Span | None = here
-        while span is not None:
-            if span.record is not None and (agent := self._steering.agents.get(span.record)):
-                owed += 1 + agent._closing_calls
-            span = span.parent
-        latest = self._latest and self._latest[0].record
-        if latest and latest.step and step > latest.step + 1:  # Its tools take steps too.
-            owed += 1
-        for policy in run.policies:
-            if policy.enforces and (verdict := check_steps(step + owed, policy.settings.max_steps)):
+        """If this turn used tools, the answer after it would come too late."""
+        step, stride = here.next_step(), 1
+        if self._latest is not None:
+            before = self._latest[0].line_step
+            step = max(step, before + 1)  # Its conversation may have begun before this invocation.
+            stride = min(step - before, 2)  # Other middleware may take a step too, for a summary.
+        answer = step + stride + self._closing_calls
+        for policy in self._run.policies:
+            if policy.enforces and (verdict := check_steps(answer, policy.settings.max_steps)):
                 return verdict
         return None
 

@@ -11,6 +11,7 @@ import pytest
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelRetryMiddleware,
+    SummarizationMiddleware,
     before_model,
 )
 from langchain.agents.structured_output import ToolStrategy
@@ -197,6 +198,17 @@ def test_the_last_step_is_kept_for_the_answer(rig):
     assert (run.outcome, run.trip.reason, rig.counts) == ("landed", "max_steps", (4, 3))
 
 
+@pytest.mark.parametrize("max_steps", [8, 9])
+def test_the_steps_of_summaries_are_allowed_for(rig, max_steps):
+    script = while_it_can(lambda request: page(request.index))
+    rig.result = lambda: f"The page at {rig.ran[-1]}."
+    summaries = SummarizationMiddleware(rig.model(), trigger=("messages", 4), keep=("messages", 2))
+    agent, guard = guarded(rig, script, summaries, max_steps=max_steps)
+    agent.invoke(QUESTION)
+    run = only_run(guard)
+    assert (run.outcome, run.trip.reason) == ("landed", "max_steps")
+
+
 @pytest.mark.parametrize("words", [5, 2_000])
 def test_the_last_dollars_are_kept_for_the_answer(either, words):
     either.result = lambda: f"{len(either.ran)} " + "word " * words
@@ -266,7 +278,7 @@ def test_a_sub_agent_and_its_lead_each_get_a_last_turn(rig):
     lead, _ = guarded(rig, while_it_can(script), tools=[delegate], guard=guard)
     messages = lead.invoke(QUESTION)["messages"]
     assert [message.text for message in messages[-2:]] == [ANSWER, ANSWER]
-    assert (only_run(guard).outcome, rig.counts) == ("landed", (6, 3))
+    assert (only_run(guard).outcome, rig.counts) == ("landed", (7, 4))
 
 
 def test_a_landed_run_takes_no_more_work(rig):
