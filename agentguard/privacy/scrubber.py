@@ -40,11 +40,7 @@ class Scrubber:
         map_texts(value, None, lambda text, hint: fields.setdefault((text, hint)) or text)
         # Read everything before replacing anything: a name found late may have come bare earlier.
         decoded = {field: Decoded(field[0][:limit]) for field in fields}
-        keys = {field: (fingerprint(text.text), field[1]) for field, text in decoded.items()}
-        if len(fields) > 1:
-            new = (decoded[field].text for field in fields if keys[field] not in self._found)
-            self._analyzer.names.prepare([text for text in new if len(text) < 500][:5000])
-        found = {field: self._find(decoded[field].text, keys[field]) for field in fields}
+        found = {field: self._find(decoded[field].text, field[1]) for field in fields}
         for field in fields:
             self._analyzer.teach(decoded[field].text, found[field], placeholders)
         scrubbed = {
@@ -59,11 +55,12 @@ class Scrubber:
             value, None, lambda text, _: self._replace(text, Decoded(text), (), placeholders, False)
         )
 
-    def _find(self, text: str, key: tuple[bytes, Hint | None]) -> tuple[Finding, ...]:
+    def _find(self, text: str, hint: Hint | None) -> tuple[Finding, ...]:
         """History is sent again at every turn, so offsets are cached, under the text's hash."""
+        key = fingerprint(text), hint
         findings = self._found.get(key)
         if findings is None:
-            findings = tuple(self._analyzer.find(text, key[1]))
+            findings = tuple(self._analyzer.find(text, hint))
             self._found_count += len(findings)
         if self._found_count > _CACHED_FINDINGS:
             self._found.clear()

@@ -23,7 +23,8 @@ _WORD = re.compile(rf"[^\W\d_{_UNSPACED}]{{2,}}+|[{_UNSPACED}]{{2,}}+")
 _TOKEN = re.compile(r"(?a:\w++(?:[-.]\w++)*+)|[^\W\x00-\x7f]++")
 _START, _END = r"(?<![0-9A-Za-z_])(?<![0-9A-Za-z][-.])", r"(?![0-9A-Za-z_]|[-.][0-9A-Za-z])"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
-_NUMBER = re.compile(rf"(?=[\d+(]){_START}\+?\(?\d(?:[ ().-]{{0,2}}\d){{6,18}}{_END}")
+_NO_ISO_DATE = r"(?!20\d\d-[01]\d-[0-3]\d(?![-\d]))"  # They are many, and slow to compare.
+_NUMBER = re.compile(rf"(?=[\d+(]){_START}{_NO_ISO_DATE}\+?\(?\d(?:[ ().-]{{0,2}}\d){{6,18}}{_END}")
 _DATE = re.compile(
     rf"""{_START}(?: \d{{4}}[-./]\d\d?[-./]\d\d? | \d\d?[-./]\d\d?[-./]\d{{4}}
         | {_DAY}\.?[ -](?:of\ )?{MONTH}[.,]?[ -]\d{{4}} | {MONTH}\.?\ {_DAY},?\ \d{{4}}
@@ -85,11 +86,10 @@ class Watchlist:
         keep_recent(table, key, entry, MAX_WATCHED)
 
     def _repeated_names(self, text: str) -> Iterator[Finding]:
-        if self._names and not self._names.keys().isdisjoint(_WORD.findall(text.lower())):
-            for match in _WORD.finditer(text):
-                any_case = self._names.get(match[0].lower())
-                if any_case or (any_case is False and _stands_as_name(match)):
-                    yield Finding(*match.span(), "PERSON")
+        for match in _WORD.finditer(text) if self._names else ():
+            any_case = self._names.get(match[0].lower())
+            if any_case or (any_case is False and _stands_as_name(match)):
+                yield Finding(*match.span(), "PERSON")
 
     def _repeated_values(self, text: str) -> Iterator[Finding]:
         if self._values and not self._values.keys().isdisjoint(_TOKEN.findall(text)):

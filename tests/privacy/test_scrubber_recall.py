@@ -2,11 +2,13 @@
 
 import pytest
 
+from benchmarks import agent_text
 from benchmarks import scrubbing as benchmark
 from tests.support.needs import shared_data
 from tests.support.scrubbing import scrub
 
 FLOORS = {"PERSON": 0.97, "PHONE_NUMBER": 0.95, "STREET_ADDRESS": 0.95}
+VALUE_FLOORS = {"removed": 0.95, "token": 0.95, "password": 0.93, "kept": 0.97}
 
 
 def test_labelled_values_go_and_unlabelled_text_stays():
@@ -21,6 +23,13 @@ def test_names_go_from_emails(file):
     shares = benchmark.score(scrub, benchmark.emails(file))
     assert shares["PERSON"][0] > 0.9
     assert shares["unlabelled"][0] < 0.03
+
+
+def test_tables_commands_and_config_lose_private_values_and_keep_useful_ones():
+    shared_data("pii/agent-text.jsonl.gz")
+    for items in (benchmark.read("pii", "agent-text.jsonl.gz"), agent_text.items()):
+        shares = benchmark.score_values(scrub, items)
+        assert [kind for kind, floor in VALUE_FLOORS.items() if shares[kind][0] < floor] == []
 
 
 def test_code_and_logs_stay_readable():

@@ -234,6 +234,17 @@ def test_no_search_is_skipped_where_it_would_find_something(monkeypatch):
     assert [find(text, None) for text in [*texts, *TABLES.values()]] == found
 
 
+def test_the_model_is_not_asked_about_ordinary_capitals_or_names_under_a_key(monkeypatch):
+    asked = []
+    model = scrubber()._analyzer.names._model
+    monkeypatch.setattr(model, "entities", lambda passages: asked.extend(passages) or [])
+    text = "The Annual Report by Priya Raman covers the Sales Office. Growth was slow."
+    assert anonymous(str(scrub({"surname": "Zorblatt", "text": text}))) == str(
+        {"surname": "<>", "text": text.replace("Priya Raman", "<>")}
+    )
+    assert asked == []
+
+
 PIECES = st.sampled_from(
     [
         *"|,;\t\n\"'[](){}:=-│1",

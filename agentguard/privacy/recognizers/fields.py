@@ -28,7 +28,8 @@ _KEY_REVERSED = re.compile(
 _ELEMENT = re.compile(r"<([\w:.-]{2,64}+)(?: [^<>]{0,200}+)?>([^<>]{1,16000}+)</")
 # What may stand in a record that names a field under one key and gives its value under another.
 _IN_A_RECORD = re.compile(
-    rf"(?<![\w/.-])(?:(?P<label_key>{LABEL_KEY})|(?P<value_key>{VALUE_KEY}|input(?=.: ?{_QUOTE})))"
+    rf"(?<![\w/.-])(?=[\w-]{{2,40}}+{_QUOTE}? {{0,20}}+[:=>])"
+    rf"(?:(?P<label_key>{LABEL_KEY})|(?P<value_key>{VALUE_KEY}|input(?=.: ?{_QUOTE})))"
     rf"(?:{_QUOTE}? {{0,20}}+(?:=>|[:=]) ?|(?<=[a-z])>)"
     rf"(?(label_key)(?:(?P<quote>{_QUOTE})(?P<quoted>(?:(?!(?P=quote)).){{0,120}}+)"
     r"|(?P<bare>[\w./#-]{1,80}+(?: [\w-]{1,20}+(?![:=])){0,4}+)))"

@@ -23,15 +23,6 @@ class Names:
         self._lexicon = model.lexicon
         self._is_barren = lru_cache(maxsize=4096)(partial(is_barren, lexicon=model.lexicon))
 
-    def prepare(self, texts: list[str]) -> None:
-        """Have the model read many short texts as one batch, which halves their cost."""
-        self._model.entities(
-            text[start:end]
-            for text in texts
-            for passage in self._passages(text)
-            for start, end in self._excerpts(text, passage)
-        )
-
     def __call__(self, text: str) -> Iterator[Finding]:
         passages = self._passages(text)
         while batch := list(islice(passages, _PASSAGES_AT_ONCE)):
