@@ -16,6 +16,7 @@ Wrap each callback in `contained`, so that only a trip or a bad setting reaches 
 
 import atexit
 import os
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TypeVar, Unpack
 from uuid import UUID
@@ -30,9 +31,12 @@ from agentguard.engine.trips import RunawayExit
 from agentguard.guard import Guard
 from agentguard.payloads import waiter
 from agentguard.privacy.labels import Unchosen
+from agentguard.providers.api import Api, StreamReader
+from agentguard.providers.apis import api_for
 from agentguard.providers.billing import may_be_billed
-from agentguard.providers.fields import fields, items, pick
+from agentguard.providers.fields import fields, items, parse_json, pick
 from agentguard.providers.gemini import flatten_tools, note_searches
+from agentguard.providers.limits import Rejection, max_output, rejected_limit
 from agentguard.providers.openai_responses import note_fees
 from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache, billed_text
 from agentguard.providers.usage import is_local_fingerprint, read_bill, read_usage
@@ -40,10 +44,13 @@ from agentguard.providers.wire import ROLES, read_args, read_call, read_content
 from agentguard.registry import global_guard, guard_for
 from agentguard.runtime.extras import needs_extra
 from agentguard.runtime.faults import contained, warn_once
+from agentguard.runtime.state import on_event_loop
+from agentguard.runtime.waiting import in_thread, sleep, thread_or_task
 from agentguard.scopes import RunScope
 from agentguard.settings import Options
 from agentguard.tracking import model, steering, tool
 from agentguard.tracking.ambient import current, locators
+from agentguard.tracking.attempt import Attempt, OutputRange
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.model import ModelSpan
 from agentguard.tracking.span import NO_LABELS, Placement, Span
@@ -55,7 +62,9 @@ S = TypeVar("S", bound=Span)
 MAX_LABEL_LENGTH = 256
 _LABEL_TYPES = (str, int, float, UUID)
 
-_pending: ContextVar["ref[ModelSpan] | None"] = ContextVar("agentguard_pending", default=None)
+_pending: ContextVar[tuple[int, tuple["ref[ModelSpan]", ...]]] = ContextVar(
+    "agentguard_pending", default=(0, ())
+)
 
 
 def start_span(
@@ -71,9 +80,14 @@ def start(span: S, guard: Guard | None) -> S:
 
 
 def start_model(
-    parent: Span | None, guard: Guard | None, request: ModelRequest, **at: Unpack[Placement]
+    parent: Span | None,
+    guard: Guard | None,
+    request: ModelRequest,
+    watched: bool = False,
+    **at: Unpack[Placement],
 ) -> ModelSpan:
-    return model.start_model(parent, guard.policy if guard else None, request, **at)
+    """`watched` is for the HTTP adapter, which admits each attempt itself."""
+    return model.start_model(parent, guard.policy if guard else None, request, watched, **at)
 
 
 def start_tool(
@@ -100,15 +114,28 @@ def steer(agent: Span, guard: Guard, *, closing_calls: int = 0) -> SteeredAgent 
     return steering.steer(agent, guard.policy, closing_calls)
 
 
-def set_pending_model(span: ModelSpan | None) -> None:
-    """Say that this thread or task is about to make the call of `span`."""
-    _pending.set(ref(span) if span else None)
+def set_pending_model(span: ModelSpan, batch_size: int | None) -> None:
+    """Say that this thread or task is about to make the call of `span`, as one of a batch."""
+    size, batch = _pending.get()
+    if not len(batch) < size == batch_size:
+        batch = ()
+    _pending.set((batch_size or 1, (*batch, ref(span))))
 
 
 def pending_model() -> ModelSpan | None:
-    """The model call that this code is making: started, and awaiting its reply."""
-    span = reference() if (reference := _pending.get()) else None
+    """The one model call that this code is making: started, and awaiting its reply."""
+    size, batch = _pending.get()
+    span = batch[0]() if size == 1 else None
     return span if span is not None and span.is_waiting else None
+
+
+def pending_models() -> Sequence[ModelSpan]:
+    """The calls that a request which is sent from here may belong to, by any adapter's account."""
+    batch = [span for each in _pending.get()[1] if (span := each()) and span.is_waiting]
+    inner = current()
+    if inner is None or (batch and batch[0].order >= inner.order):
+        return batch
+    return [inner] if type(inner) is ModelSpan and inner.is_waiting else []
 
 
 def as_label(value: object) -> str | None:

@@ -57,6 +57,9 @@ class Guard:
         vocabularies.look_in(settings.home)
         shutdown.before_exit(reap, first=True)
         _agentguard_boot.activate(install=False)
+        if settings.watch_http:
+            ambient.follow_threads()
+            _agentguard_boot.watch_http()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # A copied model or agent stays under the same budgets.
@@ -82,7 +85,7 @@ class Guard:
         named = {str(key): str(v) for key, v in (labels or {}).items() if v is not None}
         if key is not None:
             named[JOB] = _job_name(key)
-        span = Span(ambient.current(), str(name), "agent", entry=True, labels=named)
+        span = Span(ambient.parent_of_run(named), str(name), "agent", entry=True, labels=named)
         try:
             scope = scope_of_block(span.open(self.policy))
             if earned is not None:

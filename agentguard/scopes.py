@@ -1,7 +1,7 @@
 """Context managers that guard code which uses no framework."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from decimal import Decimal
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -31,15 +31,12 @@ _finish_model, _finish_tool = contained(ModelSpan.finish), contained(ToolSpan.fi
 @contextmanager
 def inside(span: Span) -> Iterator[None]:
     """Make `span` the parent of what the body starts, and close it if the body raises."""
-    token = ambient.scope.set(span)
     try:
-        yield
+        with ambient.within(span):
+            yield
     except BaseException as error:
         _close(span, error)
         raise
-    finally:
-        with suppress(ValueError):  # A generator may be resumed in another context.
-            ambient.scope.reset(token)
 
 
 def _tokens(name: str, count: object) -> int:

@@ -6,6 +6,7 @@ from hypothesis import settings
 from agentguard.db import sqlite
 from agentguard.runtime import faults
 from agentguard.store import orders
+from agentguard.tracking import sightings
 
 pytest_plugins = ["tests.support.store_fixtures", "tests.support.text_fixtures"]
 
@@ -23,6 +24,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTGUARD_PAYLOADS", "false")
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "home"
+    sightings._seen.clear()
     orders.stop_polling()
     sqlite._close_all()  # Each home's files would stay open, past a user's limit on them.
 

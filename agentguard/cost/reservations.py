@@ -1,27 +1,26 @@
-"""Reserve before a call, settle after it: the reason that caps reservation."""
+"""Reserve before a call, settle after it: the reason that caps hold."""
 
-import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from agentguard.cost import refusals
 from agentguard.cost.caps import Charges, SpendLimits, charges_for
 from agentguard.cost.refusals import Refusal
+from agentguard.cost.waits import Wait
 from agentguard.engine.money import to_nanos
 from agentguard.engine.trips import Verdict
 from agentguard.ledger.client import Claim
 from agentguard.ledger.protocol import LedgerDown
+from agentguard.runtime import faults, waiting
 from agentguard.runtime.state import ProcessLock, on_event_loop
 
-WAIT_SECONDS = 30.0
-"""How long a call off the event loop waits for other calls' reservations."""
-
 SMALL_MAX_TOKENS = 4_096
-"""A call reserves all of a `max_tokens` up to this, and otherwise at least `LEAST_ALLOWANCE`."""
+"""A `max_tokens` up to this is reserved whole, and is never lowered."""
 LEAST_ALLOWANCE = 1_024
+"""The output tokens that a longer reply is taken to need, until the run has seen more."""
 
 _NEGLIGIBLE = 10  # Loose bounds may take up a tenth of what is left.
 _NO_CAP = 1 << 200
@@ -30,12 +29,30 @@ _NO_CAP = 1 << 200
 _lock = ProcessLock()
 
 
+class Need(Struct):
+    """What a call asks to have set aside. The functions cost more to work out than `nanos` did."""
+
+    nanos: int
+    tighter: Callable[[], int] | None = None
+    """A closer bound."""
+    slack: Callable[[], int] | None = None
+    """The most that `tighter` could save."""
+    least: Callable[[], int] | None = None
+    """What the call could make do with, if that is less."""
+    if_killed: int | None = None
+    """What it is charged if this process dies, if not all."""
+
+
 class RunBudget:
     """The money of one run. `observed` hears the first thing that `observe` mode would refuse."""
 
     def __init__(self, labels: Mapping[str, str], observed: Callable[[Verdict], None]) -> None:
         self.spent = 0
         self.reserved = 0
+        self.longest_reply = 0
+        """In tokens."""
+        self.uses_ledger = False
+        """Reserving and settling do I/O."""
         self._labels = labels
         self._observed: Callable[[Verdict], None] | None = observed
         self._guards: list[SpendLimits] = []
@@ -56,6 +73,7 @@ class RunBudget:
                 self._observed_cap = min(self._observed_cap, limits.max_nanos)
             if limits.by_client:
                 self._has_budgets = True
+                self.uses_ledger |= any(b.per for each in limits.by_client.values() for b in each)
                 self._charges = None, []
 
     def reserve(
@@ -65,40 +83,51 @@ class RunBudget:
         labels: Mapping[str, str] | None = None,
         slack: Callable[[], int] | None = None,
     ) -> "Reservation":
-        """Set `nanos` aside in the run's cap and in every budget, or in none: raises `Refusal`.
+        """Set `nanos` aside, after waiting for other calls if that helps, or raise `Refusal`."""
+        need, holder = Need(nanos, tighter, slack), waiting.thread_or_task()
+        wait = Wait(self, holder)
+        try:
+            while True:
+                reservation = self.open(labels or {}, holder)
+                try:
+                    reservation.take(need)
+                    return reservation
+                except Refusal as refusal:
+                    # The calls that hold the money could not end while their event loop slept.
+                    pause = wait.pause(refusal) if refusal.stalled or not on_event_loop() else None
+                    if pause is None:
+                        raise
+                waiting.sleep(pause)
+        finally:
+            wait.end()
 
-        `tighter` gives a closer bound that costs more to work out. It is called at most once.
-        `slack` gives the most that it could save. The call's own `labels` beat the run's, so one
-        run can work for many customers.
-        """
-        charges = self._charges_under(labels or {}) if self._has_budgets else ()
-        if tighter is not None and not (
-            self._is_negligible(nanos, charges) or (slack and self._is_negligible(slack(), charges))
-        ):
-            nanos, tighter = min(nanos, tighter()), None
-        deadline, pause = None, 0.002
-        while True:
-            claims = [each.client.take(each.limits) for each in charges] if charges else ()
-            reservation = Reservation(self, charges, claims)
-            try:
-                reservation._raise_to(nanos, streaming=False)
-                break
-            except Refusal as refusal:
-                reservation.settle(0)
-                if tighter is not None and refusal.verdict.reason != "ledger_down":
-                    nanos, tighter = min(nanos, tighter()), None
-                    continue
-                deadline = deadline or time.monotonic() + WAIT_SECONDS
-                if not self._can_wait_out(refusal) or time.monotonic() > deadline:
-                    raise
-            except BaseException:
-                reservation.settle(0)
-                raise
-            time.sleep(pause)
-            pause = min(pause * 1.5, 0.1)
-        if charges or self._observed_cap != _NO_CAP:
-            self._observe(reservation, tighter, streaming=False)
-        return reservation
+    def open(self, labels: Mapping[str, str], holder: object) -> "Reservation":
+        """An empty reservation. The call's `labels` beat the run's, which may serve many."""
+        charges = self._charges_under(labels) if self._has_budgets else ()
+        return Reservation(
+            self, charges, [each.client.take(each.limits) for each in charges], holder
+        )
+
+    def shortfall(self, nanos: int, labels: Mapping[str, str]) -> Refusal | None:
+        """The tightest limit that could not pay `nanos`, even if other calls gave all back."""
+        found = [refusals.over_run_cap(self._cap, self.spent, 0, nanos, False)]
+        for charges in self._charges_under(labels) if self._has_budgets else ():
+            for account, budget in charges.enforced.items():
+                if charges.client.used(account) + nanos > to_nanos(budget.amount):
+                    with suppress(LedgerDown):
+                        read = partial(charges.client.ledger.balances, account)
+                        for balance in waiting.off_loop(read):
+                            found.append(refusals.over_budget(budget, balance, 0, nanos, False))
+        tightest = min(found, key=lambda refusal: refusal.left)
+        return tightest if tightest.latches else None
+
+    def held_by(self, holder: object) -> int:
+        with _lock:
+            return sum(each.nanos for each in self._reservations if each.holder is holder)
+
+    def has_call_in_flight(self) -> bool:
+        with _lock:
+            return any(each.in_flight for each in self._reservations)
 
     def left(self, labels: Mapping[str, str]) -> int | None:
         """The least left under the enforced cap and budgets, as last heard from their ledgers."""
@@ -129,39 +158,22 @@ class RunBudget:
                 self._charges = terms, charges
         return charges
 
-    def _is_negligible(self, nanos: int, charges: Sequence[Charges]) -> bool:
-        if (self.reserved + nanos) * _NEGLIGIBLE > self._cap - self.spent:
+    def _is_negligible(self, nanos: int, own: "Reservation") -> bool:
+        if (self.reserved - own.nanos + nanos) * _NEGLIGIBLE > self._cap - self.spent:
             return False
-        for each in charges:
+        for each in own._charges:
             for account, (limit, *_) in each.limits.items():
                 tally = each.client.tally(account)
                 if (tally.calls_in_flight + 1) * nanos * _NEGLIGIBLE > limit - tally.used:
                     return False
         return True
 
-    def _can_wait_out(self, refusal: Refusal) -> bool:
-        if on_event_loop():
-            return False
-        if refusal.stalled:
-            return True
-        # What this thread holds cannot be released while it sleeps.
-        thread = threading.get_ident()
-        with _lock:
-            own = sum(
-                reservation.nanos
-                for reservation in self._reservations
-                if reservation._thread == thread
-            )
-        return own <= refusal.room
-
-    def _observe(
-        self, reservation: "Reservation", tighter: Callable[[], int] | None, streaming: bool
-    ) -> None:
+    def _observe(self, reservation: "Reservation", need: Need, streaming: bool) -> None:
         if self._observed is None or not reservation.nanos:
             return
         refusal = self._would_refuse(reservation, reservation.nanos, streaming)
-        if refusal is not None and tighter is not None:
-            refusal = self._would_refuse(reservation, min(reservation.nanos, tighter()), streaming)
+        if refusal is not None and (least := need.least or need.tighter):
+            refusal = self._would_refuse(reservation, min(reservation.nanos, least()), streaming)
         if refusal is not None and (observed := self._observed) is not None:
             self._observed = None
             observed(refusal.verdict)
@@ -180,7 +192,7 @@ class RunBudget:
             for account, budget in charges.observed.items():
                 if client.tally(account).used > to_nanos(budget.amount):
                     with suppress(LedgerDown):
-                        for balance in client.ledger.balances(account):
+                        for balance in waiting.off_loop(partial(client.ledger.balances, account)):
                             found = refusals.over_budget(
                                 budget, balance, reservation.nanos, nanos, streaming
                             )
@@ -190,23 +202,48 @@ class RunBudget:
 
 
 class Reservation(Struct, eq=False):
-    """The money set aside for one call."""
+    """The money set aside for one call, in its run's cap and in every budget."""
 
     _budget: RunBudget
     _charges: Sequence[Charges]
     _claims: Sequence[Claim]
-    _thread: int = field(default_factory=threading.get_ident)
-    _settled: bool = False
+    holder: object
+    """The thread or task that must go on for it to be settled."""
+    in_flight: bool = False
+    """Its request is with the provider, and will be settled whatever anybody else does."""
     nanos: int = 0
+    _settled: bool = False
+
+    def take(self, need: Need) -> None:
+        """Set the money aside now. If that raises, as with `Refusal`, this is settled at zero."""
+        budget, charges = self._budget, self._charges
+        try:
+            if need.tighter is not None and not (
+                budget._is_negligible(need.nanos, self)
+                or (need.slack and budget._is_negligible(need.slack(), self))
+            ):
+                _tighten(need)
+            try:
+                self._raise_to(need, streaming=False)
+            except Refusal as refusal:
+                if refusal.verdict.reason == "ledger_down" or not _tighten(need):
+                    raise
+                self._raise_to(need, streaming=False)
+            if charges or budget._observed_cap != _NO_CAP:
+                budget._observe(self, need, streaming=False)
+        except BaseException:
+            self.settle(0)
+            raise
 
     def grow(self, more_nanos: int) -> None:
         """Reserve more for a stream, or raise `Refusal`. It never waits: the provider does not."""
         if more_nanos > 0:
-            self._raise_to(self.nanos + more_nanos, streaming=True)
-            self._budget._observe(self, None, streaming=True)
+            need = Need(self.nanos + more_nanos)
+            self._raise_to(need, streaming=True)
+            self._budget._observe(self, need, streaming=True)
 
-    def _raise_to(self, nanos: int, *, streaming: bool) -> None:
-        budget, before = self._budget, self.nanos
+    def _raise_to(self, need: Need, *, streaming: bool) -> None:
+        budget, before, nanos = self._budget, self.nanos, need.nanos
         with _lock:
             if self._settled or nanos <= before:  # A free call passes even a cap that is spent.
                 return
@@ -218,7 +255,7 @@ class Reservation(Struct, eq=False):
             self.nanos = nanos
         if self._claims:
             try:
-                self._claim(before, nanos, streaming)
+                self._in_ledgers(partial(self._claim, before, need, streaming))
             except Refusal:
                 with _lock:
                     if not self._settled:
@@ -226,17 +263,18 @@ class Reservation(Struct, eq=False):
                         self.nanos = before
                 raise
 
-    def _claim(self, before: int, nanos: int, streaming: bool) -> None:
+    def _claim(self, before: int, need: Need, streaming: bool) -> None:
         for charges, claim in zip(self._charges, self._claims, strict=True):
             try:
-                short = claim.hold(nanos)
-            except LedgerDown as error:
+                short = claim.hold(need.nanos, if_killed=need.if_killed)
+            except Exception as error:
+                outage = error if isinstance(error, LedgerDown) else _as_outage(error)
                 if charges.refuse_if_down:
-                    raise refusals.ledger_down(error) from None
+                    raise refusals.ledger_down(outage) from None
                 continue
             if short is not None:
                 budget = charges.enforced[short.account]
-                raise refusals.over_budget(budget, short, before, nanos, streaming)
+                raise refusals.over_budget(budget, short, before, need.nanos, streaming)
 
     def settle(self, nanos: int) -> None:
         """Charge what the call cost, even if that is more than it held. Only the first counts."""
@@ -249,8 +287,31 @@ class Reservation(Struct, eq=False):
             budget.spent += nanos
             budget._reservations.discard(self)
         for claim in self._claims:
-            claim.close(nanos)
+            self._in_ledgers(partial(faults.contained(claim.close), nanos))
 
     def warnings(self) -> list[Verdict]:
         """Once it is settled: for the budgets that it has brought to their `warn_at`."""
-        return [verdict for each in self._charges if each.warning for verdict in each.warnings()]
+        found: list[Verdict] = []
+        for charges in self._charges:
+            if charges.warning:
+                self._in_ledgers(partial(found.extend, charges.warnings()))
+        return found
+
+    def _in_ledgers(self, work: Callable[[], object]) -> None:
+        if self._budget.uses_ledger:
+            waiting.off_loop(work)
+        else:
+            work()
+
+
+def _tighten(need: Need) -> bool:
+    """Work out the closer bound, at most once. Say whether it is any lower."""
+    tighter, need.tighter, before = need.tighter, None, need.nanos
+    need.nanos = min(before, tighter()) if tighter else before
+    return need.nanos < before
+
+
+def _as_outage(error: Exception) -> LedgerDown:
+    """A budget that an error of ours keeps us from checking is not lifted."""
+    faults.bug("a ledger", error)
+    return LedgerDown(f"the ledger cannot be used ({faults.describe(error)})")

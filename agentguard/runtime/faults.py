@@ -11,6 +11,7 @@ from typing import ParamSpec, TypeVar
 from agentguard.engine.trips import CircuitBreakerException
 from agentguard.runtime.errors import SettingsError
 from agentguard.runtime.state import after_fork
+from agentguard.runtime.waiting import is_from_host
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,7 +52,9 @@ def describe(error: BaseException) -> str:
 
 
 def bug(where: str, error: BaseException) -> None:
-    """Note an exception that we did not expect."""
+    """Note an exception that we did not expect. One that is the host's own is raised again."""
+    if is_from_host(error):
+        raise error
     counts["internal_errors"] += 1
     frames = "".join(traceback.format_tb(error.__traceback__))
     report = f"internal error in {where} ({describe(error)}); the agent goes on.\n{frames}"

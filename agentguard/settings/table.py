@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     cooldown: float | str | None
     mode: Literal["enforce", "observe"]
     strict_cost: bool
+    watch_http: bool
     budgets: Sequence[Budget] | None
     daily_budget: Dollars | None
     ledger: str | None
@@ -90,6 +91,7 @@ class Settings:
     cooldown: float | None = _scalar(900.0, optional(values.seconds))
     mode: Literal["enforce", "observe"] = _scalar("enforce", choice("enforce", "observe"))
     strict_cost: bool = _scalar(False, switch)
+    watch_http: bool = _scalar(True, switch)
     budgets: tuple[Budget, ...] = _collection(tuple, structured(parse_budgets, []))
     daily_budget: Decimal | None = _scalar(None, optional(parse_dollars))
     ledger: str | None = _scalar(None, optional(parse_ledger), secret=True)

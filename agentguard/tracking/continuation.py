@@ -5,7 +5,6 @@ proposed, or it is identical to the previous such call of its thread or task and
 once. A graph does so when it is resumed.
 """
 
-import asyncio
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -14,6 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 from agentguard.runtime.state import after_fork
+from agentguard.runtime.waiting import thread_or_task
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import same
 from agentguard.tracking.run import Run
@@ -45,12 +45,6 @@ class _Ended(NamedTuple):
     run: Run
     clue: Clue
     at_ns: int
-
-
-def thread_or_task() -> object:
-    """The current task or, outside one, the current thread."""
-    loop = asyncio._get_running_loop()
-    return (loop and asyncio.current_task(loop)) or threading.current_thread()
 
 
 _rooted: ContextVar["ref[object] | None"] = ContextVar("agentguard_rooted", default=None)

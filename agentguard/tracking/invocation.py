@@ -35,6 +35,10 @@ class Invocation(Struct, eq=False):
         """It belongs to the process that this one was forked from."""
         return self._generation != state.generation
 
+    @property
+    def watches_http(self) -> bool:
+        return any(policy.settings.watch_http for policy in self.policies)
+
     def add_policy(self, policy: Policy | None) -> bool:
         """Say whether `policy` is new here."""
         if policy is None or policy in self.policies:

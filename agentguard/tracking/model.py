@@ -3,37 +3,55 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from agentguard.engine.messages import ModelReply, ToolCall
+from msgspec import field
+from msgspec.structs import replace
+
+from agentguard.engine.messages import Message, ModelReply, ToolCall
 from agentguard.engine.records import Outcome, SpanRecord
-from agentguard.engine.trips import CircuitBreakerException
-from agentguard.providers.requests import ModelRequest, billed_text, tail_of
+from agentguard.engine.trips import TRIPS, CircuitBreakerException, Verdict
+from agentguard.providers.billing import may_be_billed
+from agentguard.providers.requests import ModelRequest, as_text, tail_of
+from agentguard.runtime import faults
+from agentguard.runtime.waiting import thread_or_task
+from agentguard.tracking import sightings
 from agentguard.tracking.agents import Agent, AgentHistory
+from agentguard.tracking.attempt import Attempt, OutputRange
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.meter import Meter
+from agentguard.tracking.meter import Meter, meter_for
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt, read_prompt
 from agentguard.tracking.run import Run
 from agentguard.tracking.span import LATER, Placement, Span
 from agentguard.tracking.steering import SteeredAgent, steered_agent
 
+_UNPRICED = Verdict(
+    "max_cost",
+    "an error inside agentguard kept a call from being priced",
+    "Please report the error that was logged. With mode='observe', such a call goes ahead.",
+)
+
 
 def start_model(
-    parent: Span | None, policy: Policy | None, request: ModelRequest, **place: Unpack[Placement]
+    parent: Span | None,
+    policy: Policy | None,
+    request: ModelRequest,
+    watched: bool = False,
+    **place: Unpack[Placement],
 ) -> "ModelSpan":
-    """Raise unless the request may be sent."""
+    """Raise unless the request may be sent. `watched` says that the HTTP adapter has seen it."""
     span = ModelSpan(parent, request.model, request.kind, **place, request=request).open(policy)
+    span._expects_request = watched or (span.invocation.watches_http and sightings.expect(request))
     try:
         span._take_over_from_wrapper()
         run = span.join_run(None if span.invocation.run else _clue(request))
         with run.lock:
             span._step = span.next_step() if request.kind == "model" else None
             run.admit(span._step, span.may_exit)
-            span._history, span._prompt = span._read_prompt(run)
+            span._history, prompt = span._read_prompt(run)
             if span._history is not None:
                 span._steered = steered_agent(span) if run.steering else None
                 run.apply(span._history.before_step(), softly=span._steered is not None)
-        span._meter = Meter(run, request, span._prompt, span.labels)
-        span._meter.reserve()  # It may wait, and a sibling may trip meanwhile.
+        span._reserve(run, prompt)  # It may wait, and a sibling may trip meanwhile.
         with run.lock:
             run.raise_if_tripped()
             span._begin_request(run)
@@ -48,21 +66,31 @@ class ModelSpan(Span, kw_only=True):
     _history: AgentHistory | None = None
     """Set if the call is an agent's turn."""
     _steered: SteeredAgent | None = None
-    _prompt: Prompt = LATER
     _meter: Meter = LATER
+    """For the call as its adapter described it. The first HTTP request takes its money over."""
+    _expects_request: bool = False
+    _attempts: list[Attempt] = field(default_factory=list)
+    """Its HTTP requests that may still be due, and its latest."""
     _channel: object = None
     _wrapper: "ModelSpan | None" = None
     """A model, such as a router, that only passes its call on to this one."""
-    _billed: SpanRecord | None = None
-    """For a wrapper, the record of the call that it made."""
+    _wrapped: list[SpanRecord] = field(default_factory=list)
+    """For a wrapper, the records of the calls that it made."""
+
+    # Starting.
 
     def _take_over_from_wrapper(self) -> None:
         """A wrapper stays the agent's turn, but the inner call is the one billed and counted."""
-        if type(wrapper := self.parent) is ModelSpan and wrapper.kind == self.kind:
+        wrapper = self.parent
+        if type(wrapper) is ModelSpan and wrapper.kind == self.kind and wrapper._may_wrap():
             self._wrapper = wrapper
             if wrapper.record is not None:
                 wrapper._meter.release()
                 wrapper.record.kind = "custom"
+
+    def _may_wrap(self) -> bool:
+        """Not if it has a reply of its own."""
+        return bool(self._wrapped) or (self._channel is None and not self._attempts)
 
     def _read_prompt(self, run: Run) -> tuple[AgentHistory | None, Prompt]:
         request, agent = self.request, self.agent
@@ -71,16 +99,24 @@ class ModelSpan(Span, kw_only=True):
         if self._wrapper is not None:
             agent.aside = read_prompt(request, agent.aside, run.agents.latest)
             return None, agent.aside
-        return run.agents.read(agent, request, run.policies)
+        return run.agents.read(agent, request, run.policies, self.standing(run))
+
+    def _reserve(self, run: Run, prompt: Prompt) -> None:
+        self._meter = meter_for(run, self.request, prompt, self.labels, thread_or_task())
+        if self._expects_request:
+            self._meter.reserve_provisionally()
+        else:
+            self._meter.reserve()
 
     def _begin_request(self, run: Run) -> None:
         record = self.begin_record(run, self._step)
-        record.provider, self._prompt.span_id = self.request.provider, record.id
+        record.provider, self._meter.prompt.span_id = self.request.provider, record.id
         wrapper = self._wrapper
         while wrapper is not None:
-            wrapper._billed, wrapper = record, wrapper._wrapper
+            wrapper._wrapped.append(record)
+            wrapper = wrapper._wrapper
         if self.kind == "model":
-            self.note("input", self._prompt.change)
+            self.note("input", self._meter.prompt.change)
 
     def _begin(self, run: Run) -> Agent:
         return self.agent
@@ -88,12 +124,94 @@ class ModelSpan(Span, kw_only=True):
     def _admit_again(self, run: Run) -> None:
         self._meter.release()
         run.admit(self._step, may_exit=False)
-        self._meter.reserve()
+        self._reserve(run, self._meter.prompt)
+
+    def fail_to_start(self, error: BaseException) -> None:
+        """An error of ours lifts no limit: the call is metered by its bare text, or refused."""
+        try:
+            if isinstance(error, TRIPS) or not isinstance(error, Exception):
+                raise error
+            faults.bug("a model call", error)
+            if self.record is None:
+                self._start_by_size()
+        except BaseException as refusal:
+            self.close(refusal if isinstance(refusal, TRIPS) else None, self._outcome(refusal))
+            raise
+
+    def _start_by_size(self) -> None:
+        run = self.join_run(None)
+        try:
+            if self._meter is not None:
+                self._meter.release()
+            text = [repr(self.request.sources), repr(self.request.tools)]
+            self.request = replace(self.request, sources=text, convert=_as_message, tools=())
+            self._step = self.next_step() if self.kind == "model" else None
+            run.admit(self._step, self.may_exit)
+            self._reserve(run, read_prompt(self.request, None))
+            with run.lock:
+                self._begin_request(run)
+        except TRIPS:
+            raise
+        except Exception as error:
+            self.refuse_unpriced(error)
+            self.close(outcome="abandoned")
+
+    def refuse_unpriced(self, error: Exception) -> None:
+        """Raise if any Guard enforces a limit on money, which cannot be checked now."""
+        faults.bug("a reservation", error)
+        for policy in self.run.policies if self.run else ():
+            if self.run and (policy.settings.max_cost is not None or policy.settings.all_budgets):
+                self.run.apply(policy.own(_UNPRICED))
+
+    # Its HTTP requests.
 
     @property
     def is_waiting(self) -> bool:
         """No part of the reply has come, so its caller's code cannot be running."""
         return self.is_open and self._channel is None
+
+    @property
+    def has_request(self) -> bool:
+        """One is under way, or has been answered."""
+        return any(attempt.is_live for attempt in self._attempts)
+
+    @property
+    def uses_ledger(self) -> bool:
+        return self.run is not None and self.run.budget.uses_ledger
+
+    def accounts_for(self, body_bytes: int) -> bool:
+        """Whether a body of this size holds little but the prompt that the adapter showed us."""
+        return self.kind == "model" and self._meter.prompt.accounts_for(body_bytes)
+
+    def start_attempt(
+        self, request: ModelRequest, output: OutputRange, holder: object, *, known_prompt: bool
+    ) -> Attempt:
+        """`request` is as the provider gets it. With `known_prompt`, its sources are not read.
+
+        `holder` is the thread or task that sends it.
+        """
+        run, record, first = self.run, self.record, self._meter
+        assert run is not None and record is not None
+        run.check_controls()
+        run.raise_if_tripped()
+        if first.prices.has_own(self.name) or request.model in (self.name, ""):
+            request = replace(
+                request, model=self.name, provider=self.request.provider or request.provider
+            )
+        prompt = first.prompt if known_prompt else read_prompt(request, None)
+        attempt = Attempt(meter_for(run, request, prompt, self.labels, holder), record, output)
+        with run.lock:
+            attempt.meter.reservation, first.reservation = first.reservation, None
+            unread = [each for each in self._attempts if each.awaits_framework]
+            self._attempts = [*(each for each in self._attempts if each.meter.reservation), attempt]
+        for each in unread:
+            each.meter.settle_unfinished(record, None, billed=True)
+        return attempt
+
+    def _meters(self) -> list[Meter]:
+        return [attempt.meter for attempt in self._attempts] or [self._meter]
+
+    # The reply.
 
     def stream(self, text: str, channel: object = "") -> None:
         """Take a piece of the reply (text, reasoning or arguments). Raises to cut the stream.
@@ -102,11 +220,12 @@ class ModelSpan(Span, kw_only=True):
         """
         if self.run is None or not self.is_open:
             return
-        if self._meter.stream is None:
+        meter = self._attempts[-1].meter if self._attempts else self._meter
+        if meter.stream is None:
             self._channel = channel
         if text and channel == self._channel:
             try:
-                self._meter.add_streamed(text)
+                meter.add_streamed(text)
             except CircuitBreakerException as trip:
                 self.close(trip)
                 raise self.run.restated(trip) from None
@@ -119,13 +238,13 @@ class ModelSpan(Span, kw_only=True):
         if self.record is None or not self.is_open:
             return
         try:
-            self._meter.settle(self.record, reply)
+            self._settle(self.record, reply)
             if (message := reply.message) is not None:
                 self.invocation.replies += 1
-                self._prompt.tools.mark_known(message.calls)
+                self._meter.prompt.tools.mark_known(message.calls)
                 self.note("output", message)
                 if self.request.structured:
-                    self.propose((), billed_text(message))
+                    self.propose((), message.text + "".join(as_text(c.args) for c in message.calls))
                 elif judge:
                     self.propose(message.calls, message.text)
         except CircuitBreakerException as trip:
@@ -133,12 +252,34 @@ class ModelSpan(Span, kw_only=True):
             raise
         self.close(None, "ok")
 
+    def _settle(self, record: SpanRecord, reply: ModelReply) -> None:
+        """What an HTTP request has charged already is not charged again."""
+        meter = self._meter
+        if self._wrapped and self._made_own_call(reply):
+            record.kind = self.request.kind
+            meter.reservation = meter.run.budget.open(self.labels, meter.holder)
+        elif not (self._wrapped or reply.free) and self._expects_request != bool(self._attempts):
+            sightings.note(self.request, seen=bool(self._attempts))
+        for each in (meter, *self._meters()[-1:]):
+            each.settle(record, reply)
+
+    def _made_own_call(self, reply: ModelReply) -> bool:
+        """What looked like a wrapper has usage that none of the calls inside it explains."""
+        if reply.usage is None or reply.counted or self._attempts:
+            return False
+        inner = [record.usage[:2] for record in self._wrapped]
+        explained = reply.usage[:2] in (*inner, tuple(map(sum, zip(*inner, strict=True))))
+        return not explained and not any(record.estimated for record in self._wrapped)
+
     def propose(self, calls: Sequence[ToolCall], text: str = "") -> None:
         """Start the agent's next turn with these calls, and raise if that completes a loop."""
-        run, record, history = self.run, self._billed or self.record, self._history
-        if run is None or record is None:
+        run, history = self.run, self._history
+        if run is None or self.record is None:
             return
         # A wrapped call says so too, since its record is stored before its wrapper ends.
+        record = (
+            self._wrapped[-1] if self.record.kind == "custom" and self._wrapped else self.record
+        )
         record.proposed = tuple([call.label for call in calls])
         if history is not None:
             with run.lock:
@@ -158,12 +299,26 @@ class ModelSpan(Span, kw_only=True):
         if self._history is not None:
             self._history.busy = False
         try:
-            if self._meter is not None and self._meter.is_due:
-                if self._meter.stream is not None:
-                    self.note("output", self._meter.stream.message())
-                self._meter.settle_unfinished(self.record, error)
+            if self._meter is not None:
+                self._settle_unfinished(error)
         finally:
             super()._end(error, outcome)
+
+    def _settle_unfinished(self, error: BaseException | None) -> None:
+        """A call whose request we expected to see, and did not, was never sent."""
+        meter = self._meters()[-1]
+        if meter.stream is not None and (error is not None or meter.reservation):
+            self.note("output", meter.stream.message())
+        for attempt in self._attempts:
+            if attempt.meter.reservation is not None:
+                attempt.meter.settle_unfinished(self.record, error, billed=attempt.is_sent)
+        if self._meter.reservation is not None:
+            lost = error is not None and not self._expects_request and may_be_billed(error)
+            self._meter.settle_unfinished(self.record, error, billed=lost or error is None)
+
+
+def _as_message(text: str) -> Message:
+    return Message("user", text)
 
 
 def _clue(request: ModelRequest) -> Clue:

@@ -15,6 +15,8 @@ _PER_MESSAGE = 4
 _PER_PROMPT = 3
 _TOOL_PREAMBLE = 600  # Anthropic adds a system prompt of up to this size when tools are offered.
 
+_BYTES_PER_EXTRA = 32
+
 _TOOL_NAME = re.compile(r"[A-Za-z_][\w.-]{0,63}")
 
 
@@ -139,6 +141,11 @@ class Prompt(Struct, eq=False):
         else:
             counted = sum(item.tokens(self.model) for item in items)
         return known + round(counted * margin) + sum(item.extra for item in items)
+
+    def accounts_for(self, body_bytes: int) -> bool:
+        """Whether it could fill a request's body of this size, once it is written as JSON."""
+        size = self.total.size + self.tools.item.size + _BYTES_PER_EXTRA * self.total.extra
+        return body_bytes <= size + size // 2 + 1024
 
     def carried(self, input_nanos: int) -> dict[str, int] | None:
         """Split the prompt's cost among the tools whose results fill it, by size."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 from msgspec import Struct
 
 from agentguard.cost.refusals import JOB, Refusal
-from agentguard.cost.reservations import LEAST_ALLOWANCE, Reservation, RunBudget
+from agentguard.cost.reservations import Reservation, RunBudget
 from agentguard.engine.explain import explain
 from agentguard.engine.limits import check_seconds, check_steps
 from agentguard.engine.records import Kind, Outcome, RunRecord, SpanRecord
@@ -68,8 +68,6 @@ class Run:
         self.landing: Verdict | None = None
         """Why the next turn of each steered agent is its last."""
         self.steering: Steering | None = None
-        self.allowance = LEAST_ALLOWANCE
-        """Output tokens held for a call with no small `max_tokens`: at least the longest reply."""
         self.unfinished: set[str] = set()
         self.path = Path()
         self.agents = Agents(self.record.turns)
@@ -181,14 +179,6 @@ class Run:
         finally:
             self.apply_observed()
 
-    def shortfall(self, nanos: int, labels: Mapping[str, str]) -> Verdict | None:
-        """Why the run can never spend `nanos`, if it cannot."""
-        try:
-            self.budget.reserve(nanos, labels=labels).settle(0)
-        except Refusal as refusal:
-            return refusal.verdict if refusal.latches else None
-        return None
-
     def apply_observed(self) -> None:
         """Record what a cap in `observe` mode would have refused."""
         if self._observed:
@@ -203,13 +193,13 @@ class Run:
             self.tell("tripped", trip)
         raise CircuitBreakerException(trip) from None
 
-    def charge(self, span: SpanRecord, reservation: Reservation) -> None:
-        """Put the span's cost on the books. Call it without the lock: a ledger may be slow."""
+    def charge(self, span: SpanRecord, reservation: Reservation, nanos: int) -> None:
+        """Book one of a span's costs. Call it without the lock: a ledger may be slow."""
         with self.lock:
-            self.record.nanos += span.nanos
+            self.record.nanos += nanos
             self.record.estimated |= span.estimated
             self.record.assumed |= span.assumed
-        reservation.settle(span.nanos)
+        reservation.settle(nanos)
         for verdict in reservation.warnings():
             warning = explain(self.record, verdict, "Warning after")
             faults.log.warning("agentguard: %s", warning)

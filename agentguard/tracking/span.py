@@ -18,8 +18,9 @@ from agentguard.engine.records import Kind, Outcome, SpanRecord
 from agentguard.engine.sinks import Part
 from agentguard.engine.trips import TRIPS, CircuitBreakerException, Trip
 from agentguard.runtime import faults
+from agentguard.runtime.waiting import thread_or_task
 from agentguard.tracking.agents import Agent
-from agentguard.tracking.continuation import Clue, callers, continuations, thread_or_task
+from agentguard.tracking.continuation import Clue, callers, continuations
 from agentguard.tracking.invocation import Invocation
 from agentguard.tracking.lines import Line, Progress
 from agentguard.tracking.policy import Policy

@@ -195,10 +195,10 @@ class SteeredAgent:
         self._last_turn_nanos = model.cost_of(2 * growth) * (1 + self._closing_calls)
         agents = list(self._steering.agents.values())
         needed = this_round + sum(agent._last_turn_nanos for agent in agents)
-        if needed <= left or (verdict := run.shortfall(needed, model.labels)) is None:
+        if needed <= left or (refusal := run.budget.shortfall(needed, model.labels)) is None:
             return None
         what = (
             f"another round of tools and an answer could cost {format_dollars(needed)}, "
             f"and only {format_dollars(left)} was left"
         )
-        return replace(verdict, what=what)
+        return replace(refusal.verdict, what=what)

@@ -126,7 +126,7 @@ class ToolSpan(Span, kw_only=True):
             if self._fee is not None and self.record is not None:
                 # A body that ran may have been billed, however it ended; a paused one runs again.
                 self.record.nanos = 0 if outcome == "interrupted" else self._fee.nanos
-                run.charge(self.record, self._fee)
+                run.charge(self.record, self._fee, self.record.nanos)
         super()._end(error, outcome)
 
 

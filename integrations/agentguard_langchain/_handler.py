@@ -139,7 +139,7 @@ class AgentGuardHandler(BaseCallbackHandler):
                 _internals.close_unsent_events()
                 raise
             _spans.put(run_id, span)
-            set_pending_model(span if batch_size == 1 else None)
+            set_pending_model(span, batch_size)
 
     def on_llm_start(self, serialized: Json | None, prompts: list[str], **kwargs: Any) -> None:
         self.on_chat_model_start(serialized, [prompts], **kwargs)

@@ -1,4 +1,4 @@
-"""Query engines, chat engines, synthesizers and retrievers."""
+"""Query engines, chat engines, synthesizers, retrievers and ingestion pipelines."""
 
 from collections.abc import AsyncGenerator, Generator
 from inspect import BoundArguments
@@ -8,7 +8,9 @@ from agentguard.adapter import (
     Clue,
     Kind,
     Outcome,
+    Span,
     contained,
+    start_span,
 )
 from agentguard_llamaindex import _internals, _translate
 from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
@@ -118,6 +120,20 @@ def open_engine(span_id: str, engine: Any, args: BoundArguments) -> Node | None:
 
 def open_retrieval(span_id: str, retriever: Any, args: BoundArguments) -> Node | None:
     return _open(span_id, retriever, args, "retrieval")
+
+
+class Pipeline(Group):
+    """Its calls are the branches of one fan-out, however few workers serve them."""
+
+    def parent_of_child(self, span: Span) -> Span:
+        branch = start_span(span, None, "node", None, branch=True)
+        branch.fan_out(span.start_of("nodes"))
+        branch.close()
+        return branch
+
+
+def open_pipeline(span_id: str, pipeline: Any, args: BoundArguments) -> Node | None:
+    return Pipeline(span_id, locate(), type(pipeline).__name__, "custom")
 
 
 def open_predict_and_call(span_id: str, llm: Any, args: BoundArguments) -> Node | None:

@@ -48,6 +48,10 @@ class Node:
     def wake(self, guard: Guard) -> Span | None:
         return self.span
 
+    def parent_of_child(self, span: Span) -> Span:
+        """Where work that starts directly inside belongs. `span` is this node's."""
+        return span
+
     def exit(self, result: object) -> None:
         """The span has returned."""
         self.close()
@@ -152,7 +156,8 @@ def locate(*components: object) -> Place:
     """Where a span that starts now belongs, and the Guards that `components` bring to it."""
     node, parent, guards = innermost(), current(), guards_of(*components)
     if parent is not None:
-        return Place(parent, node if node and node.span is parent else None, guards)
-    if not guards and (guard := global_guard()):
-        guards = [guard]
-    return Place(node.wake(guards[0]) if node and guards else None, node, guards)
+        node = node if node and node.span is parent else None
+    else:
+        guards = guards or list(filter(None, [global_guard()]))
+        parent = node.wake(guards[0]) if node and guards else None
+    return Place(node.parent_of_child(parent) if node and parent else parent, node, guards)

@@ -60,6 +60,7 @@ _OPENERS: dict[str, dict[str, Opener]] = {
     "BaseQueryEngine": _both(_engines.open_engine, "query"),
     "BaseChatEngine": _both(_engines.open_engine, "chat", "stream_chat"),
     "BaseSynthesizer": _both(_engines.open_engine, "synthesize"),
+    "IngestionPipeline": _both(_engines.open_pipeline, "run"),
     "BaseWorkflowAgent": _both(_agents.open_agent, "run"),
     "AgentWorkflow": _both(_agents.open_team, "run"),
     "Workflow": _both(_workflows.open_workflow, "run"),

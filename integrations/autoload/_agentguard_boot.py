@@ -16,9 +16,12 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_HTTP_CLIENTS = ("httpx", "httpx2", "aiohttp", "requests", "botocore.endpoint")
+
 _installed = False
 _following = False
 _unusable: "set[str]" = set()
+_importing: "set[str]" = set()
 
 
 def _wanted() -> bool:
@@ -39,6 +42,33 @@ def _load(integration: str) -> "Any":
             log = __import__("logging").getLogger("agentguard")
             log.warning("agentguard: %s cannot be loaded: %s", integration, error)
     return None
+
+
+def watch_http() -> None:
+    """Hook the HTTP clients that are imported, now or later."""
+    __import__("agentguard_http")
+
+
+def _watch_http_if_wanted() -> None:
+    if _wanted():
+        watch_http()
+
+
+def _wire_sdk() -> None:
+    """A program sets its variables before it builds a client, which needs its key from them."""
+    _watch_http_if_wanted()
+    for name in ("httpx", "httpx2") if "agentguard_http" not in sys.modules else ():
+        base = getattr(sys.modules.get(f"{name}._client"), "BaseClient", None)
+        if base is not None and not hasattr(base.__init__, "__wrapped__"):
+            base.__init__ = _after_tripwire(base.__init__)
+
+
+def _after_tripwire(theirs: "Any") -> "Any":
+    def __init__(*args: "Any", **kwargs: "Any") -> None:
+        _watch_http_if_wanted()
+        theirs(*args, **kwargs)
+
+    return __import__("functools").wraps(theirs)(__init__)
 
 
 def _preload() -> None:
@@ -84,11 +114,24 @@ def _wire_llamaindex() -> None:
     get_dispatcher().add_span_handler(AgentGuardTripwire())
 
 
-_pending: "dict[str, Callable[[], None]]" = {
-    "langchain_core": _preload,
-    "langchain_core.tracers.context": _wire_langchain,
-    "llama_index.core": _wire_llamaindex,
+_pending: "dict[str, list[Callable[[], None]]]" = {
+    "langchain_core": [_preload],
+    "langchain_core.tracers.context": [_wire_langchain],
+    "llama_index.core": [_wire_llamaindex],
+    **{sdk: [_wire_sdk] for sdk in ("openai", "anthropic", "google.genai")},
+    **{name: [_watch_http_if_wanted] for name in _HTTP_CLIENTS},
 }
+
+
+def when_imported(name: str, then: "Callable[[], None]") -> None:
+    """Call `then` now if the module has been imported, or else as soon as it is."""
+    _pending.setdefault(name, []).append(then)
+    start()
+
+
+def _imported(name: str) -> None:
+    for then in _pending.pop(name, ()):
+        then()
 
 
 class _Loader:
@@ -103,9 +146,12 @@ class _Loader:
     def exec_module(self, module: "ModuleType") -> None:
         if module.__spec__ is not None and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
             module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        if then := _pending.pop(module.__name__, None):
-            then()
+        _importing.add(module.__name__)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _importing.discard(module.__name__)
+        _imported(module.__name__)
 
 
 class _Finder:
@@ -127,8 +173,9 @@ def start() -> None:
     """Safe to call twice, as Python does when it reads both start-up files."""
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-    for name in [name for name in _pending if name in sys.modules]:
-        _pending.pop(name)()
+    for name in [name for name in list(_pending) if name in sys.modules]:
+        if name not in _importing:
+            _imported(name)
 
 
 def activate(*, install: bool) -> None:

@@ -6,9 +6,10 @@ from decimal import Decimal
 
 import pytest
 
-from agentguard.cost import reservations
+from agentguard.cost import waits
 from agentguard.cost.budgets import Budget
 from agentguard.cost.reservations import Refusal
+from agentguard.runtime import waiting
 from agentguard.runtime.errors import SettingsError
 from agentguard.settings import load
 from tests.support.money import CENT, books, caps, wallet
@@ -67,7 +68,7 @@ def test_a_thread_waits_for_others_reservations(limit, reason):
 
 @LIMITS
 def test_the_wait_is_bounded(limit, reason, monkeypatch):
-    monkeypatch.setattr(reservations, "WAIT_SECONDS", 0.02)
+    monkeypatch.setattr(waits, "WAIT_SECONDS", 0.02)
     run = wallet(caps(**limit))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(run.reserve, 80 * CENT).result()
@@ -76,7 +77,7 @@ def test_the_wait_is_bounded(limit, reason, monkeypatch):
 
 @LIMITS
 def test_a_thread_does_not_wait_for_itself(limit, reason, monkeypatch):
-    monkeypatch.setattr(reservations.time, "sleep", lambda _: pytest.fail("it waited"))
+    monkeypatch.setattr(waiting, "sleep", lambda _: pytest.fail("it waited"))
     run = wallet(caps(**limit))
     run.reserve(80 * CENT)
     assert not refused(run.reserve, 30 * CENT).latches

@@ -51,7 +51,21 @@ def in_scopes(server, run, ran):
             messages.append({"role": "tool", "tool_call_id": each.id, "content": "Read."})
 
 
-ADAPTERS = [in_langchain, in_llamaindex, in_scopes]
+def in_http(server, run, ran):
+    client = openai.OpenAI(base_url=server.url, api_key="x")
+    messages = [{"role": "user", "content": "Read it."}]
+    while True:
+        response = client.chat.completions.create(model="gpt-4o", messages=messages, max_tokens=100)
+        messages.append(reply := response.choices[0].message)
+        if not reply.tool_calls:
+            return
+        for each in reply.tool_calls:
+            with run.tool(each.function.name, each.function.arguments):
+                ran.append(each)
+            messages.append({"role": "tool", "tool_call_id": each.id, "content": "Read."})
+
+
+ADAPTERS = [in_langchain, in_llamaindex, in_scopes, in_http]
 
 
 def fetch(page):

@@ -78,6 +78,8 @@ class Reply:
     model: str | None = None
     """The model that the response names, if not the one asked for."""
     service_tier: str | None = None
+    cut: bool = False
+    """The text stopped at the request's limit. The server sets this."""
 
 
 @dataclass
@@ -223,7 +225,8 @@ class ModelServer:
             for place, call in enumerate(reply.calls)
         ]
         text = "".join(wire.words(reply.text)[: request.max_tokens])
-        return replace(reply, text=text, calls=calls, model=reply.model or request.model)
+        model = reply.model or request.model
+        return replace(reply, text=text, calls=calls, model=model, cut=text != reply.text)
 
     def _answer(self, connection, request):
         reply = self._reply_to(request)

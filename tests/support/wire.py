@@ -40,6 +40,10 @@ def _chat_usage(usage):
     }
 
 
+def _finish_reason(reply):
+    return "length" if reply.cut else "tool_calls" if reply.calls else "stop"
+
+
 def _chat_call(call, arguments):
     function = {"name": call.name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}
@@ -49,7 +53,7 @@ def chat(request, reply):
     message = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
     if reply.calls:
         message["tool_calls"] = [_chat_call(call, call.arguments) for call in reply.calls]
-    choice = {"message": message, "finish_reason": "tool_calls" if reply.calls else "stop"}
+    choice = {"message": message, "finish_reason": _finish_reason(reply)}
     choices = [{"index": index, **choice} for index in range(request.body.get("n") or 1)]
     head = _chat_head(request, reply, "chat.completion")
     return {**head, "choices": choices, "usage": _chat_usage(reply.usage)}
@@ -70,7 +74,7 @@ def chat_events(request, reply):
             yield chunk(index, tool_calls=[{"index": place, **_chat_call(call, "")}])
             for half in _halves(call.arguments):
                 yield chunk(index, tool_calls=[{"index": place, "function": {"arguments": half}}])
-        yield chunk(index, "tool_calls" if reply.calls else "stop")
+        yield chunk(index, _finish_reason(reply))
     if reply.usage and (request.body.get("stream_options") or {}).get("include_usage"):
         yield _data({**head, "choices": [], "usage": _chat_usage(reply.usage)})
     yield "data: [DONE]\n\n"
@@ -97,7 +101,8 @@ def response(request, reply):
         "object": "response",
         "created_at": 1,
         "model": reply.model,
-        "status": "completed",
+        "status": "incomplete" if reply.cut else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.cut else None,
         "service_tier": reply.service_tier,
         "parallel_tool_calls": True,
         "tool_choice": "auto",
@@ -158,7 +163,7 @@ def message(request, reply):
         "role": "assistant",
         "model": reply.model,
         "content": content,
-        "stop_reason": "tool_use" if reply.calls else "end_turn",
+        "stop_reason": "max_tokens" if reply.cut else "tool_use" if reply.calls else "end_turn",
         "stop_sequence": None,
         "usage": _anthropic_usage(reply.usage),
     }

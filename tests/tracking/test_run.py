@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from agentguard import CircuitBreakerException, Guard
-from agentguard.cost import reservations
+from agentguard.cost.waits import Wait
 from agentguard.tracking.run import MAX_LABELS
 from agentguard.tracking.tool import MAX_RETRIES
 
@@ -30,20 +30,20 @@ def test_retrying_a_failed_tool_without_end_counts_as_a_loop():
 
 
 def test_a_call_that_waited_for_money_is_refused_if_its_run_tripped_meanwhile(monkeypatch):
-    waiting, sent = threading.Event(), []
-    can_wait_out = reservations.RunBudget._can_wait_out
-    monkeypatch.setattr(
-        reservations.RunBudget, "_can_wait_out", lambda *args: waiting.set() or can_wait_out(*args)
-    )
+    holding, waiting, sent = threading.Event(), threading.Event(), []
+    pause = Wait.pause
+    monkeypatch.setattr(Wait, "pause", lambda *args: waiting.set() or pause(*args))
 
     def sibling():
+        assert holding.wait(10)
         with run.model_call("gpt-4o", "Second.", max_tokens=4000):
             sent.append("second")
 
     with pytest.raises(CircuitBreakerException), ThreadPoolExecutor(1) as pool:
         with Guard(max_cost=0.06).run() as run:
+            second = pool.submit(sibling)
             with run.model_call("gpt-4o", "First.", max_tokens=4000) as first:
-                second = pool.submit(sibling)
+                holding.set()
                 assert waiting.wait(10)
                 with suppress(CircuitBreakerException):
                     for _ in range(3):

@@ -207,7 +207,8 @@ async def test_a_structured_llm_is_charged_once(rig, guard):
     assert (billed(run).cost, run.steps, len(run.spans)) == (Decimal("0.0045"), 1, 2)
 
 
-def test_a_structured_prediction_that_emits_no_event_is_counted(rig, guard):
+def test_a_structured_prediction_that_emits_no_event_is_counted(rig):
+    guard = Guard(watch_http=False)
     rig.server.script = ['{"spam": true}']
     with guard.run() as run:
         rig.llm(OpenAIResponses).structured_predict(Verdict, PromptTemplate("{t}"), t="word " * 999)
@@ -256,12 +257,13 @@ def texts(count):
 
 
 @pytest.mark.parametrize("method", ["get_text_embedding_batch", "aget_text_embedding_batch"])
-async def test_embeddings_cost_money_but_no_steps(rig, guard, method):
-    with guard.run() as run:
+@pytest.mark.parametrize("seen", [True, False])
+async def test_embeddings_cost_money_but_no_steps(rig, method, seen):
+    with Guard(watch_http=seen).run() as run:
         result = getattr(rig.embedder(embed_batch_size=3), method)(texts(4))
         assert len(await result if method.startswith("a") else result) == 4
     assert sum(request.usage.input for request in rig.server.embeddings) == 2000
-    assert (billed(run).cost, billed(run).estimated, run.steps) == (Decimal("0.00004"), True, 0)
+    assert (billed(run).cost, billed(run).estimated, run.steps) == (Decimal("0.00004"), not seen, 0)
 
 
 def test_cached_embeddings_are_free(rig, guard):

@@ -145,7 +145,7 @@ def test_a_trip_inside_a_sub_question(rig, use_async):
 
 @pytest.mark.parametrize("takes_it", ["query engine", "Settings"])
 def test_a_handler_in_an_llm_outlives_the_replacement_of_its_manager(rig, takes_it):
-    llm = rig.llm(callback_manager=CallbackManager([AgentGuardHandler(max_cost=0.001)]))
+    llm = rig.llm(callback_manager=CallbackManager([AgentGuardHandler(max_cost=0.0001)]))
     engine = rig.index().as_query_engine(llm=llm) if takes_it == "query engine" else None
     Settings.llm, Settings.callback_manager = llm, CallbackManager()
     with stopped("max_cost"):

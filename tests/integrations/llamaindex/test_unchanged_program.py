@@ -28,7 +28,7 @@ def case(settings, work):
 
 for arguments in [
     ({}, lambda: asyncio.run(agent())),
-    ({"AGENTGUARD_MAX_COST": "0.001"}, lambda: llm.complete("Hi.")),
+    ({"AGENTGUARD_MAX_COST": "0.0001"}, lambda: llm.complete("Hi.")),
     ({"AGENTGUARD_MAX_COST": "lots"}, lambda: llm.complete("Hi.")),
 ]:
     child = multiprocessing.get_context("fork").Process(target=case, args=arguments)

@@ -1,0 +1,103 @@
+"""What we use of Python beyond its public API, so that a run can follow its work.
+
+Python has no hook for a new thread or a pool's task, and copies no context into them, so we wrap
+the methods that start them. Outside a run, each passes straight through. And only the stack tells
+which generator is running.
+"""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Container
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+import _agentguard_boot
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_ENTERING = ("__enter__", "__aenter__")
+_POOLS = ("concurrent.futures.", "multiprocessing.", "anyio.")
+_POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
+
+
+def _module(frame: FrameType | None) -> str:
+    return str(frame.f_globals.get("__name__")) if frame else ""
+
+
+def generator_of_block() -> int | None:
+    """The id of the frame that is entering a `with` block of ours, if it is a generator's.
+
+    A context manager or a test's fixture is a generator too, but means its consumer to be inside.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (
+        "contextlib"
+        in (_module(frame), frame.f_code.co_flags & _GENERATOR and _module(frame.f_back))
+        or frame.f_code.co_name in _ENTERING
+    ):
+        frame = frame.f_back
+    if frame is None or not frame.f_code.co_flags & _GENERATOR or "pytest" in _module(frame.f_back):
+        return None
+    return id(frame)
+
+
+def running_frame(among: Container[int]) -> int:
+    """The id of the innermost frame on the stack that is `among` these, or 0."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and id(frame) not in among:
+        frame = frame.f_back
+    return id(frame) if frame else 0
+
+
+def hook_threads(
+    for_thread: Callable[[], Callable[[], object] | None], for_task: Callable[[Any], Any]
+) -> None:
+    thread: Any = threading.Thread
+    their_start = thread.start
+
+    @wraps(their_start)
+    def start(self: Any) -> None:
+        if (first := for_thread()) and not _serves_everyone(self):
+            _run_after(first, self)
+        their_start(self)
+
+    thread.start = start
+    _hook_pool(ThreadPoolExecutor, ["submit"], for_task)
+    _agentguard_boot.when_imported(
+        "multiprocessing.pool",
+        lambda: _hook_pool(sys.modules["multiprocessing.pool"].ThreadPool, _POOL_METHODS, for_task),
+    )
+
+
+def _serves_everyone(thread: Any) -> bool:
+    """A pool's worker, or one of our own."""
+    origin = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None) or ""
+    return bool(origin.startswith(_POOLS) or thread.name.startswith("agentguard"))
+
+
+def _run_after(first: Callable[[], object], thread: Any) -> None:
+    own, their_run = vars(thread).get("run"), thread.run
+
+    def run() -> None:
+        if own is None:
+            vars(thread).pop("run", None)  # It would tie the thread into a cycle.
+        first()
+        their_run()
+
+    thread.run = run
+
+
+def _hook_pool(pool: Any, methods: Any, for_task: Callable[[Any], Any]) -> None:
+    def carrying(theirs: Any) -> Any:
+        @wraps(theirs)
+        def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if args:
+                args = for_task(args[0]), *args[1:]
+            return theirs(self, *args, **kwargs)
+
+        return submit
+
+    for name in methods:
+        setattr(pool, name, carrying(getattr(pool, name)))

@@ -1,0 +1,142 @@
+"""httpx and httpx2. `_send_single_request` lies above any transport, mock or instrumented."""
+
+from collections.abc import AsyncIterator, Iterator
+from functools import cache, wraps
+from typing import Any
+
+from agentguard_http import _sending
+from agentguard_http._exchange import Exchange
+from agentguard_http._sending import Received
+
+
+class _Body:
+    """Stands in for a response's stream: one that was read already, or one that is watched."""
+
+    def __init__(self, response: Any, decoder: Any, exchange: Exchange) -> None:
+        self._stream, self._decoder, self._exchange = response.stream, decoder, exchange
+        self.read_ahead: list[bytes] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("_stream"), name)
+
+    def decoded(self, raw: bytes) -> bytes:
+        try:
+            pieces = self._decoder.decode(raw) if raw else b""
+            return pieces if isinstance(pieces, bytes) else b"".join(pieces)
+        except Exception:  # The client will meet the same fault, and report it.
+            return b""
+
+    def _watch(self, raw: bytes) -> None:
+        if self._exchange.is_streaming:
+            _sending.feed(self._exchange, self.decoded(raw))
+
+    def __iter__(self) -> Iterator[bytes]:
+        if self.read_ahead is not None:
+            yield from self.read_ahead
+            return
+        with _sending.failing(self._exchange):
+            try:
+                for raw in self._stream:
+                    self._watch(raw)
+                    yield raw
+                _sending.end_stream(self._exchange)
+            finally:
+                self._stream.close()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        if self.read_ahead is not None:
+            for raw in self.read_ahead:
+                yield raw
+            return
+        with _sending.failing(self._exchange):
+            try:
+                async for raw in self._stream:
+                    self._watch(raw)
+                    yield raw
+                _sending.end_stream(self._exchange)
+            finally:
+                await self._stream.aclose()
+
+    def close(self) -> None:
+        _sending.close_stream(self._exchange)
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        _sending.close_stream(self._exchange)
+        await self._stream.aclose()
+
+
+@cache
+def _body_type(httpx: Any) -> type[_Body]:
+    return type("Body", (_Body, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+
+
+def _begin(request: Any) -> Exchange | None:
+    if api := _sending.watched_api(request.method, request.url.path):
+        body = getattr(request, "_content", None)  # One that is uploaded in pieces has none.
+        return _sending.begin(api, str(request.url), body, request.headers.get("authorization"))
+    return None
+
+
+def _with_body(httpx: Any, request: Any, body: bytes | None) -> Any:
+    if body is None:
+        return request
+    headers = request.headers.copy()
+    headers["content-length"] = str(len(body))
+    return httpx.Request(
+        "POST", request.url, headers=headers, content=body, extensions=request.extensions
+    )
+
+
+def _watch(httpx: Any, exchange: Exchange, response: Any) -> _Body | None:
+    """Watch the response, and return its body if that must be read ahead."""
+    needs_content = exchange.needs_content(response.status_code, response.headers)
+    if hasattr(response, "_content"):  # A mock's comes whole.
+        _sending.feed(exchange, response.content)
+        _sending.end_stream(exchange)
+    elif needs_content or response.status_code == 200:
+        copy = httpx.Response(200, headers=response.headers, stream=httpx.ByteStream(b""))
+        body = response.stream = _body_type(httpx)(response, copy._get_content_decoder(), exchange)
+        return body if needs_content else None
+    return None
+
+
+def _received(response: Any, body: _Body | None) -> Received[Any]:
+    content = getattr(response, "_content", b"")
+    if body is not None:
+        content = body.decoded(b"".join(body.read_ahead or ()))
+    return Received(response, response.status_code, response.headers, content)
+
+
+def hook(httpx: Any) -> None:
+    their_send = httpx.Client._send_single_request
+    their_async_send = httpx.AsyncClient._send_single_request
+
+    @wraps(their_send)
+    def send(self: Any, request: Any) -> Any:
+        if (exchange := _begin(request)) is None:
+            return their_send(self, request)
+
+        def transmit(content: bytes | None) -> Received[Any]:
+            response = their_send(self, _with_body(httpx, request, content))
+            if body := _watch(httpx, exchange, response):
+                body.read_ahead = list(body)
+            return _received(response, body)
+
+        return _sending.send(exchange, transmit)
+
+    @wraps(their_async_send)
+    async def async_send(self: Any, request: Any) -> Any:
+        if (exchange := _begin(request)) is None:
+            return await their_async_send(self, request)
+
+        async def transmit(content: bytes | None) -> Received[Any]:
+            response = await their_async_send(self, _with_body(httpx, request, content))
+            if body := _watch(httpx, exchange, response):
+                body.read_ahead = [raw async for raw in body]
+            return _received(response, body)
+
+        return await _sending.send_async(exchange, transmit)
+
+    httpx.Client._send_single_request = send
+    httpx.AsyncClient._send_single_request = async_send

@@ -1,0 +1,143 @@
+"""The steps of an exchange, for any client, in a thread or on an event loop."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Generic, NamedTuple, TypeVar
+
+from agentguard import CircuitBreakerException
+from agentguard.adapter import Api, contained, in_thread, on_event_loop, sleep
+from agentguard_http._exchange import Exchange, api_to_watch, open_exchange
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+# An SDK or a framework retries and then wraps any exception that is not one of its own.
+_PASSED_ON = {
+    "openai": "OpenAIError",
+    "anthropic": "AnthropicError",
+    "langchain_core.exceptions": "ModelError",
+}
+
+_transmitting: ContextVar[bool] = ContextVar("agentguard_transmitting", default=False)
+"""One client may send through another, and the request must not be booked twice."""
+
+
+class Received(NamedTuple, Generic[R]):
+    response: R
+    status: int
+    headers: Mapping[str, str]
+    content: bytes = b""
+    """Decompressed, if the exchange needs it."""
+
+
+@cache
+def _trip_type(bases: tuple[type, ...]) -> type[CircuitBreakerException]:
+    return type("CircuitBreakerException", (CircuitBreakerException, *bases), {})
+
+
+def _ours(step: Callable[[], T]) -> T | None:
+    """Only a trip, or the host's own exception, gets out of our code."""
+    try:
+        return contained(step)()
+    except CircuitBreakerException as error:
+        bases = [
+            getattr(sys.modules.get(module), name, None) for module, name in _PASSED_ON.items()
+        ]
+        raise _trip_type(tuple(filter(None, bases)))(error.trip) from error.__cause__
+
+
+def watched_api(method: str, path: str) -> Api | None:
+    if method != "POST" or _transmitting.get():
+        return None
+    return _ours(lambda: api_to_watch(method, path))
+
+
+def begin(api: Api | None, url: str, body: object, authorization: object = "") -> Exchange | None:
+    """None for a body that is no request to a model, or that only its client can read."""
+    if api is None or not isinstance(body, str | bytes | bytearray):
+        return None
+    content = body.encode(errors="replace") if isinstance(body, str) else bytes(body)
+    signed = "AWS4-" in str(authorization)[:8]  # That signature covers the body.
+    return _ours(lambda: open_exchange(api, url, content, signed=signed))
+
+
+def send(exchange: Exchange, transmit: Callable[[bytes | None], Received[R]]) -> R:
+    """`transmit` sends the client's own body, or the one that it is given."""
+    with failing(exchange):
+        while True:
+            # The calls that hold the money could not end while their event loop slept.
+            pauses = exchange.admit(may_wait=not on_event_loop())
+            while (pause := _ours(partial(next, pauses, None))) is not None:
+                sleep(pause)
+            with _one_request():
+                response, status, headers, content = transmit(exchange.body())
+            if _ours(partial(exchange.answered, status, headers, content)) is not False:
+                return response
+
+
+async def send_async(
+    exchange: Exchange, transmit: Callable[[bytes | None], Awaitable[Received[R]]]
+) -> R:
+    with failing(exchange):
+        while True:
+            pauses = exchange.admit(may_wait=True)
+            while (pause := await _step(exchange, partial(next, pauses, None))) is not None:
+                await asyncio.sleep(pause)
+            with _one_request():
+                response, status, headers, content = await transmit(exchange.body())
+            if (
+                await _step(exchange, partial(exchange.answered, status, headers, content))
+                is not False
+            ):
+                return response
+
+
+async def _step(exchange: Exchange, step: Callable[[], T]) -> T | None:
+    """A step that may reach a ledger does so from another thread."""
+    if not exchange.span.uses_ledger or not on_event_loop():
+        return _ours(step)
+    running = asyncio.wrap_future(in_thread(partial(_ours, step)))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        with suppress(Exception):  # What it reserves must be there to be given back.
+            await running
+        raise
+
+
+@contextmanager
+def _one_request() -> Iterator[None]:
+    token = _transmitting.set(True)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The collector may close a coroutine in another context.
+            _transmitting.reset(token)
+
+
+@contextmanager
+def failing(exchange: Exchange) -> Iterator[None]:
+    """Around all that waits for the provider. Whatever it raises ends the exchange."""
+    try:
+        yield
+    except BaseException as error:
+        _ours(partial(exchange.fail, error))
+        raise
+
+
+def feed(exchange: Exchange, data: bytes) -> None:
+    _ours(partial(exchange.feed, data))
+
+
+def end_stream(exchange: Exchange) -> None:
+    _ours(exchange.end_stream)
+
+
+def close_stream(exchange: Exchange) -> None:
+    """Closing must not raise. A run that has tripped says so at its next call, or its end."""
+    with suppress(CircuitBreakerException):
+        _ours(partial(exchange.end_stream, closed=True))

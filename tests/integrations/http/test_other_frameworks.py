@@ -1,0 +1,131 @@
+"""Agents that emit no callbacks are priced, traced and stopped from their requests alone."""
+
+import asyncio
+import os
+import subprocess
+import sys
+
+import pytest
+
+import agentguard
+from agentguard import CircuitBreakerException, Guard
+from tests.integrations.http import rig
+from tests.support.server import Call, Reply
+
+LOOP = Reply(calls=[Call("fetch", {"url": "a"})])
+
+
+def openai_agents(server, fetch, streams=False):
+    import agents
+
+    model = agents.OpenAIResponsesModel("gpt-4o", rig.async_gpt(server))
+    agent = agents.Agent("reader", model=model, tools=[agents.function_tool(fetch)])
+    config = agents.RunConfig(tracing_disabled=True)
+
+    async def run():
+        if not streams:
+            return await agents.Runner.run(agent, "Go.", run_config=config)
+        result = agents.Runner.run_streamed(agent, "Go.", run_config=config)
+        return [event async for event in result.stream_events()]
+
+    asyncio.run(run())
+
+
+def openai_agents_streamed(server, fetch):
+    openai_agents(server, fetch, streams=True)
+
+
+def pydantic_ai(server, fetch):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=rig.async_gpt(server)))
+    asyncio.run(Agent(model, tools=[fetch]).run("Go."))
+
+
+def anthropic_by_hand(server, fetch):
+    client, messages = rig.claude(server, max_retries=2), [{"role": "user", "content": "Go."}]
+    while True:
+        reply = client.messages.create(model=rig.CLAUDE, messages=messages, max_tokens=500)
+        if reply.stop_reason != "tool_use":
+            return
+        call = reply.content[-1]
+        result = {"type": "tool_result", "tool_use_id": call.id, "content": fetch(**call.input)}
+        messages += [{"role": "assistant", "content": reply.content}]
+        messages += [{"role": "user", "content": [result]}]
+
+
+@pytest.fixture(params=["in a block", "installed"])
+def guarded(request, monkeypatch):
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+
+    def call(action, **settings):
+        if request.param == "in a block":
+            with Guard(**settings).run():
+                return action()
+        agentguard.install(**settings)
+        return action()
+
+    yield call
+    agentguard.uninstall()
+
+
+@pytest.fixture
+def fetch():
+    def fetch(url: str) -> str:
+        """Fetch a page."""
+        fetch.ran += 1
+        return f"Page {url} says nothing."
+
+    fetch.ran = 0
+    return fetch
+
+
+AGENTS = pytest.mark.parametrize(
+    "agent", [openai_agents, openai_agents_streamed, pydantic_ai, anthropic_by_hand]
+)
+
+
+@AGENTS
+def test_the_third_identical_call_is_stopped(server, guarded, agent, fetch):
+    server.script = [LOOP]
+    with pytest.raises(CircuitBreakerException) as stop:
+        guarded(lambda: agent(server, fetch))
+    assert (stop.value.reason, len(server.requests), fetch.ran) == ("repeat", 3, 2)
+    assert [(run.outcome, run.cost) for run in agentguard.runs()] == [("tripped", rig.bill(server))]
+
+
+@AGENTS
+def test_a_healthy_agent_is_one_run(server, guarded, agent, fetch):
+    server.script = [*(Reply(calls=[Call("fetch", {"url": url})]) for url in "abc"), "Done."]
+    guarded(lambda: agent(server, fetch))
+    (run,) = agentguard.runs()
+    assert (run.outcome, run.steps, run.cost) == ("ok", 4, rig.bill(server))
+
+
+PROGRAM = """
+import os, sys
+{before}
+import openai
+{after}
+client = openai.OpenAI(base_url=sys.argv[1], api_key="x")
+messages = [{{"role": "user", "content": "Go."}}]
+for _ in range(5):
+    reply = client.chat.completions.create(model="gpt-4o", messages=messages).choices[0].message
+    messages += [reply, {{"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "."}}]
+print("agentguard" in sys.modules)
+"""
+SWITCH = "os.environ['AGENTGUARD'] = '1'"
+
+
+@pytest.mark.parametrize(("before", "after"), [(SWITCH, ""), ("", SWITCH), ("", "")])
+def test_the_variable_guards_a_program_that_knows_nothing_of_us(server, before, after):
+    server.script = [LOOP]
+    command = [sys.executable, "-c", PROGRAM.format(before=before, after=after), server.url]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ)
+    if before or after:
+        assert "CircuitBreakerException: Stopped run" in done.stderr
+        assert len(server.requests) == 3
+    else:
+        assert (done.stdout, done.stderr) == ("False\n", "")
