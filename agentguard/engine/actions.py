@@ -14,7 +14,7 @@ import orjson
 from agentguard.engine.attempts import Attempt, are_rewordings
 from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
-from agentguard.engine.results import read_result
+from agentguard.engine.results import SHORT, read_result
 from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.turns import MAX_PERIOD, RECENT_CALLS, Action, Turn
 from agentguard.engine.wording import without_remarks
@@ -88,6 +88,7 @@ class TurnReader:
     ) -> None:
         """The result of one of the turn's calls. After a retry, the last one holds."""
         action.result, looks_failed, text = read_result(result)
+        action.long = len(text) > SHORT
         for attempt in self._turns[-1]:
             if attempt.action is action:
                 attempt.result, attempt.called_a_model = text, called_a_model
@@ -117,7 +118,7 @@ class TurnReader:
         for old in (recent[-1], *filter(_has_failed, recent)):
             if old.words and old.words[-1] in words and old.action.tool == new.action.tool:
                 rest = iter(words)
-                if all(word in rest for word in old.words):
+                if all(word in rest for word in old.words) and not old.asked_for(words):
                     return True
         return new.action.key in map(_key, recent)
 

@@ -74,6 +74,11 @@ class Attempt(Struct, eq=False):
         unchanged = not outcome & (LastTime.CHANGED | LastTime.NEW_ID)
         return unchanged and (self.action.failed or not wording.only_acknowledges(self.result))
 
+    def asked_for(self, words: list[str]) -> bool:
+        """Whether its error named something as missing that a call with these words supplies."""
+        missing = wording.named_as_missing(self.result) if self.action.failed else set()
+        return bool(missing.intersection(words).difference(self.words))
+
     def is_fruitless(self) -> bool:
         action = self.action
         if action.result is None or not self.values:

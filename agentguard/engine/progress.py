@@ -48,9 +48,9 @@ _STATUS = re.compile(
 )
 _UNDER_WAY = re.compile(
     rf"""\b(?:is|are|still|currently|remains)\ {_BUSY}\b
-      | (?:^\W*|[:(\[,-]\ ?["']?|\b(?:job|task|build|export|order)\ (?:\S+\ )?){_BUSY}
+      | (?:^\W*|:\ ?["']?|[(\[,-]\ ?|\b(?:job|task|build|export|order)\ (?:\S+\ )?){_BUSY}
         (?!\w|["']?:\ ?(?:0\b|false|null|none|\[\])|\ (?!for\b|since\b|\d|\W))
-      | \bin\ progress | \bnot\ (?:yet\ )?(?:ready|finished|done|complete)
+      | (?<!["'])\bin\ progress | \bnot\ (?:yet\ )?(?:ready|finished|done|complete)
       | \bplease\ wait | \bwait\w*\ timed\ out
       | \b(?:progress|percent)\w*\W{{1,4}}(?:0?\.\d|\d\d?\b(?!\.0\b|\ ?(?:/|of)))
       | (?:^\W*|ing\b[^\n%]{{0,30}}?|\b(?:at|done|complete)\W+){_PERCENT}(?!\ off)

@@ -27,13 +27,14 @@ _OPENING = re.compile(
           | status["']:\s*["']error["'] | status(?:_?[cC]ode)?["']:\s*[45]\d\d\b
           | (?:exit|return)_?[cC]ode["']:\s*-?[1-9]
         )
-      | (?:[A-Z][\w\ ]{{1,20}}:\ [^\n]{{0,80}}\n){{0,3}} <?{_EXIT_CODE}   # After a shell's headers.
+        # An exit code, perhaps after a shell's other headers.
+      | (?:[A-Z][\w\ ]{{1,20}}:\ [^\n]{{0,80}}\n){{0,3}} [\[<]?{_EXIT_CODE}
       | \(\w+\.(?:errors|exc\w*)\.\w+\) | (?:ERROR\ )?\d{{4}}\ \(\w{{5}}\)[:\ ]
       | \([12]\d{{3}},\ ["'][A-Z]
       | ORA-\d{{5}}: | SQLSTATE\[ | SQLITE_[A-Z]+: | Msg\ \d+,\ Level\ 1[1-9]
       | HTTPS?ConnectionPool\( | \[(?:Errno|WinError)\ -?\d+\] | \[SSL: | <urlopen\ error
       | (?:Client|Server)\ error\ '[45]\d\d | curl:\ \(\d+\)
-      | MCP\ error\ -?\d+ | <tool_use_error> | Error\ (?:executing|calling|running)\ tool
+      | MCP\ error\ -?\d+ | <tool_use_error> | Error\ (?:executing|calling|running)\b
       | \d+\ validation\ errors?\ for\ | npm\ (?:ERR!|error)
     )""",
     re.VERBOSE,
@@ -50,7 +51,7 @@ _MESSAGE = re.compile(
     (?:
         (?:an?\ |input\ )?(?:\w+\ )?(?:error|exception)(?:\s*[:\]]|\ occurred|\ while)(?!\s*0\b)
       | (?:error|fatal|invalid|cannot|could\ not|couldn't|unable\ to)\b(?!\ handling|:\s*0\b)
-      | (?:[a-z]+\ )?failed(?::(?!\s*\d+\b)|\ to\b|\ with\b)
+      | (?:[a-z_]+\ ){0,2}failed(?::(?!\s*\d+\b)|\ to\b|\ with\b)
       | HTTP\S*\ (?:error\ )?[45]\d\d\b
       | [45]\d\d(?:[:,]?\ (?:bad\ |unauthorized|forbidden|not\ found|too\ many|internal|service\ un
                           |gateway|(?:client|server)\ error|message=))
@@ -62,6 +63,7 @@ _MESSAGE = re.compile(
           | no\ module\ named | connection\ refused | no\ matches\ found: )
         | \d+:\ \S+:\ not\ found)
       | '[^'\n]+'\ is\ not\ recognized\ as | no\ such\ file\ or | segmentation\ fault
+      | command\ not\ found | tool\ \S+\ not\ found
         # A database's.
       | no\ such\ (?:table|column|function): | near\ "[^\n]*":\ syntax\ error | syntax\ error\ at
       | (?:relation|column|table|function|database)\ \S+\ does(?:n't|\ not)\ exist
@@ -70,7 +72,8 @@ _MESSAGE = re.compile(
         # A network client's.
       | (?:connect\ |getaddrinfo\ |read\ )?(?-i:E(?:CONN[A-Z]+|NOTFOUND|TIMEDOUT|NOENT|ACCES))\b
       | '?connection\ (?:refused|reset|aborted) | all\ connection\ attempts\ failed
-      | (?:(?:the\ )?(?:read\ )?(?:request|connection|operation|command|read)\ )?timed\ out\b
+      | (?:(?:the\ )?(?:read\ )?(?:request|connection|operation|command|read|tool\ call)\ )?
+        timed\ out\b
       | timeout\ of\ \d+ms | (?:rate\ limit|max\ retries)\ exceeded | fetch\ failed
       | (?:permission|access)\ denied(?:\W*\Z|:|\ for\b) | server\ disconnected
     )""",

@@ -58,6 +58,8 @@ class Action(Struct, eq=False):
     """If it has a remark, such as a `reason`: equal for calls that differ only in that."""
     last_time: LastTime = UNKNOWN
     """It is worked out only for a call that keeps coming back."""
+    long: bool = False
+    """Its result is a document, not a message."""
 
 
 class Cue(Struct, frozen=True):
@@ -127,9 +129,11 @@ class Turn(Struct, eq=False):
             sealed.update(value)
             return sealed.hexdigest()
 
+        def more(action: Action) -> tuple[str, int, int]:
+            return seal(action.gist), action.last_time, +action.long
+
         actions = [
-            (shown(a.tool), seal(a.key), seal(a.result), +a.failed, a.ignored)
-            + ((seal(a.gist), a.last_time) if a.gist or a.last_time else ())
+            (shown(a.tool), seal(a.key), seal(a.result), +a.failed, a.ignored, *more(a))
             for a in self.actions
         ]
         given = self.assignment
@@ -165,4 +169,5 @@ def _stored_action(
     action = Action(tool, bytes.fromhex(key), _stored_hash(result), bool(failed), ignored)
     if rest:
         action.gist, action.last_time = _stored_hash(rest[0]), LastTime(rest[1])
+        action.long = bool(rest[2])
     return action

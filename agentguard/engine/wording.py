@@ -34,6 +34,8 @@ _BLANK = re.compile(r"\W*(?:null|none)?\W*", re.IGNORECASE)
 _ACKNOWLEDGED = re.compile(
     r"\b(?:ok(?:ay)?|true|done|thank|succe|sent|got it|[a-z]{2,}ed\b)", re.IGNORECASE
 )
+_MISSING = re.compile(r"^.*\b(?:required|missing)\b.*", re.IGNORECASE | re.MULTILINE)
+_QUOTED = re.compile(r"['\"`](\w+)['\"`]")
 
 Remark = Literal["reason", "description"]
 
@@ -69,6 +71,11 @@ def finds_nothing(result: str, tool: str, args: object) -> bool:
         names = list(map(str, args)) if isinstance(args, dict) else []
         return bool(_SEARCH.search(" ".join([tool, *names])) or _PROGRAMS.intersection(names))
     return _NOTHING.search(result) is not None
+
+
+def named_as_missing(error: str) -> set[str]:
+    lines = _MISSING.findall(error, 0, SHORT)
+    return {name.lower() for line in lines for name in _QUOTED.findall(line)}
 
 
 def only_acknowledges(result: str) -> bool:

@@ -1,6 +1,8 @@
+from msgspec.structs import astuple
+
 from agentguard.engine.messages import ToolCall
 from agentguard.engine.rules import LoopLimits
-from agentguard.engine.turns import Turn
+from agentguard.engine.turns import Action, Assignment, Cue, LastTime, Turn
 from tests.support.watching import Watched
 
 KEY = bytes(range(32))
@@ -34,3 +36,13 @@ def test_the_first_format_stays_readable():
         ("mail", 0xAA, True, True, 0),
         ("f", 0xCC, False, False, 9),
     ]
+
+
+def test_every_fact_survives_being_stored():
+    action = Action("f", b"key", b"result", True, 3, b"gist", LastTime.WAITING, True)
+    cue, given = Cue(1, 2, 3, 4, 5), Assignment(b"task", True, False)
+    stored = Turn(4, 7, 3, [action], True, True, None, 2, cue, given).to_bytes(KEY)
+    turn = Turn.from_bytes(stored)
+    assert (turn.reworded, turn.cue, astuple(turn.assignment)[1:]) == (2, cue, (True, False))
+    assert (turn.actions[0].last_time, turn.actions[0].long) == (LastTime.WAITING, True)
+    assert len({turn.actions[0].gist, turn.actions[0].key, turn.assignment.task, b"task"}) == 4

@@ -118,9 +118,29 @@ def test_text_from_the_file_cannot_drive_the_terminal(replay):
     assert "\\x1b[2J[red]" in shown
 
 
-def test_the_defaults_keep_their_figures_on_real_runs():
-    path = shared_data("trajectories/dev.jsonl.gz")
-    report = json.loads(CliRunner().invoke(main, ["replay", str(path), "--json"]).stdout)
-    assert report["successful"]["share_stopped"] <= 0.01
-    assert report["failed"]["share_of_calls_saved"] > 0.28
+def test_landing_lets_a_run_go_on_unless_it_insists(replay):
+    content = "\n".join([run("recovers", True, *"aaab"), run("insists", False, *"aaaaaaa")])
+    result = replay(content.encode(), "--land", "--json")
+    assert stops(result) == [("insists", "repeat", 5)]
+    report = json.loads(result.stdout)
+    assert report["successful"]["went_on"]["tool_calls"] == 1
+    assert report["failed"]["stopped"] == {"runs": 1, "steps": 3, "tool_calls": 5, "cost": None}
+    assert "1 run would have had a call refused" in replay(content.encode(), "--land").stdout
+
+
+def test_a_users_turn_starts_the_counts_afresh(replay):
+    record = json.loads(run("chat", True, *"aaaaa"))
+    record["steps"][2]["asked"] = True
+    assert stops(replay(json.dumps(record).encode(), "--json")) == [("chat", "repeat", 6)]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "lost", "saved"),
+    [("dev", [], 0.01, 0.29), ("modern", [], 0.023, 0.042), ("modern", ["--land"], 0.011, 0.03)],
+)
+def test_the_defaults_keep_their_figures_on_real_runs(name, options, lost, saved):
+    path = shared_data(f"trajectories/{name}.jsonl.gz")
+    report = json.loads(CliRunner().invoke(main, ["replay", str(path), "--json", *options]).stdout)
+    assert report["successful"]["share_stopped"] <= lost
+    assert report["failed"]["share_of_calls_saved"] >= saved
     assert not [s for s in report["stops"] if s["success"] and s["run"].startswith("swebench")]

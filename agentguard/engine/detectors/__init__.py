@@ -15,6 +15,7 @@ from agentguard.engine.detectors.repeated_batch import RepeatedBatch
 from agentguard.engine.detectors.reworded_remark import RewordedRemark
 from agentguard.engine.detectors.reworded_search import RewordedSearch
 from agentguard.engine.detectors.stale_conversation import StaleConversation
+from agentguard.engine.detectors.unchanged_view import UnchangedView
 from agentguard.engine.detectors.unusable_reply import UnusableReply
 from agentguard.engine.rules import LoopLimits
 from agentguard.engine.trips import Verdict
@@ -28,6 +29,7 @@ DETECTORS: tuple[type[Detector], ...] = (
     ErrorStreak,
     NoProgress,
     RewordedSearch,
+    UnchangedView,
     StaleConversation,
     UnusableReply,
     Delegation,
@@ -38,6 +40,13 @@ DETECTORS: tuple[type[Detector], ...] = (
 @cache
 def _of_scope(scope: Scope) -> list[type[Detector]]:
     return [detector for detector in DETECTORS if detector.scope == scope]
+
+
+@cache
+def _listeners(event: str) -> list[int]:
+    """The places of the detectors that override `event`. Most judge only one of the three."""
+    kinds = enumerate(_of_scope("agent") + _of_scope("run"))
+    return [at for at, kind in kinds if getattr(kind, event) is not getattr(Detector, event)]
 
 
 class Detectors:
@@ -56,8 +65,8 @@ class Detectors:
 
     def before_step(self, cue: Cue = NO_CUE) -> Verdict | None:
         """Whether what has happened so far forbids another step."""
-        for detector in self._detectors:
-            if verdict := detector.before_step(cue):
+        for at in _listeners("before_step"):
+            if verdict := self._detectors[at].before_step(cue):
                 return verdict
         return None
 
@@ -67,12 +76,12 @@ class Detectors:
             self._start_afresh()
         # Results may come late or twice, so they are final only when the next turn begins.
         if (last := self._recent.open) is not None:
-            for detector in self._detectors:
-                detector.on_results(last)
+            for at in _listeners("on_results"):
+                self._detectors[at].on_results(last)
         self._recent.add(turn)
         first = None
-        for detector in self._detectors:
-            verdict = detector.on_turn(turn)
+        for at in _listeners("on_turn"):
+            verdict = self._detectors[at].on_turn(turn)
             first = first or verdict
         return first
 

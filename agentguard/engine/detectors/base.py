@@ -1,7 +1,7 @@
 """The shape of a detector, and the recent turns that the detectors of one scope all read."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import ClassVar, Literal
 
@@ -35,15 +35,15 @@ class Laps:
     def start_again(self) -> None:
         self.echoes = _NO_ECHOES
 
-    def cycles(self) -> Iterator[tuple[int, int]]:
-        """The period and the whole laps, from two up, of the shortest cycle that the end is in."""
-        if self.echoes is not _NO_ECHOES:
-            longest = 0
-            for period, echo in enumerate(self.echoes[1:], 1):
-                # A short lap over and over fits its multiples too, and is judged as the short one.
-                if echo >= period and echo + period > longest:
-                    longest = echo + period
-                    yield period, echo // period + 1
+    def cycles(self) -> list[tuple[int, int]]:
+        """The period and the whole laps, from two up, of each cycle that the latest item is in."""
+        found, longest = [], 0
+        for period, echo in enumerate(self.echoes[1:], 1) if self.echoes is not _NO_ECHOES else ():
+            # A short lap over and over fits its multiples too, and is judged as the short one.
+            if echo >= period and echo + period > longest:
+                longest = echo + period
+                found.append((period, echo // period + 1))
+        return found
 
 
 class RecentTurns:

@@ -35,13 +35,13 @@ class NoProgress(Detector):
 
     def _strikes_for(self, turn: Turn, failed: bool) -> int:
         results, seen = list(map(_result, turn.actions)), list(map(_result, self._earlier))
-        known = all(each[1] and each in seen for each in results)
-        if not (failed or known) or any(rule.polls for rule in self.recent.rules([turn])):
+        wasted = failed or all(each[1] and each in seen for each in results)
+        if not wasted or any(rule.polls for rule in self.recent.rules([turn])):
             return 0
         if excused(turn.actions, self.recent.limits):
             return 0
         unchanged = bool(seen) and all(each == seen[-1] for each in results)
-        return 2 * failed + unchanged + (turn.rehash and known)
+        return 2 * failed + unchanged + turn.rehash
 
     def on_turn(self, turn: Turn) -> Verdict | None:
         if not (turn.rehash and self._strikes):
@@ -72,3 +72,8 @@ def strike_limit(turn: Turn, recent: RecentTurns) -> int | None:
         return None
     own = [rule.max_no_progress for rule in rules if rule.max_no_progress]
     return min(own, default=recent.limits.max_no_progress)
+
+
+def calls_allowed(strikes: int) -> int:
+    """The same limit, for the rules that count calls, each of which is worth two strikes."""
+    return (strikes + 1) // 2

@@ -16,10 +16,13 @@ class RewordedRemark(Detector):
 
     def __init__(self, recent: RecentTurns) -> None:
         super().__init__(recent)
-        self._laps = Laps()
+        self._laps: Laps | None = None
 
     def on_turn(self, turn: Turn) -> Verdict | None:
-        if not turn.actions:
+        for action in turn.actions if self._laps is None else ():
+            if action.gist:  # Most agents never make such a call.
+                self._laps = Laps()
+        if self._laps is None or not turn.actions:
             return None
         if self.recent.poll_moved:
             self._laps.start_again()

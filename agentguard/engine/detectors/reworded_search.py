@@ -1,11 +1,9 @@
 """One question in ever new words, which always finds nothing or always fails alike."""
 
 from agentguard.engine.detectors.base import Detector
-from agentguard.engine.detectors.no_progress import strike_limit
+from agentguard.engine.detectors.no_progress import calls_allowed, strike_limit
 from agentguard.engine.trips import Verdict
 from agentguard.engine.turns import Turn
-
-_STRIKES_PER_CALL = 2
 
 
 class RewordedSearch(Detector):
@@ -14,7 +12,7 @@ class RewordedSearch(Detector):
             return None
         recent = self.recent
         limit = strike_limit(turn, recent)
-        if not limit or (turn.reworded + 1) * _STRIKES_PER_CALL < limit:
+        if not limit or turn.reworded + 1 < calls_allowed(limit):
             return None
         tool = turn.actions[0].tool
         return Verdict(

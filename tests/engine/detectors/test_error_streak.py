@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from agentguard.engine.messages import ToolCall
@@ -58,6 +60,28 @@ def test_a_new_question_starts_afresh():
         {"status": "error"},
         [{"type": "text", "text": "Error: no such user"}],
         TimeoutError(),
+        "zsh: command not found: jq",
+        "/bin/sh: 1: jq: not found",
+        "ls: cannot access 'logs': Permission denied",
+        "'jq' is not recognized as an internal or external command",
+        "Wall time: 0.1 seconds\nProcess exited with code 127\nOutput:\n" + "x\n" * 500,
+        "compiling\n" * 500 + "exit status 2\n",
+        {"stdout": "", "exit_code": 1},
+        'near "FORM": syntax error',
+        'relation "carts" does not exist\nLINE 1: select',
+        "(sqlite3.OperationalError) database is locked\n[SQL: x]\n(Background)\n\n",
+        "1146 (42S02): Table 'shop.carts' doesn't exist",
+        "ORA-00942: table or view does not exist",
+        "UNIQUE constraint failed: users.id",
+        "Server error '503 Service Unavailable' for url 'https://example.com'",
+        "<urlopen error [Errno -2] Name or service not known>",
+        "curl: (7) Failed to connect",
+        "connect ECONNREFUSED 127.0.0.1:80",
+        "Request timed out.",
+        "MCP error -32601: Method not found",
+        "meta=None content=[TextContent(text='Nope')] structuredContent=None isError=True",
+        {"content": [{"type": "text", "text": "Nope. " * 200}], "isError": True, "meta": None},
+        SimpleNamespace(content=[], isError=True),
     ],
     ids=lambda result: ascii(result)[:30],
 )
@@ -88,6 +112,14 @@ def test_a_result_that_plainly_is_an_error_counts(result):
         {"job": 7, "status": "failed"},
         None,
         b"\xff",
+        "deploy.log:7: sh: 1: jq: not found",
+        "deploy.log:cat: x: No such file or directory",
+        "A failed build gives\nexit code 2, so check it.",
+        "Tests passed.\nExit code: 0",
+        "Permission denied errors are explained on page 4.",
+        "note: the column does not exist yet",
+        {"stdout": "exit code 1", "exit_code": 0},
+        {"content": [{"type": "text", "text": "Fine."}], "isError": False},
     ],
     ids=lambda result: ascii(result)[:30],
 )

@@ -55,3 +55,9 @@ def test_a_refrain_between_verses_passes():
 
 def test_the_rule_can_be_lifted():
     assert cut_at(SENTENCE * 2000, max_no_progress=None) is None
+
+
+def test_white_space_is_cut_whatever_its_pattern():
+    padding = "".join("\n" + " " * (n * n % 97) + "\t" * (n % 89) for n in range(400))
+    assert 16_000 <= cut_at('{"total":' + padding) <= 17_000
+    assert cut_at(padding[:15_000] + "1" + padding[:15_000]) is None
