@@ -41,6 +41,7 @@ class Proposal(Struct, eq=False):
     prompt: Prompt | None
     attempts: int = 0
     running: bool = False
+    paused: bool = False
     answered: bool = False
     failed: bool = False
     called_a_model: bool = False

@@ -298,6 +298,11 @@ class Span(Struct, eq=False, weakref=True):
         run = self.invocation.run
         return run.unfinished if run else set()
 
+    def discount_pause(self) -> None:
+        """It goes on with work that has been waiting for a person."""
+        if run := self.invocation.run:
+            run.discount_pause()
+
     def suspend(self, keys: Sequence[Hashable]) -> None:
         """Keep the run, so that a later invocation can `resume` it by any of `keys`."""
         if run := self.invocation.run:

@@ -67,6 +67,8 @@ class ToolSpan(Span, kw_only=True):
 
     def _admit_proposed(self, run: Run, proposal: Proposal) -> None:
         """The detectors judged it when the model replied."""
+        if proposal.paused:
+            run.discount_pause()
         run.admit(None, self.may_exit)
         record, self.line_step = self.begin_record(run), proposal.turn.cue.step
         record.chosen_by = proposal.span.id if proposal.span.kind == "model" else None
@@ -117,8 +119,8 @@ class ToolSpan(Span, kw_only=True):
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
         run, proposal = self.run, self._proposal
         if run is not None and proposal is not None:
-            proposal.running = False
-            if outcome == "interrupted":
+            proposal.running, proposal.paused = False, outcome == "interrupted"
+            if proposal.paused:
                 proposal.attempts -= 1
             elif error is not None and outcome == "error":
                 with run.lock:

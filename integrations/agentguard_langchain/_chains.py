@@ -91,9 +91,13 @@ class Chain(Span, kw_only=True):
         return chain
 
     def join_thread(self, thread_id: object, inputs: object) -> None:
-        """This root keeps checkpoints. If `inputs` resume it, its paused run goes on."""
-        self._thread = self.name, str(thread_id)
+        """This entry keeps checkpoints. If `inputs` resume it, its paused run goes on."""
         resumes = inputs is None or getattr(inputs, "resume", None) is not None
+        if self.parent is not None:  # Its scope has kept the run open.
+            if resumes:
+                self.discount_pause()
+            return
+        self._thread = self.name, str(thread_id)
         if self.resume(self._thread, wanted=resumes):
             self.kind = "agent"
             self.bind()

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable
 from inspect import BoundArguments
 from typing import Any
+from weakref import WeakValueDictionary
+
+from llama_index.core.workflow import Event, HumanResponseEvent
 
 from agentguard import CircuitBreakerException, Guard, SettingsError
 from agentguard.adapter import (
@@ -78,10 +81,13 @@ class _Branch:
 class Step(Node):
     may_exit = True
 
-    def __init__(self, span_id: str, workflow: "Workflow", name: str, branch: _Branch) -> None:
+    def __init__(
+        self, span_id: str, workflow: "Workflow", name: str, branch: _Branch, given: list[object]
+    ) -> None:
         super().__init__(span_id, workflow)
         self.workflow, self.name, self.branch = workflow, name, branch
         self.events = 0
+        self._given = [each for each in given if isinstance(each, Event)]
         branch.steps.add(name)
         if workflow.span is not None:
             self.span = start_span(branch.anchor(workflow.span), None, name, None)
@@ -99,6 +105,8 @@ class Step(Node):
     def exit(self, result: object) -> None:
         for event in result if isinstance(result, list) else () if result is None else [result]:
             self.emit(event)
+        if result is None:
+            self.workflow.silent |= {(self.name, id(event)): event for event in self._given}
         self.close()
 
     def close(self, error: BaseException | None = None, outcome: Outcome | None = None) -> None:
@@ -113,6 +121,8 @@ class Workflow(Flow):
         super().__init__(span_id, place, type(workflow).__name__, args)
         self.senders: dict[int, tuple[object, Step, _Progress]] = {}
         """Who emitted each event that no step has taken yet, and after which step, by its id."""
+        self.silent: WeakValueDictionary[tuple[str, int], Event] = WeakValueDictionary()
+        """The events for which a step returned nothing, as it does when it waits."""
         self.stopped_steps: set[str] = set()
         self._trunk = _Branch(None)
         self._cancel: Callable[[], object] | None = _internals.canceller(workflow)
@@ -128,7 +138,15 @@ class Workflow(Flow):
                 cancel, self._cancel = self._cancel, None
                 cancel()
             raise trip
-        return Step(span_id, self, step, self._branch_for(step, args.arguments.values()))
+        given = list(args.arguments.values())
+        if self.span is not None and any(self._was_awaited(step, each) for each in given):
+            self.span.discount_pause()
+        return Step(span_id, self, step, self._branch_for(step, given), given)
+
+    def _was_awaited(self, step: str, argument: object) -> bool:
+        """It is a person's answer, or the event of a step that waited for one and runs again."""
+        waited = self.silent.pop((step, id(argument)), None) is not None
+        return waited or isinstance(argument, HumanResponseEvent)
 
     def _branch_for(self, name: str, given: Iterable[object]) -> _Branch:
         for argument in given:
