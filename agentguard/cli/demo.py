@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib import import_module
+from types import ModuleType
 
 import click
 
@@ -21,10 +22,15 @@ from agentguard.settings import Settings, load
 from agentguard.store.demo import demo_home
 from agentguard.views.shell import runnable
 
-Agent = Callable[[Guard, script.Script], None]
+Agent = Callable[[Guard, script.Script], object]
 
 _FRAMEWORKS = {"LangChain": "langchain", "LlamaIndex": "llamaindex"}
-_SHOWN = {"recovers from a 404 and finishes": script.RECOVERS, "loops on a 404": script.LOOPS}
+_SHOWN = [
+    ("recovers from a 404 and finishes", "run", script.RECOVERS),
+    ("loops on a 404", "run", script.LOOPS),
+    ("is told of its loop, and finds another way", "run_softly", script.TAKES_THE_HINT),
+    ("ignores that, and lands with an answer", "run_softly", script.LOOPS),
+]
 _CUSTOMERS = ("acme", "globex", "initech")
 _FILLER = [
     *[script.ORDER_STATUS, script.REFUND, script.RECOVERS, script.ORDER_STATUS] * 9,
@@ -34,7 +40,7 @@ _FILLER = [
 
 @click.command("demo")
 def command() -> None:
-    """Run real agents on a scripted model: one recovers, one loops and is stopped.
+    """Run real agents on a scripted model: they recover, are stopped, or land with an answer.
 
     It needs no key and no network. The runs go to a store of their own, which other commands
     show while yours is empty, or with --demo.
@@ -43,12 +49,14 @@ def command() -> None:
     guard, agents = _guard(own), _agents()
     say("The agents are real. The model is scripted: no request is sent and nothing is spent.")
     say("Costs are what the same tokens would cost at the named model's list price.", "dim")
-    for framework, agent in agents.items():
-        for story, plan in _SHOWN.items():
+    for framework, module in agents.items():
+        for story, function, plan in _SHOWN:
+            if (agent := getattr(module, function, None)) is None:  # Landing needs a framework.
+                continue
             say(f"\n{framework}: an agent that {story}", "bold underline")
             stored = trace(_play(guard, agent, plan, _CUSTOMERS[0]), home=guard.settings.home)
             print_run(stored, list(stored.tree()))
-    cast = list(agents.values())
+    cast = [module.run for module in agents.values()]
     with ThreadPoolExecutor(4) as pool:
         played = [
             pool.submit(_play, guard, cast[n // 4 % len(cast)], plan, _CUSTOMERS[n % 3])
@@ -73,14 +81,14 @@ def _guard(own: Settings) -> Guard:
     return Guard.from_settings(Settings(home=home, service="demo", tools=tools, **kept))
 
 
-def _agents() -> dict[str, Agent]:
-    agents: dict[str, Agent] = {}
+def _agents() -> dict[str, ModuleType]:
+    agents = {}
     for framework, module in _FRAMEWORKS.items():
         try:
-            agents[framework] = import_module(f"agentguard.demo.{module}").run
+            agents[framework] = import_module(f"agentguard.demo.{module}")
         except MissingExtra as missing:
             say(f"Leaving out {framework}. {missing}", "dim")
-    return agents or {"No framework": plain.run}
+    return agents or {"No framework": plain}
 
 
 def _play(guard: Guard, agent: Agent, plan: script.Script, customer: str) -> str:
@@ -89,5 +97,6 @@ def _play(guard: Guard, agent: Agent, plan: script.Script, customer: str) -> str
         suppress(CircuitBreakerException),
         guard.run(plan.name, labels=labels, revenue="0.05") as run,
     ):
-        agent(guard, plan)
+        if answer := agent(guard, plan):
+            say(f"Its answer: {answer}")
     return run.id
