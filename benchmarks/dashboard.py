@@ -62,7 +62,7 @@ def time_pages(home, paths):
 
 def main():
     with large_store(__doc__) as (store, scratch):
-        time_pages(store.home, PAGES)
+        time_pages(store.location, PAGES)
         print(f"\nOne run of {LONG_RUN_STEPS:,} steps and 12 MB of text")
         store_long_run(scratch / "long")
         paths = ["/runs/last", "/runs/last?page=50", "/runs/last/spans/2"]

@@ -56,7 +56,7 @@ def page(sources: Sources, selection: Selection) -> Page:
         raise BadQuery(f"show must be all or blocked, not {show!r}.")
     sort, budgets = Sort.of(selection, "urgency", _NUMBERS, _WORDS), read(sources)
     shown = budgets.blocked if show == "blocked" else budgets.standings
-    for key, value in selection.where().labels.items():
+    for key, value in selection.where.labels.items():
         forms = sources.store.forms(value)
         shown = [each for each in shown if each.row.by != key or each.row.label in forms]
     pager = selection.pager(len(shown), _PAGE_ROWS)

@@ -12,7 +12,7 @@ from agentguard.views import comparison as view
 
 
 def page(sources: Sources, selection: Selection) -> Page:
-    before, after, where = selection.get("before"), selection.get("after"), selection.where()
+    before, after, where = selection.get("before"), selection.get("after"), selection.where
     sort = Sort.of(selection, "shift", [figure.field for figure in view.TOOL_FIGURES])
     values: dict[str, Any] = {"view": view, "sort": sort, "found": None, "problem": None}
     if before and after:

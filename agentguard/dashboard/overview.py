@@ -15,7 +15,7 @@ _FEW_TASKS = 100  # Adding up fewer than this spares a pass over every run.
 
 
 def page(sources: Sources, selection: Selection) -> Page:
-    store, where = sources.store, selection.where()
+    store, where = sources.store, selection.where
     tool_sort = Sort.of(selection, "cost", columns.fields("tool"), parameter="tools")
     task_sort = Sort.of(selection, "cost", columns.fields("task"), parameter="tasks")
     tasks = stats.tasks(store, where, limit=_FEW_TASKS if task_sort.is_by("cost") else None)

@@ -1,7 +1,9 @@
 """What a query string asks for, and links that keep it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import starmap
 from urllib.parse import quote, urlencode
 
 from agentguard.runtime.errors import UserError
@@ -28,7 +30,7 @@ class Selection:
     def all(self, key: str) -> list[str]:
         return [value for name, value in self._query if name == key]
 
-    @property
+    @cached_property
     def filters(self) -> list[tuple[str, str]]:
         return [(key, value) for key, value in self._query if key in FILTERS]
 
@@ -45,6 +47,7 @@ class Selection:
     def address(self) -> str:
         return _link(self.path, self._query, {})
 
+    @cached_property
     def where(self) -> RunFilter:
         try:
             if len(labels := parse_labels(self.all("label"))) > _MOST_LABELS:
@@ -64,12 +67,12 @@ class Selection:
         pages = max(1, -(-total // size))
         return Pager(min(self.number("page", 1), pages), pages, size, total)
 
-    def here(self, **changes: object) -> str:
+    def here(self, **changes: Hashable) -> str:
         """This address, from its first page, with some values changed. None removes one."""
         kept = [pair for pair in self._query if pair[0] not in ("page", "asof")]
         return _link(self.path, kept, changes)
 
-    def to(self, path: str, **changes: object) -> str:
+    def to(self, path: str, **changes: Hashable) -> str:
         """Another page, with the same filters."""
         return _link(path, self.filters, changes)
 
@@ -78,8 +81,8 @@ class Selection:
 
     def labelled(self, wanted: Mapping[str, str]) -> str:
         """The list of those selected runs that have these labels."""
-        labels = {**self.where().labels, **wanted}
-        return self.to("/runs", label=[f"{name}={each}" for name, each in labels.items()])
+        labels = {**self.where.labels, **wanted}
+        return self.to("/runs", label=tuple(f"{name}={each}" for name, each in labels.items()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +101,13 @@ class Pager:
         return min(self.start + self.size, self.total)
 
 
-def _link(path: str, query: list[tuple[str, str]], changes: dict[str, object]) -> str:
+def _link(path: str, query: list[tuple[str, str]], changes: dict[str, Hashable]) -> str:
     kept = [pair for pair in query if pair[0] not in changes]
     added = [(key, value) for key, value in changes.items() if value is not None]
-    text = urlencode([*kept, *added], doseq=True)
+    text = "&".join(filter(None, starmap(_encoded, [*kept, *added])))
     return f"{quote(path)}?{text}" if text else quote(path)
+
+
+@lru_cache(maxsize=1024)  # A page of runs has hundreds of links, made of the same few parts.
+def _encoded(key: str, value: Hashable) -> str:
+    return urlencode({key: value}, doseq=True)

@@ -24,7 +24,7 @@ def runs(sources: Sources, selection: Selection) -> Page:
     store = sources.store
     values: dict[str, Any] = {"orders": ORDERS}
     try:
-        where = selection.where()
+        where = selection.where
         rising = [name for name, order in ORDERS.items() if not order.descending]
         sort = Sort.of(selection, "newest", ORDERS, rising)
         # Later pages list the runs that the first one knew of, so that new ones do not shift them.
@@ -57,7 +57,7 @@ def statistics(sources: Sources, selection: Selection) -> Page:
     keys = store.label_keys()[:_MOST_KEYS] if grouping in ("label", "task") else []
     if grouping == "label" and keys and not key:
         key = keys[0]
-    where = selection.where()
+    where = selection.where
     # The store can cut the rows short only in their usual order: the costliest, or the latest days.
     usual, words = ("name", ()) if grouping == "day" else ("cost", ("name",))
     sort = Sort.of(selection, usual, columns.fields(grouping), words)

@@ -135,12 +135,12 @@ def _sample(store: Store, labels: dict[str, str], common: RunFilter) -> _Sample:
     where, finished = replace(common, labels={**common.labels, **labels}), stats.finished_sql()
     condition, parameters = store.condition(where)
     query = f"""SELECT nanos, {SUCCEEDED}, steps, ended_ns - started_ns, trip_reason, estimated,
-        assumed FROM runs WHERE {condition} AND {finished}"""
+        assumed, {finished} FROM runs WHERE {condition}"""
     with store.read() as connection:
-        rows = connection.execute(query, parameters).fetchall()
-    if not rows:
+        selected = connection.execute(query, parameters).fetchall()
+    if not (rows := [row for row in selected if row[-1]]):
         raise UserError(_no_runs(store, labels))
-    nanos, successes, steps, latencies, trips, estimated, assumed = zip(*rows, strict=True)
+    nanos, successes, steps, latencies, trips, estimated, assumed, _ = zip(*rows, strict=True)
     ordered = sorted(each for each in latencies if each is not None)
     p95 = stats.percentile(ordered, 0.95)
     estimates = {
@@ -151,7 +151,7 @@ def _sample(store: Store, labels: dict[str, str], common: RunFilter) -> _Sample:
         "p95": None if p95 is None else noise.quantile(ordered, 0.95, p95 * 1e9),
         "trip_rate": noise.share(len(rows) - trips.count(None), len(rows)),
     }
-    side = Side(labels, len(rows), store.count(where) - len(rows), any(estimated), any(assumed))
+    side = Side(labels, len(rows), len(selected) - len(rows), any(estimated), any(assumed))
     tools = stats.tools(store, where, also=finished)
     return _Sample(side, estimates, {tool.name: tool for tool in tools})
 

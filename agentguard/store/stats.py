@@ -105,11 +105,12 @@ def spend(store: Store, where: RunFilter = ALL_RUNS, *, periods: int = 60) -> li
     They cover the filter's times as far as now; where it has none, the first run to the last.
     """
     condition, parameters = store.condition(where)
-    edge = f"SELECT started_ns FROM runs WHERE {condition} ORDER BY started_ns {{}} LIMIT 1"
+    edges = f"SELECT min(started_ns), max(started_ns) FROM runs WHERE {condition}"
+    if where.by_time_alone:  # Asked for apart, each is one step in the index.
+        edge = f"(SELECT {{}}(started_ns) FROM runs WHERE {condition})"
+        edges, parameters = f"SELECT {edge.format('min')}, {edge.format('max')}", parameters * 2
     with store.read() as connection:
-        first, last = connection.execute(
-            f"SELECT ({edge.format('ASC')}), ({edge.format('DESC')})", parameters * 2
-        ).fetchone()
+        first, last = connection.execute(edges, parameters).fetchone()
     if first is None:
         return []
     if where.since_ns:
@@ -163,7 +164,7 @@ def _over_tallies(
         condition = f"+run IN (SELECT key FROM runs WHERE {condition} AND {also})"
     latencies = store.dialect.joined.format("latencies", "")
     query = f"""SELECT name, sum(errors), sum(input_tokens), sum(output_tokens), sum(nanos),
-        max(estimated), max(assumed), substr({latencies}, 2) {extra} FROM tallies
+        max(estimated), max(assumed), {latencies} {extra} FROM tallies
         WHERE dimension = ? AND started_ns BETWEEN ? AND ? AND {condition} GROUP BY name"""
     times = (where.since_ns, where.until_ns - 1)
     with store.read() as connection:
@@ -229,7 +230,8 @@ def _priced(nanos: int | None, estimated: int | None, assumed: int | None) -> di
 
 def _stat_fields(*row: Any) -> dict[str, Any]:
     name, errors, input_tokens, output_tokens, *priced, latencies = row
-    ordered = sorted(orjson.loads(f"[{latencies or ''}]"))
+    ordered = orjson.loads(f"[{(latencies or '').removeprefix(',')}]")
+    ordered.sort()
     return {
         "name": name,
         "calls": len(ordered),
