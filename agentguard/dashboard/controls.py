@@ -43,7 +43,7 @@ class Entry(NamedTuple):
 
 
 def page(sources: Sources, selection: Selection) -> Page:
-    controller, words = sources.controller(), ("control.who", "what")
+    controller, words = sources.controller, ("control.who", "what")
     sort = Sort.of(selection, "control.at", (), words)
     force_sort = Sort.of(selection, "control.at", (), words, parameter="in_force")
     log = _entries(controller.log(_MOST_ENTRIES))
@@ -155,7 +155,7 @@ _PROPOSERS = {"stop": _stop, "pause": _pause, "resume": _resume, "set": _set, "u
 
 
 def _in_force(sources: Sources, selection: Selection, action: str) -> Control:
-    for control in sources.controller().in_force():
+    for control in sources.controller.in_force():
         if (control.action, control.target.identity) == (action, selection.get("target")):
             return control
     raise Lapsed("It has run out, or somebody else has lifted it. The log says which.")

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from agentguard.control import Controller
 from agentguard.dashboard import controls
 from agentguard.dashboard.access import Keys, matches, remember
 from agentguard.dashboard.rendering import Page, render
@@ -52,7 +53,7 @@ class Endpoints:
         # Everybody shares the token, so the name is only their word. The address is not.
         origin = f"dashboard, {request.client.host}" if request.client else "dashboard"
         try:
-            proposal.carry_out(sources.controller(f"{who or 'somebody'} ({origin})"))
+            proposal.carry_out(Controller(sources.settings, f"{who or 'somebody'} ({origin})"))
         except UserError as error:
             page = Page("confirm.html", {"proposal": proposal, "problem": str(error)}, 400)
             return self._respond(page, sources, selection, who=who)

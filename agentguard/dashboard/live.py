@@ -15,7 +15,7 @@ _NUMBERS = ("seconds", "run.steps", "run.cost")
 
 def page(sources: Sources, selection: Selection) -> Page:
     sort = Sort.of(selection, "dollars_a_minute", _NUMBERS, _WORDS)
-    runs, controller = live_runs(sources.store, selection.where), sources.controller()
+    runs, controller = live_runs(sources.store, selection.where), sources.controller
     pager = selection.pager(len(runs), _PAGE_ROWS)
     values = {
         "rows": sort.apply(runs)[pager.start : pager.stop],

@@ -28,6 +28,7 @@ class Sources:
         self.store = Store(location)
         self._texts = Texts(location)
         self.ledger = LedgerView(settings)
+        self.controller = Controller(settings)
 
     def pulse(self) -> tuple[str, bool]:
         """An entity tag that changes whenever a page may have, and whether any run is live."""
@@ -48,9 +49,6 @@ class Sources:
         except STORE_ERRORS as error:
             return RunText("none"), f"The text cannot be read: {error}"
         return text, absent if absent and text.state == "none" else text.notice
-
-    def controller(self, who: str | None = None) -> Controller:
-        return Controller(self.settings, who)
 
 
 def choose_sources(settings: Settings, *, demo: bool) -> Callable[[], Sources]:

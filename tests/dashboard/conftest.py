@@ -28,8 +28,8 @@ def get(address, recorder):
         yield get
 
 
-# Not for the session: Playwright's event loop would still be running in other modules' tests.
-@pytest.fixture(scope="module")
+# Not for the session: Playwright's event loop would still be running in other packages' tests.
+@pytest.fixture(scope="package")
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     require(chromium, "Chromium on PATH")
