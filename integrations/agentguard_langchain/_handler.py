@@ -93,7 +93,7 @@ class AgentGuardHandler(BaseCallbackHandler):
             _spans.put(run_id, chain)
             if chain.entry:
                 last_root.set(ref(chain))
-                if chain.parent is None and metadata and "thread_id" in metadata:
+                if metadata and "thread_id" in metadata:
                     chain.join_thread(metadata["thread_id"], inputs)
 
     @reporting
