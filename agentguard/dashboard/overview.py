@@ -9,6 +9,7 @@ from agentguard.store import stats
 from agentguard.store.figures import TaskRow, ToolRow
 from agentguard.views import columns
 
+_TOOL_FIELDS = ("calls", "error_rate", "p95", "cost_per_call")
 _SHOWN_TOOLS = 10
 _SHOWN_TASKS = 5
 _FEW_TASKS = 100  # Adding up fewer than this spares a pass over every run.
@@ -16,13 +17,13 @@ _FEW_TASKS = 100  # Adding up fewer than this spares a pass over every run.
 
 def page(sources: Sources, selection: Selection) -> Page:
     store, where = sources.store, selection.where
-    tool_sort = Sort.of(selection, "cost", columns.fields("tool"), parameter="tools")
+    tool_sort = Sort.of(selection, "cost", _TOOL_FIELDS, parameter="tools")
     task_sort = Sort.of(selection, "cost", columns.fields("task"), parameter="tasks")
     tasks = stats.tasks(store, where, limit=_FEW_TASKS if task_sort.is_by("cost") else None)
     periods = stats.spend(store, where)
     if not (tasks and periods):
         return Page("overview.html", {"totals": None, "stored": store.count()})
-    tools = stats.tools(store, where)
+    tools = stats.tools(store, where, median=False)
     values = {
         "totals": _add_up(tasks) if len(tasks) < _FEW_TASKS else stats.totals(store, where),
         "spend": charts.spend(periods),

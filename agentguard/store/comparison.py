@@ -152,7 +152,7 @@ def _sample(store: Store, labels: dict[str, str], common: RunFilter) -> _Sample:
         "trip_rate": noise.share(len(rows) - trips.count(None), len(rows)),
     }
     side = Side(labels, len(rows), len(selected) - len(rows), any(estimated), any(assumed))
-    tools = stats.tools(store, where, also=finished)
+    tools = stats.tools(store, where, also=finished, median=False)
     return _Sample(side, estimates, {tool.name: tool for tool in tools})
 
 

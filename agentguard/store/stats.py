@@ -52,12 +52,17 @@ def statistics(
     return sorted(found, key=lambda row: (-row.nanos, row.name))[:limit]
 
 
-def tools(store: Store, where: RunFilter = ALL_RUNS, *, also: str = "TRUE") -> list[ToolRow]:
-    """`statistics` by tool, with each one's three costs. `also` is a further condition on runs."""
+def tools(
+    store: Store, where: RunFilter = ALL_RUNS, *, also: str = "TRUE", median: bool = True
+) -> list[ToolRow]:
+    """`statistics` by tool, with each one's three costs.
+
+    `also` is a further condition on runs. Without the `median`, few latencies need sorting.
+    """
     found = []
     extra = ", sum(turn_nanos), sum(choosing_nanos), sum(carrying_nanos)"
     for *sums, turn, choosing, carrying in _over_tallies(store, where, "tool", extra, also):
-        fields = _stat_fields(*sums)
+        fields = _stat_fields(*sums, median=median)
         inside = fields.pop("nanos")
         found.append(
             ToolRow(
@@ -137,6 +142,16 @@ def percentile(ordered: Sequence[int], share: float) -> float | None:
     index, fraction = divmod((len(ordered) - 1) * share, 1)
     low, high = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
     return (low + (high - low) * fraction) / 1e9
+
+
+def sorted_tail(values: list[int]) -> list[int]:
+    """As `sorted` from the P95 up. Below it there may be zeros."""
+    sample = sorted(values[::20])
+    least = sample[len(sample) * 9 // 10] if sample else 0
+    tail = sorted([value for value in values if value >= least])
+    if len(tail) < len(values) / 20 + 2:  # The sample was misleading.
+        return sorted(values)
+    return [0] * (len(values) - len(tail)) + tail
 
 
 def finished_sql() -> str:
@@ -228,15 +243,18 @@ def _priced(nanos: int | None, estimated: int | None, assumed: int | None) -> di
     return {"nanos": nanos or 0, "estimated": bool(estimated), "assumed": bool(assumed)}
 
 
-def _stat_fields(*row: Any) -> dict[str, Any]:
+def _stat_fields(*row: Any, median: bool = True) -> dict[str, Any]:
     name, errors, input_tokens, output_tokens, *priced, latencies = row
     ordered = orjson.loads(f"[{(latencies or '').removeprefix(',')}]")
-    ordered.sort()
+    if median:
+        ordered.sort()
+    else:
+        ordered = sorted_tail(ordered)
     return {
         "name": name,
         "calls": len(ordered),
         "errors": errors,
-        "p50": percentile(ordered, 0.5),
+        "p50": percentile(ordered, 0.5) if median else None,
         "p95": percentile(ordered, 0.95),
         "p99": percentile(ordered, 0.99),
         "input_tokens": input_tokens,

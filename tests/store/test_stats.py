@@ -25,6 +25,16 @@ def test_percentiles_equal_numpys(latencies, share):
     assert stats.percentile(sorted(latencies), share) == pytest.approx(expected, rel=1e-12)
 
 
+@pytest.mark.parametrize("size", [0, 1, 2, 19, 41, 5000])
+def test_sorting_only_the_tail_gives_the_same_high_percentiles(size):
+    scattered = [number * 7919 % 1009 for number in range(size)]
+    misleading = [number + 10**6 * (number % 20 == 0) for number in range(size)]
+    for values in (scattered, misleading, [5] * size):
+        for share in (0.95, 0.99):
+            expected = stats.percentile(sorted(values), share)
+            assert stats.percentile(stats.sorted_tail(values), share) == expected
+
+
 def test_a_tool_has_three_costs_that_add_up(recorder, stored):
     script = Script(recorder)
     first = script.model(1000, proposed=("search", "search", "fetch"))
