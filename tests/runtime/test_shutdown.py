@@ -98,6 +98,28 @@ def test_nothing_about_signals_changes_in_a_process_or_its_child():
     assert exit_status(code) == 0
 
 
+def test_a_pool_that_kills_its_workers_loses_no_run_and_no_alert(home, tmp_path):
+    code = """
+        import multiprocessing, pathlib
+        from agentguard.runtime import batch_worker, shutdown
+        batch_worker._PROMPT_SECONDS, shutdown.GRACE_SECONDS = 600, 30
+        def task(name):
+            from agentguard import CircuitBreakerException, Guard
+            work()
+            slowly = lambda _: (time.sleep(0.1), pathlib.Path(name).touch())
+            guard = Guard(max_cost=0, on_trip=slowly)
+            try:
+                with guard.run() as run, run.model_call("gpt-4o", "Go."):
+                    pass
+            except CircuitBreakerException:
+                pass
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map(task, ["alerted"])
+    """
+    assert exit_status(code) == 0
+    assert (sorted(outcomes(home)), (tmp_path / "alerted").exists()) == (["ok", "tripped"], True)
+
+
 def test_a_celery_process_that_is_replaced_stores_its_last_run(home):
     code = """
         from billiard.pool import Pool
