@@ -1,10 +1,11 @@
 """What the loop rules save and cost on real agent runs.
 
-    python -m benchmarks.loops [FILE] [--every N]
+    python -m benchmarks.loops [FILE ...] [--every N]
 
 Each recorded run is played to `create_agent` under the LangChain handler with default settings: a
-scripted model proposes the recorded calls, and the tools return the recorded results. The tables
-for other settings come from `replay`, once it has agreed with the handler on every run.
+scripted model proposes the recorded calls, and the tools return the recorded results. Where the
+user spoke again, the model answers and the agent is invoked once more. The tables for other
+settings come from `replay`, once it has agreed with the handler on every run.
 """
 
 import argparse
@@ -30,26 +31,30 @@ from agentguard.replay.report import replay
 from agentguard.replay.stops import Limits, replay_run
 from agentguard_langchain import AgentGuardHandler
 
-DATA = Path(__file__).resolve().parents[2] / "shared/data/trajectories/dev.jsonl.gz"
+DATA = Path(__file__).resolve().parents[2] / "shared/data/trajectories"
 DEFAULTS = LoopLimits()
-STRIKES = (4, 5, 6, 7, 8, 9, 10, 12, 16)
+STRIKES = (6, 7, 8, 9, 10, 12, 16)
+POLLS = (3, 5, 10, 20, 40)
 
 
 class Playback:
     """One recorded run at a time."""
 
     def start(self, steps):
-        self.turns = [list(turn) for _, turn in itertools.groupby(steps, lambda s: s["turn"])]
+        self.turns = []
+        for _, (*turn,) in itertools.groupby(steps, lambda step: step["turn"]):
+            if self.turns and any(step.get("asked") for step in turn):
+                self.turns.append([])
+            self.turns.append(turn)
+        self.turns.append([])
         self.requests, self.ran, self.open = 0, [], {}
 
     def reply(self):
         self.requests += 1
-        if self.requests > len(self.turns):
-            return AIMessage("Done.")
         turn = self.turns[self.requests - 1]
         self.open = {f"call_{self.requests}_{n}": step for n, step in enumerate(turn)}
         calls = [{"id": id_, "name": s["tool"], "args": s["args"]} for id_, s in self.open.items()]
-        return AIMessage("", tool_calls=calls)
+        return AIMessage("" if calls else f"Answer {self.requests}.", tool_calls=calls)
 
     def result(self, call_id):
         step = self.open[call_id]
@@ -87,18 +92,26 @@ class RecordedTool(BaseTool):
         return PLAYBACK.result(call_id)
 
 
+def converse(agent, name, config):
+    messages = []
+    while PLAYBACK.requests < len(PLAYBACK.turns):
+        question = ("user", f"{name}, question {PLAYBACK.requests}")
+        messages = agent.invoke({"messages": [*messages, question]}, config)["messages"]
+
+
 def through_handler(records):
     """For each run: why it was stopped, the requests that were sent, and the calls that ran."""
     names = {step["tool"] for record in records for step in record["steps"]}
     agent = create_agent(RecordedModel(), [RecordedTool(name=name) for name in sorted(names)])
     with tempfile.TemporaryDirectory() as home:
-        guard = Guard(home=home, payloads=False)
+        guard = Guard(home=home, payloads=False, max_cost=None)
         config = {"callbacks": [AgentGuardHandler(guard)], "recursion_limit": 1000}
         for record in records:
             PLAYBACK.start(record["steps"])
             reason = None
             try:
-                agent.invoke({"messages": [("user", record["id"])]}, config)
+                with guard.run():
+                    converse(agent, record["id"], config)
             except CircuitBreakerException as trip:
                 reason = trip.reason
             yield reason, PLAYBACK.requests, len(PLAYBACK.ran)
@@ -112,8 +125,8 @@ def through_replay(run):
     return stop.reason, stop.after_step, sum(run.calls) - stop.tool_calls_saved
 
 
-def score(runs, **changes):
-    return replay(runs, Limits(replace(DEFAULTS, **changes), None, None))
+def score(runs, land=False, **changes):
+    return replay(runs, Limits(replace(DEFAULTS, **changes), None, None, land))
 
 
 def figures(report):
@@ -137,17 +150,11 @@ def print_rules(runs):
     table("Each rule", ["Rule", "Alone: lost", "saved", "With those above: lost", "saved"], rows)
 
 
-def print_curve(runs, sources):
-    long_runs = [run for run, source in zip(runs, sources, strict=True) if source == "swebench"]
-    rows = [
-        [
-            n,
-            *figures(score(runs, max_no_progress=n)),
-            figures(score(long_runs, max_no_progress=n))[0],
-        ]
-        for n in STRIKES
-    ]
-    table("The trade-off", ["max_no_progress", "Lost", "Saved", "Lost in swebench"], rows)
+def print_curves(runs):
+    rows = [["defaults, landing", *figures(score(runs, land=True))]]
+    for setting, values in ("max_polls", POLLS), ("max_no_progress", STRIKES):
+        rows += [[f"{setting}={n}", *figures(score(runs, **{setting: n}))] for n in values]
+    table("The trade-offs", ["Settings", "Lost", "Saved"], rows)
 
 
 def print_sources(runs, sources):
@@ -156,38 +163,40 @@ def print_sources(runs, sources):
         own, others = [], []
         for run, source in zip(runs, sources, strict=True):
             (own if source == left_out else others).append(run)
-        shares = ((n, score(others, max_no_progress=n).successful.share_stopped) for n in STRIKES)
-        tuned = next((n for n, share in shares if (share or 0) <= 0.01), None)
-        held_out = figures(score(own, max_no_progress=tuned))[0]
-        rows.append([left_out, *figures(score(own)), *figures(score(others)), str(tuned), held_out])
-    heads = ["Source", "Lost", "Saved", "Without it: lost", "saved", "Their limit", "Loses here"]
-    table("Each source left out (their limit: the lowest at which the rest lose 1%)", heads, rows)
+        rows.append([left_out, *figures(score(own)), *figures(score(others))])
+    table("Each source", ["Source", "Lost", "Saved", "Without it: lost", "saved"], rows)
 
 
-def main():
-    parser = argparse.ArgumentParser(description="What the loop rules save and cost.")
-    parser.add_argument("file", nargs="?", type=Path, default=DATA, help="gzipped JSON Lines")
-    parser.add_argument("--every", type=int, default=1, help="play every Nth run to the handler")
-    options = parser.parse_args()
-    if not options.file.exists():
-        return say(f"Skipped: {options.file} is not part of the repository.")
-    with gzip.open(options.file, "rt", encoding="utf-8") as lines:
+def measure(file, every):
+    with gzip.open(file, "rt", encoding="utf-8") as lines:
         records = [json.loads(line) for line in lines]
-    runs = list(read_runs(options.file, DEFAULTS))
-    played = runs[:: options.every]
-    live = through_handler(records[:: options.every])
+    runs = list(read_runs(file, DEFAULTS))
+    played = runs[::every]
     differing = [
         f"{run.id}: handler {seen}, replay {through_replay(run)}"
-        for seen, run in zip(live, played, strict=True)
+        for seen, run in zip(through_handler(records[::every]), played, strict=True)
         if seen != through_replay(run)
     ]
     if differing:
         sys.exit("\n".join([*differing[:20], f"{len(differing)} runs differ."]))
+    say(f"\n{file.name}", "bold")
     say(f"The handler and replay agree on the reason, step and calls of all {len(played):,} runs.")
-    sources = [record["source"] for record in records]
     print_rules(runs)
-    print_curve(runs, sources)
-    return print_sources(runs, sources)
+    print_curves(runs)
+    print_sources(runs, [record["source"] for record in records])
+
+
+def main():
+    parser = argparse.ArgumentParser(description="What the loop rules save and cost.")
+    both = [DATA / "dev.jsonl.gz", DATA / "modern.jsonl.gz"]
+    parser.add_argument("files", nargs="*", type=Path, default=both, help="gzipped JSON Lines")
+    parser.add_argument("--every", type=int, default=1, help="play every Nth run to the handler")
+    options = parser.parse_args()
+    for file in options.files:
+        if file.exists():
+            measure(file, options.every)
+        else:
+            say(f"Skipped: {file} is not part of the repository.")
 
 
 if __name__ == "__main__":

@@ -4,25 +4,30 @@ The answer decides what adds up to one line of work, and shows loops that no one
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
+import orjson
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message
+from agentguard.engine.results import read_result
 from agentguard.engine.turns import Assignment, Cue, Turn
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 _KEPT_LINES = 512
-_KEPT_ANSWERS = 256
+_KEPT_REPLIES = 256
 _KEPT_TASKS = 8  # Rows may well hold duplicates, but seldom within a few of each other for long.
-_TAIL = 4
-_SHORTEST_TASK = 8
+_TAIL = 32  # The last reply may be followed by many results.
+_COMPLAINT_LENGTH = 200
+_SHORTEST_TASK, _LONGEST_ORDER = 8, 20_000
 
+_STRING_VALUE = re.compile(r':\s?("(?:[^"\\]++|\\.)*+")')
 _COMPLAINT = re.compile(
     r"""\b(?:error|failed|unable|could\ not|couldn't|cannot)\ (?:while\ |to\ |be\ )?pars
       | \b(?:invalid|malformed|not\ (?:a\ )?valid)\ (?:json|format|response|reply|output|action)
@@ -35,12 +40,12 @@ _COMPLAINT = re.compile(
 class Standing(Struct):
     """What the call tree says of a request."""
 
-    step: int = 1
+    step: int
     """Its step in its invocation, which `Conversations.open` raises to that in its conversation."""
-    order: int = 0
-    begun: int = -1
+    order: int
+    begun: int
     """The `order` at which its invocation began, or -1 for one branch of a fan-out."""
-    spawned: int = 0
+    spawned: int
 
 
 class Request(Struct):
@@ -60,6 +65,7 @@ class Exchange(Struct, eq=False):
     first: str = ""
     """The text of the prompt's first message, if that sets the speaker's role."""
     last: str = ""
+    """That of its last. Both are kept only while this is the run's latest exchange."""
     size: int = 0
     structured: bool = False
     order: int = 0
@@ -117,7 +123,7 @@ class Conversations:
     def __init__(self) -> None:
         self.latest: Exchange | None = None
         """The one that was answered last."""
-        self._by_answer: dict[int, Exchange] = {}
+        self._by_reply: dict[int, Exchange] = {}
         self._by_task: dict[int, Exchange] = {}
 
     def open(self, request: Request, own: Exchange | None) -> Exchange:
@@ -138,11 +144,12 @@ class Conversations:
         return new
 
     def close(self, exchange: Exchange, turn: Turn, reply: str) -> None:
+        if (older := self.latest) is not None:
+            older.first = older.last = ""  # They may be whole documents.
         exchange.turn, exchange.reply, self.latest = turn, reply.strip(), exchange
+        _keep(self._by_reply, hash((exchange.last, exchange.reply)), exchange, _KEPT_REPLIES)
         if exchange.task is not None:
             _keep(self._by_task, exchange.task, exchange, _KEPT_TASKS)
-        if not turn.actions:
-            _keep(self._by_answer, hash((exchange.last, exchange.reply)), exchange, _KEPT_ANSWERS)
 
     def take_over(self, answer: Exchange) -> None:
         """Begin with the last answer of another run, whose steps stay that run's."""
@@ -171,11 +178,11 @@ class Conversations:
         return max(steps, before.opened_at)
 
     def _continued(self, new: Exchange, tail: list[Message]) -> Exchange | None:
-        """The exchange whose answer is the last reply in the prompt."""
+        """The exchange whose reply is the last one in the prompt."""
         for at in reversed(range(len(tail))):
             if tail[at].role == "assistant":
                 new.quoted = reply = tail[at].text.strip()
-                if at and (found := self._by_answer.get(hash((tail[at - 1].text, reply)))):
+                if at and (found := self._by_reply.get(hash((tail[at - 1].text, reply)))):
                     return found
                 # Its question was not kept as it was asked. An example's answer never changes.
                 latest = self.latest
@@ -204,8 +211,15 @@ def _input(messages: Sequence[Message]) -> list[str]:
     return [each.text for each in messages if each.role in ("user", "system")]
 
 
+def _complains(text: str) -> bool:
+    """A long error is more likely one that a person has pasted."""
+    if len(text) <= _COMPLAINT_LENGTH and read_result(text).failed:
+        return True
+    return _COMPLAINT.search(text, 0, _COMPLAINT_LENGTH) is not None
+
+
 def _could_not_use(before: Exchange, request: Request, heard: list[str]) -> bool:
-    if before.rejected or (heard and _COMPLAINT.search(heard[-1], 0, 300)):
+    if before.rejected or (heard and _complains(heard[-1])):
         return True
     # It was asked again with nothing new, as when it wrote prose where a call was required.
     added = request.added or ()
@@ -216,17 +230,23 @@ def _assignment(new: Exchange, tail: list[Message], supervisor: Exchange) -> Ass
     """What the latest reply gave this request to do, if it did."""
     if not tail or not supervisor.reply or (supervisor.turn and supervisor.turn.actions):
         return None
-    task, order = new.last.strip(), supervisor.reply
-    after_report = supervisor.read_report
-    if (
-        len(task) >= _SHORTEST_TASK
-        and task in order
-        and (supervisor.structured or supervisor.grown)
-    ):
+    task, order, after_report = new.last.strip(), supervisor.reply, supervisor.read_report
+    if supervisor.structured:
+        spelt_out = any(len(text) >= _SHORTEST_TASK and text in task for text in _strings(order))
+    else:
+        spelt_out = supervisor.grown and len(task) >= _SHORTEST_TASK and task in order
+    if spelt_out:
         return Assignment(digest(task), True, after_report)
     if supervisor.structured and (tail[-1].role == "assistant" or new.last == supervisor.last):
         return Assignment(digest(order), False, after_report and supervisor.grown)
     return None
+
+
+def _strings(reply: str) -> Iterator[str]:
+    """The strings in the JSON of a structured reply."""
+    for literal in _STRING_VALUE.findall(reply, 0, _LONGEST_ORDER):
+        with suppress(ValueError):
+            yield orjson.loads(literal).strip()
 
 
 def _keep(recent: dict[K, V], key: K, value: V, size: int) -> None:

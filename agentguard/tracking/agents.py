@@ -97,7 +97,7 @@ class AgentHistory:
         self.cue, self.asking = cue, asking
         for policy in policies:
             reader = self._rules_of(policy).reader
-            if asking is not None and not asking.position:
+            if asking is not None and not asking.position and asking.quoted is None:
                 reader.hear_opening()
 
     def before_step(self) -> Verdict | None:
@@ -183,11 +183,7 @@ class Agents:
         self._count = 0
 
     def read(
-        self,
-        agent: Agent,
-        request: ModelRequest,
-        policies: Sequence[Policy],
-        standing: Standing | None = None,
+        self, agent: Agent, request: ModelRequest, policies: Sequence[Policy], standing: Standing
     ) -> tuple[AgentHistory, Prompt]:
         """Find the history whose next turn this request is, and tell it what is new."""
         answered = self.find(tail_of(request)[0], agent, to_run=False) if self.by_call_id else None
@@ -200,7 +196,6 @@ class Agents:
         history.prompt, history.busy = prompt, True
         added = prompt.change.added
         goes_on = request.same_agent or answered is not None or (prompt.extends and bool(added))
-        standing = standing or Standing()
         asked = Request(
             len(request.sources),
             prompt.message,

@@ -113,7 +113,7 @@ class Span(Struct, eq=False, weakref=True):
             self.line = parent._inner_line or parent._begin_inner_line()
             if self.entry or self.branch:
                 self._take_own_agent(parent)
-            if self.entry and parent.kind is not None and self.kind != "tool":
+            if self.kind != "tool" and parent.kind and (self.entry or parent.kind == "tool"):
                 self.line = Line(self.line.finished, None, self.order)  # An independent invocation.
             if parent.labels:
                 self.labels = {**parent.labels, **self.labels}

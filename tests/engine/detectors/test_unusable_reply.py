@@ -1,0 +1,25 @@
+import pytest
+
+from tests.support.talking import assistant, ending, user
+
+
+def answered_with(message):
+    def program(talk):
+        messages = [user("Give me JSON.")]
+        for n in range(20):
+            messages += [assistant(talk.ask(messages, f"Sure, take {n}.")), user(message.format(n))]
+
+    return program
+
+
+@pytest.mark.parametrize(
+    "message", ["Your reply is not valid JSON. Try again.", "Error: Expecting value (char {})"]
+)
+def test_a_program_that_complains_of_every_reply_is_stopped(message):
+    assert ending(answered_with(message)) == ("error_streak", 6)
+    assert ending(answered_with(message), max_error_streak=9) == ("error_streak", 9)
+
+
+def test_a_person_who_pastes_tracebacks_is_not():
+    pasted = "Traceback (most recent call last):\n" + "  File app.py, line {0}\n" * 20
+    assert ending(answered_with(pasted)) == (None, 20)
