@@ -5,7 +5,11 @@ import json
 import random
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+
+import orjson
 
 from benchmarks.results import orders, prose
 
@@ -114,10 +118,13 @@ class LangChain:
             return [{"type": "text", "text": text}, {"type": "image", **image}]
 
         clock = middleware.dynamic_prompt(lambda request: f"It is {time.time()}.")
-        self._agents = {
-            False: create_agent(Model(), [read], system_prompt="You are a careful reader."),
-            True: create_agent(Model(), [read], middleware=[clock]),
-        }
+        self._create_agent = partial(create_agent, Model(), [read])
+        self._agents = {True: self._create_agent(middleware=[clock])}
+        self.use_middleware()
+
+    def use_middleware(self, *middleware):
+        prompt = "You are a careful reader."
+        self._agents[False] = self._create_agent(system_prompt=prompt, middleware=middleware)
 
     def run(self, play):
         self.play, agent = play, self._agents[play.shape.new_system_prompt]
@@ -241,6 +248,9 @@ class LlamaIndex:
         )
         self._agents = {}
 
+    def wrap_agents(self, wrap):
+        self._agents = {streaming: wrap(self._agent(streaming)) for streaming in (False, True)}
+
     def run(self, play):
         self.play, streaming = play, bool(play.pieces)
         if streaming not in self._agents:  # Built late, so that a tracer is in place first.
@@ -291,3 +301,39 @@ class Scopes:
     def _result(self, play, call):
         text = play.result(json.loads(call["function"]["arguments"])["page"])
         return {"role": "tool", "tool_call_id": call["id"], "content": text}
+
+
+class RawHttp(Scopes):
+    """The same loop with no scopes, posting to a scripted transport. The HTTP adapter sees it."""
+
+    def __init__(self):
+        import httpx2
+
+        self._pieces = []
+        transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(self._pieces)))
+        self._client = httpx2.Client(transport=transport, base_url="http://127.0.0.1:9/v1")
+
+    def run(self, play):
+        messages = [{"role": "user", "content": "Read it all."}]
+        with self.guard.run() if self.guard else nullcontext():
+            while True:
+                body = {
+                    "model": "gpt-4o-mini",
+                    "messages": [*messages],
+                    "stream": bool(play.pieces),
+                }
+                response = self._answer(play, messages)
+                self._pieces = _events(play, response) if play.pieces else [orjson.dumps(response)]
+                self._client.post("/chat/completions", content=orjson.dumps(body))
+                if not (calls := messages[-1]["tool_calls"]):
+                    return
+                messages += [self._result(play, call) for call in calls]
+
+
+def _events(play, response):
+    calls = response["choices"][0]["message"]["tool_calls"]
+    deltas = [{"content": piece} for piece in play.pieces]
+    deltas.append({"tool_calls": [{"index": n, **call} for n, call in enumerate(calls)]})
+    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    events.append({"choices": [], "usage": response["usage"]})
+    return [*(b"data: %b\n\n" % orjson.dumps(event) for event in events), b"data: [DONE]\n\n"]
