@@ -20,8 +20,9 @@ from benchmarks.workloads import LangChain, LangChainOnOpenAI, LlamaIndex, Shape
 LANGCHAIN_PEERS = [tracers.langsmith, tracers.langfuse, tracers.openinference]
 WORKLOADS = {
     "langchain": (LangChain, orders, LANGCHAIN_PEERS),
-    "anonymous": (LangChain, anonymous_orders, LANGCHAIN_PEERS),
-    "prose": (LangChain, prose, LANGCHAIN_PEERS),
+    # Only our cost depends on what the text says, so the lightest peer is enough for these two.
+    "anonymous": (LangChain, anonymous_orders, [tracers.langsmith]),
+    "prose": (LangChain, prose, [tracers.langsmith]),
     "llamaindex": (LlamaIndex, orders, [tracers.openinference]),
     "openai": (LangChainOnOpenAI, orders, LANGCHAIN_PEERS),
 }

@@ -76,8 +76,8 @@ def openinference(workload, url):
 
     logging.disable(logging.WARNING)  # It warns of each attribute past the SDK's limit.
     provider = TracerProvider()
-    exporter = OTLPSpanExporter(f"{url}/v1/traces")
-    provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=32))
+    exporter = OTLPSpanExporter(f"{url}/v1/traces", max_request_size=2**30)  # Or it drops some.
+    provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=64))
     if isinstance(workload, LangChain):
         from openinference.instrumentation.langchain import LangChainInstrumentor as Instrumentor
     else:
