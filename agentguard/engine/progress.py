@@ -28,7 +28,7 @@ _INCIDENTAL = re.compile(
 _ID = re.compile(
     rf"""\#\d+ | \b(?:
         (?:[a-z]+_)*(?:id|uuid|token|cursor|etag|nonce){_VALUE} | [a-z]+Id{_VALUE} | ID[:\ ]+[\w-]+
-      | (?<!-)(?=[\w-]{{6}})(?![A-Za-z]+\d+\b|\d+[A-Za-z]+\b|[\d-]+(?![\w-]))
+      | (?<!-)(?=\w[\w-]{{5}})(?![A-Za-z]+\d+\b|\d+[A-Za-z]+\b|[\d-]+(?![\w-]))
         (?=[\w-]{{0,64}}\d)[\w-]++                               # Letters and digits, mixed.
       | (?=\w{{0,32}}[a-z][A-Z]\w{{0,32}}[A-Z])\w++              # Upper and lower case, mixed.
     )""",

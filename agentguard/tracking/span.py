@@ -22,7 +22,7 @@ from agentguard.runtime.waiting import thread_or_task
 from agentguard.tracking.agents import Agent
 from agentguard.tracking.continuation import Clue, callers, continuations
 from agentguard.tracking.invocation import Invocation
-from agentguard.tracking.lines import Line, Progress
+from agentguard.tracking.lines import Line, Progress, holder_of_steps
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Path, Run
 
@@ -224,25 +224,25 @@ class Span(Struct, eq=False, weakref=True):
 
     def standing(self, run: Run) -> Standing:
         """This model call is about to be made. Tell the spans around it, and learn from them."""
-        nearest = outermost_of_a_kind = None
-        kinds: set[object] = set()
-        span = self.parent
-        while span is not None:
-            span.called_a_model = True
-            if span.parent is not None and span.kind in ("tool", "agent"):
-                # Frameworks give every unnamed agent one name, so its caller's counts too.
-                kind = span.name if span.kind == "tool" else (span.parent.name, span.name)
-                if kind in kinds:
-                    outermost_of_a_kind = span
-                nearest = nearest or span
-                kinds.add(kind)
-            span = span.parent
-        if (holder := outermost_of_a_kind or nearest) and holder.is_open:
+        holder, recursive = holder_of_steps(self._tell_callers())
+        if holder is not None and holder.is_open:
             holder._open_steps += 1
             run.agents.open_steps += 1
-        spawned = run.agents.open_steps if outermost_of_a_kind else 0
+        spawned = run.agents.open_steps if recursive else 0
         self._standing = Standing(self.next_step(), self.order, self.line.begun, spawned)
         return self._standing
+
+    def _tell_callers(self) -> list[tuple[object, "Span"]]:
+        """Returns the tools and sub-agents among them, innermost first, each with its kind."""
+        nested: list[tuple[object, Span]] = []
+        span = self.parent
+        while span is not None:
+            span.called_a_model, above = True, span.parent
+            if above is not None and span.kind in ("tool", "agent"):
+                # Frameworks give every unnamed agent one name, so its caller's counts too.
+                nested.append((span.name if span.kind == "tool" else (above.name, span.name), span))
+            span = above
+        return nested
 
     @property
     def progress(self) -> Progress:

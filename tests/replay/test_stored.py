@@ -10,12 +10,14 @@ from click.testing import CliRunner
 from agentguard import CircuitBreakerException, Guard, ToolRule
 from agentguard.cli.main import main
 from agentguard.engine.rules import LoopLimits
+from agentguard.engine.turns import Turn
 from agentguard.replay.stored import stored_runs
 from agentguard.runtime.errors import UserError
 from agentguard.store.filters import ALL_RUNS
 from agentguard.store.queries import Store
 from agentguard.store.recorder import recorder_for
 from tests.support.records import Script
+from tests.support.talking import assistant, ending, user
 
 STEP_COST = Decimal("0.0035")  # 1,000 tokens in at $2.50 a million, and 100 out at $10.
 
@@ -130,3 +132,45 @@ def test_runs_are_selected_by_label():
 
 def test_an_empty_store_says_so():
     assert "No runs are stored" in invoke("--suggest").stdout
+
+
+def thank_each_other(talk):
+    text = "Hello."
+    for n in range(20):
+        text = talk.ask(text, ["Thanks!", "You too."][n % 2])
+
+
+def delegate_again(talk):
+    history = [user("Go.")]
+    for _ in range(9):
+        task = talk.ask(history, "Find the revenue.", role="Lead.")
+        history += [assistant(task), user(talk.work(task, 2))]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        thank_each_other,
+        delegate_again,
+        lambda talk: [talk.work(f"Row {n}", n) for n in (20, 20, 40)],
+    ],
+    ids=["a ping-pong", "a delegation", "lines of work"],
+)
+def test_rules_that_see_across_agents_are_replayed(program):
+    reason, requests = ending(program, max_steps=30)
+    assert ending(program, mode="observe")[0] is None
+    assert Guard().flush()
+    replayed = max(stops("--max-steps", "30"), key=lambda stop: stop["steps_saved"])
+    assert (replayed["reason"], replayed["after_step"]) == (reason, requests)
+
+
+def test_a_poll_that_was_stored_in_the_first_format_is_seen_to_advance(monkeypatch):
+    def first_format(turn, *args):
+        stored = json.loads(to_bytes(turn, *args))
+        return json.dumps([1, *stored[1:7], [action[:5] for action in stored[7]]]).encode()
+
+    to_bytes = Turn.to_bytes
+    monkeypatch.setattr(Turn, "to_bytes", first_format)
+    record([({"job": 1}, f"{n} rows") for n in range(30)], mode="observe")
+    assert [stop["after_step"] for stop in stops()] == [3]
+    assert stops("--polls", "search") == []
