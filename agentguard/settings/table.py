@@ -84,7 +84,7 @@ class Settings:
     max_cycles: int | None = _scalar(_LOOPS.max_cycles, limit(2))
     max_error_streak: int | None = _scalar(_LOOPS.max_error_streak, limit(1))
     max_no_progress: int | None = _scalar(_LOOPS.max_no_progress, limit(2))
-    max_polls: int | None = _scalar(20, limit(2))
+    max_polls: int | None = _scalar(_LOOPS.max_polls, limit(2))
     max_steps: int | None = _scalar(150, limit(1))
     max_cost: Decimal | None = _scalar(Decimal(10), optional(parse_dollars))
     max_seconds: float | None = _scalar(None, optional(values.seconds))
