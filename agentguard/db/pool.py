@@ -9,6 +9,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -16,6 +17,7 @@ from psycopg.adapt import Buffer, Loader
 from psycopg.pq import TransactionStatus
 
 from agentguard.db._internals import TimedConnection
+from agentguard.runtime.connecting import unattended
 from agentguard.runtime.state import after_fork
 
 MAX_CONNECTIONS = 8
@@ -49,15 +51,14 @@ class Pool:
             raise psycopg.OperationalError(f"all {MAX_CONNECTIONS} connections are busy")
         connection = None
         try:
-            connection = self._lent.connection = self._reuse() or self._connect(timeout)
+            connection = self._lent.connection = self._reuse() or self._connect_in_time(timeout)
             connection.seconds = timeout
             yield connection
         finally:
             self._lent.connection = None
             room.release()
             if connection and connection.pgconn.transaction_status == TransactionStatus.IDLE:
-                connection.idle_since = time.time()  # This clock counts a suspension too.
-                idle.append(connection)
+                _rest(connection, idle)
             elif connection:  # That rolls back, with no wait for a server that may be frozen.
                 connection.close()
 
@@ -89,6 +90,20 @@ class Pool:
             except psycopg.OperationalError:
                 connection.close()
 
+    def _connect_in_time(self, timeout: float) -> TimedConnection:
+        """libpq's own limit is two seconds at least, and leaves out the look-up of the name."""
+
+        def keep(late: Future[TimedConnection]) -> None:
+            if late.exception() is None:  # A distant server may never be quicker than this.
+                _rest(late.result(), self._idle)
+
+        made = unattended(lambda: self._connect(timeout))
+        try:
+            return made.result(2 * timeout)
+        except TimeoutError:
+            made.add_done_callback(keep)
+            raise psycopg.OperationalError(f"no connection within {2 * timeout:.1f} s") from None
+
     def _connect(self, timeout: float) -> TimedConnection:
         connection = TimedConnection.connect(
             self._url,
@@ -100,6 +115,11 @@ class Pool:
         )
         connection.adapters.register_loader("numeric", _Sum)
         return connection
+
+
+def _rest(connection: TimedConnection, idle: list[TimedConnection]) -> None:
+    connection.idle_since = time.time()  # This clock counts a suspension too.
+    idle.append(connection)
 
 
 _pools: dict[str, Pool] = {}

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -67,7 +67,7 @@ class _Transaction:
     """
 
     def __init__(self, connection: TimedConnection, begin: str, *, erasable: bool) -> None:
-        self._connection = connection
+        self.connection = connection
         self._unsent = [begin]
         self._erasable = erasable
         self._escape = Escaping(connection.pgconn).escape_literal
@@ -76,10 +76,10 @@ class _Transaction:
     def execute(self, query: str, parameters: Row = ()) -> Cursor:
         if not self._holds_text(parameters):
             self.send(query, parameters)
-            return self._exchange()
+            return self.exchange()
         if self._unsent:
-            self._exchange()
-        return self._connection.execute(_template(query), parameters)
+            self.exchange()
+        return self.connection.execute(_template(query), parameters)
 
     def send(self, query: str, parameters: Row = ()) -> None:
         if not parameters:
@@ -113,12 +113,13 @@ class _Transaction:
     def now(self) -> float:
         return float(self.execute("SELECT date_part('epoch', clock_timestamp())").fetchone()[0])
 
+    def exchange(self, answer: int = -1) -> Cursor:
+        """Send the statements that wait. `answer` is the index of the one whose rows are wanted."""
+        script, self._unsent = "\n;".join(self._unsent), []
+        return self.connection.execute(script.encode()).set_result(answer)
+
     def _holds_text(self, parameters: Row) -> bool:
         return self._erasable and any(isinstance(value, bytes) for value in parameters)
-
-    def _exchange(self) -> Cursor:
-        script, self._unsent = "\n;".join(self._unsent), []
-        return self._connection.execute(script.encode()).set_result(-1)
 
     def _literal(self, value: object) -> str:
         if isinstance(value, int):
@@ -171,6 +172,21 @@ class PostgresDatabase:
         self._prepare()
         return self._transaction(self._timeout, writes=True)
 
+    def call(self, function: str, arguments: Row, locks: Iterable[str], *, durable: bool) -> Any:
+        """Run one of the schema's functions as a whole transaction, in one round trip.
+
+        The locks are let go before the wait for the disk, so that waiting callers share one flush.
+        """
+        self._prepare()
+        with self._session(self._timeout, writes=True) as db:
+            db.send("SET LOCAL synchronous_commit = off")
+            db.lock(*locks)
+            db.send(f"SELECT {function}({marks(arguments)})", arguments)
+            db.send("COMMIT")
+            # A commit flushes all that came before it, provided that it wrote something itself.
+            db.send(f"SELECT setval('{self._name}.flushes', 1)" if durable else "SELECT")
+            return db.exchange(answer=-3).fetchone()[0]
+
     def compact(self, *tables: str) -> bool:
         names = ", ".join(f"{self._name}.{table}" for table in tables)
         older = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
@@ -195,6 +211,19 @@ class PostgresDatabase:
 
     @contextmanager
     def _transaction(self, seconds: float, *, writes: bool) -> Iterator[_Transaction]:
+        with self._session(seconds, writes=writes) as db:
+            yield db
+            try:
+                db.execute("COMMIT")
+            except psycopg.OperationalError as error:
+                if writes and db.connection.closed:
+                    self._pool.close()
+                    raise Unconfirmed(self._describe(error, "that the server is up")) from None
+                raise
+
+    @contextmanager
+    def _session(self, seconds: float, *, writes: bool) -> Iterator[_Transaction]:
+        """A transaction that the caller commits."""
         # Each setting ends with the transaction. The last frees the locks of a frozen client.
         level = "READ COMMITTED" if writes else "REPEATABLE READ READ ONLY"
         begin = f"""BEGIN ISOLATION LEVEL {level};
@@ -206,14 +235,7 @@ class PostgresDatabase:
             begin += "; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'"
         with self._explaining_errors(), self._pool.borrow(seconds) as connection:
             connection.seconds = seconds * 1.1  # The server's own limit gives the better reason.
-            yield (db := _Transaction(connection, begin, erasable=self._schema.erasable))
-            try:
-                db.execute("COMMIT")
-            except psycopg.OperationalError as error:
-                if writes and connection.closed:
-                    self._pool.close()
-                    raise Unconfirmed(self._describe(error, "that the server is up")) from None
-                raise
+            yield _Transaction(connection, begin, erasable=self._schema.erasable)
 
     def _prepare(self) -> None:
         if self._up_to_date:
@@ -246,6 +268,7 @@ class PostgresDatabase:
             ).rowcount:
                 db.send(f"CREATE SCHEMA {self._name}")
             db.send(f"CREATE TABLE {self._name}.format AS SELECT 0 AS version")
+            db.send(f"CREATE SEQUENCE {self._name}.flushes")
         for script in self._schema.migrations[done:]:
             db.send(_TYPE.sub(lambda match: _TYPES[match[0]], script))
             db.send("UPDATE format SET version = version + 1")

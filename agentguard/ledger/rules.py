@@ -80,7 +80,7 @@ def post(books: Books, entries: Sequence[Entry], check: bool, now: float) -> Rec
         if check:
             _note_limit(books, pages, page, entry)
             is_full = page.used + _increase(page, entry)[1] > entry.limit.nanos
-            if is_full or entry.version % _SWEEP_EVERY == 1:
+            if is_full or is_time_to_sweep(entry):
                 _sweep(books, page)
             short = _shortfall(books, page, ahead, entry, short)
         posted.append((entry, page, ahead, is_kept))
@@ -103,6 +103,11 @@ def reset(books: Books, account: Account, now: float) -> None:
         page.forgiven += spent
         page.epoch, page.was_reset = max(_epoch(now), page.epoch + 1), True
         books.save(page)
+
+
+def is_time_to_sweep(entry: Entry) -> bool:
+    """Now and then a call gives back what dead processes hold, though its page has room."""
+    return entry.version % _SWEEP_EVERY == 1
 
 
 def _epoch(now: float) -> int:

@@ -1,17 +1,21 @@
 """The ledger in a database: a file that the processes of a host share, or a fleet's server."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from agentguard.db.protocol import ERRORS, Connection, Unconfirmed, Unreachable
 from agentguard.db.sqlite import damaged, is_damage, is_locked
 from agentguard.db.urls import SQLITE, open_database
-from agentguard.ledger import rules
+from agentguard.ledger import rules, shortcut
 from agentguard.ledger.protocol import TIMEOUT_SECONDS, Account, Balance, Entry, LedgerDown, Receipt
-from agentguard.ledger.tables import SCHEMA, Tables
+from agentguard.ledger.tables import SCHEMA, SERVER_SCHEMA, Tables
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
+
+if TYPE_CHECKING:
+    from agentguard.db.postgres import PostgresDatabase
 
 T = TypeVar("T")
 
@@ -21,14 +25,21 @@ _SETTINGS = "AGENTGUARD_LEDGER or AGENTGUARD_STORE"
 class SqlLedger:
     def __init__(self, url: str, shown: str, clock: Callable[[], float] | None = None) -> None:
         """`shown` is the URL without its secrets. The clock is the database's, by default."""
-        self._database = open_database(url, SCHEMA, timeout=TIMEOUT_SECONDS, setting=_SETTINGS)
-        self._reader = open_database(url, SCHEMA, setting=_SETTINGS)
+        self._is_local = url.startswith(SQLITE)
+        schema = SCHEMA if self._is_local else SERVER_SCHEMA
+        self._database = open_database(url, schema, timeout=TIMEOUT_SECONDS, setting=_SETTINGS)
+        self._reader = open_database(url, schema, setting=_SETTINGS)
         """For listing every account, which takes longer and holds up no agent."""
         self._shown = shown.removeprefix(SQLITE)
-        self._is_local = url.startswith(SQLITE)
         self._clock = clock
 
     def post(self, entries: Sequence[Entry], *, check: bool = False) -> Receipt:
+        if not self._is_local:
+            with self._using_database():
+                server = cast("PostgresDatabase", self._database)
+                now = self._clock() if self._clock else None
+                if receipt := shortcut.post(server, entries, check, now):
+                    return receipt
         return self._change(
             {entry.account for entry in entries},
             [entry.share for entry in entries],
@@ -59,15 +70,19 @@ class SqlLedger:
         *,
         durable: bool = True,
     ) -> T:
+        with self._using_database(), self._database.write() as connection:
+            if not (durable or self._is_local):
+                connection.send("SET LOCAL synchronous_commit = off")
+            connection.lock(*map(repr, accounts))
+            tables = self._load(connection, accounts, shares)
+            result = rule(tables)
+            tables.store()
+            return result
+
+    @contextmanager
+    def _using_database(self) -> Iterator[None]:
         try:
-            with self._database.write() as connection:
-                if not (durable or self._is_local):
-                    connection.send("SET LOCAL synchronous_commit = off")
-                connection.lock(*map(repr, accounts))
-                tables = self._load(connection, accounts, shares)
-                result = rule(tables)
-                tables.store()
-                return result
+            yield
         except ERRORS as error:
             raise self._down(error) from None
         except BaseException:

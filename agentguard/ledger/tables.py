@@ -53,7 +53,54 @@ UPDATE pages SET
 WHERE id IN (SELECT page FROM shares);
 """
 
+# For shortcut.py. An entry that fails a condition finds no row, which undoes those before it.
+_ADD_PLAIN = """
+CREATE FUNCTION add_plain(entries json, checked int, clock float8) RETURNS json AS $$
+DECLARE
+    moment float8 := coalesce(clock, date_part('epoch', clock_timestamp()));
+    e record;
+    summary json;
+    summaries json[] := '{}';
+    page_id bigint;
+    had record;
+BEGIN
+    FOR e IN SELECT * FROM json_to_recordset(entries) AS entry (
+        account text[], number bigint, opens float8, ends float8, epoch bigint, heard bigint,
+        share text, version bigint, confirmed bigint, spent bigint, held bigint, spare bigint,
+        amount bigint, declared bigint
+    ) LOOP
+        SELECT id INTO STRICT page_id FROM pages
+        WHERE (name, per, by_label, label)
+            = (e.account[1], e.account[2], e.account[3], e.account[4])
+        ORDER BY "window" DESC LIMIT 1;
+
+        SELECT amount, amount - held AS spent INTO STRICT had FROM shares
+        WHERE page = page_id AND share = e.share AND version <= e.version
+            AND amount - held BETWEEN e.confirmed AND e.spent;
+
+        UPDATE pages SET
+            charged = charged + e.spent - had.spent,
+            used = greatest(0, used + e.spent + e.held - had.amount)
+        WHERE id = page_id AND "window" = e.number AND epoch = e.epoch AND charged >= e.heard
+            AND (e.ends IS NULL OR moment >= e.opens AND moment < e.ends)
+            AND (checked = 0 OR amount = e.amount AND declared IS NOT DISTINCT FROM e.declared
+                AND used + e.spent + e.held - had.amount <= amount)
+        RETURNING json_build_array("window", epoch, charged, forgiven, used) INTO STRICT summary;
+
+        UPDATE shares SET (version, amount, held, spare, since)
+            = (e.version, e.spent + e.held, e.held, e.spare, moment)
+        WHERE page = page_id AND share = e.share;
+        summaries := summaries || summary;
+    END LOOP;
+    RETURN to_json(summaries);
+EXCEPTION WHEN no_data_found THEN
+    RETURN NULL;
+END
+$$ LANGUAGE plpgsql SET enable_seqscan = off;
+"""
+
 SCHEMA = Schema("ledger", (_VERSION_1, _VERSION_2))
+SERVER_SCHEMA = Schema("ledger", (_VERSION_1, _VERSION_2 + _ADD_PLAIN))
 
 _PRUNED_AT_ONCE = 20
 _FOR_GOOD = 1e18

@@ -43,3 +43,11 @@ def end_of(per: str | None, window: int) -> datetime | None:
     seconds = seconds_in(per)
     start = window if is_lasting(per) else window * seconds
     return datetime.fromtimestamp(start + seconds, UTC) if seconds else None
+
+
+def bounds_of(per: str | None, window: int) -> tuple[float, float] | tuple[None, None]:
+    """When the window opens and ends, in seconds since 1970, unless it is for all time."""
+    if (end := end_of(per, window)) is None:
+        return None, None
+    last_end = None if is_lasting(per) else end_of(per, window - 1)
+    return last_end.timestamp() if last_end else window, end.timestamp()

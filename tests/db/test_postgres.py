@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from agentguard.db import pool
@@ -81,6 +83,17 @@ def test_a_frozen_server_is_given_up_on_and_used_again_later(postgres, postgres_
         add(impatient)
     add(counter(postgres_url))
     assert count(counter(postgres_url)) == 2
+
+
+def test_a_connection_that_comes_too_late_serves_the_next_attempt(postgres_url, monkeypatch):
+    connect, may_connect = pool.Pool._connect, threading.Event()
+    monkeypatch.setattr(pool.Pool, "_connect", lambda p, _: may_connect.wait() and connect(p, 20))
+    with pytest.raises(Unreachable, match=r"no connection within 0\.1 s"):
+        add(counter(postgres_url, timeout=0.05))
+    may_connect.set()
+    eventually(lambda: pool.pool_for(postgres_url)._idle)
+    monkeypatch.delattr(pool.Pool, "_connect")
+    add(counter(postgres_url))
 
 
 def test_a_commit_that_gets_no_answer_is_unconfirmed(postgres, postgres_url):
