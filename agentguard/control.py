@@ -209,7 +209,8 @@ def _seconds(duration: float | str | timedelta) -> float:
 
 
 def _controller(home: Home) -> Controller:
-    return Controller(load() if home is None else load(home=home))
+    """A `home` that is given is controlled, whatever shared store the settings name."""
+    return Controller(load() if home is None else load(home=home, store="sqlite"))
 
 
 def top(labels: Labels = None, service: str | None = None, *, home: Home = None) -> list[LiveRun]:

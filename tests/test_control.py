@@ -1,5 +1,6 @@
 """Runs obey what is done from outside, on either database."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -197,6 +198,33 @@ def test_a_store_that_is_down_stops_no_run_and_lifts_no_pause(fleet, postgres):
     elsewhere("resume", Target(labels={"customer": "acme"}))
     eventually(lambda: outcome(guard, customer="acme") == "ok")
     eventually(guard.flush)
+
+
+def test_an_event_loop_gives_up_early_on_a_frozen_store(fleet, postgres, monkeypatch):
+    logged = []
+    monkeypatch.setattr(orders.faults, "lost", lambda kind, message: logged.append(message))
+
+    async def first_call():
+        with Guard().run() as run:
+            return call(run)
+
+    with postgres.frozen():
+        assert asyncio.run(first_call()) == "ok"
+    assert any("no connection within 0.6 s" in message for message in logged)
+    Guard().flush()
+
+
+def test_a_home_that_is_given_is_controlled_in_place_of_the_fleet(fleet, home):
+    agentguard.pause(all=True, home=home)
+    with Guard().run() as in_fleet:
+        assert call(in_fleet) == "ok"
+    with (
+        pytest.raises(CircuitBreakerException, match="paused"),
+        Guard(store="sqlite").run() as local,
+    ):
+        call(local)
+    assert [run.id for run in agentguard.runs()] == [in_fleet.id]
+    assert [run.id for run in agentguard.runs(home=home)] == [local.id]
 
 
 @pytest.mark.parametrize("per", ["month", None])

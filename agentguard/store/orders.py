@@ -17,6 +17,7 @@ from agentguard.privacy.shapes import PSEUDONYM_PREFIX
 from agentguard.runtime import faults
 from agentguard.runtime.batch_worker import BatchWorker
 from agentguard.runtime.errors import UserError
+from agentguard.runtime.state import on_event_loop
 from agentguard.store.controls import Control, ControlTables, Target
 
 POLL_SECONDS = 1.0
@@ -24,6 +25,8 @@ IDLE_SECONDS = 60.0
 """A process that has made no call for this long stops polling, and reads before its next."""
 READ_SECONDS = 2.0
 """The longest that a call waits for that reading."""
+ANSWER_SECONDS = 0.3
+"""While an event loop waits for it, a store that leaves a question unanswered this long is down."""
 
 _STOPPED = Verdict(
     "stopped", "it was stopped from outside", "`agentguard controls` shows who did that."
@@ -82,6 +85,7 @@ class OrdersWatcher:
     def __init__(self, location: Location) -> None:
         self._location = location
         self._tables = ControlTables(location, timeout=READ_SECONDS)
+        self._impatient = ControlTables(location, timeout=ANSWER_SECONDS)
         self._orders = Orders()
         self._revision: object = None
         self._poller = BatchWorker(
@@ -91,14 +95,16 @@ class OrdersWatcher:
 
     def _start_afresh(self) -> None:
         self._reading = threading.Lock()
-        self._is_failing = False
+        self._is_failing = self._loop_waits = False
         self._asked_at = self._waking_at = -math.inf
 
     def orders(self) -> Orders:
         if time.monotonic() > self._asked_at + IDLE_SECONDS:
             self._waking_at = time.monotonic()
+            self._loop_waits = on_event_loop()
             self._poller.wake()
             self._poller.hurry().wait(0 if self._is_failing else READ_SECONDS)
+            self._loop_waits = False
         self._asked_at = time.monotonic()
         return self._orders
 
@@ -106,10 +112,11 @@ class OrdersWatcher:
         return self.orders().amounts
 
     def refresh(self) -> None:
+        tables = self._impatient if self._loop_waits else self._tables
         try:
             with self._reading:
-                if (revision := self._tables.revision()) != self._revision:
-                    self._orders, self._revision = self._read(), revision
+                if (revision := tables.revision()) != self._revision:
+                    self._orders, self._revision = self._read(tables), revision
             self._is_failing = False
         except UserError as error:
             if not self._is_failing:
@@ -123,8 +130,8 @@ class OrdersWatcher:
             self._poller.wake()
             self.refresh()
 
-    def _read(self) -> Orders:
-        controls, their_time = self._tables.latest()
+    def _read(self, tables: ControlTables) -> Orders:
+        controls, their_time = tables.latest()
         for target in (each.target for each in controls if each.action == "reset"):
             per, epoch = target.page
             note_reset(Account(str(target.budget), per, *target.account), epoch)
