@@ -14,6 +14,7 @@ import click
 from agentguard.cli.output import Column, json_option, print_json, print_table, say, styled
 from agentguard.cost import price_list
 from agentguard.cost.vocabularies import vocabulary_status
+from agentguard.db.protocol import ERRORS
 from agentguard.db.sqlite import SqliteDatabase
 from agentguard.db.urls import SQLITE
 from agentguard.ledger.tables import SCHEMA
@@ -25,7 +26,6 @@ from agentguard.settings import Settings, load
 from agentguard.store.disk import DiskNearlyFull, check_room
 from agentguard.store.queries import Store
 from agentguard.store.rows import Loss
-from agentguard.store.schema import STORE_ERRORS
 from agentguard.views.display import counted, moment
 
 Status = Literal["ok", "warning", "failed"]
@@ -102,7 +102,7 @@ def _print_losses(losses: list[Loss]) -> None:
 def _check(name: str, look: Callable[[Settings], Finding], settings: Settings) -> Check:
     try:
         return Check(name, *look(settings))
-    except (*STORE_ERRORS, MissingExtra) as error:
+    except (*ERRORS, MissingExtra) as error:
         return Check(name, "failed", str(error))
 
 

@@ -21,12 +21,12 @@ from agentguard.cli.output import (
 )
 from agentguard.cli.runs import OUTCOME_STYLES, outcome
 from agentguard.db.location import Location
+from agentguard.db.protocol import ERRORS
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.engine.money import to_dollars
 from agentguard.payloads.texts import Texts
 from agentguard.payloads.transcript import RunText
 from agentguard.store.rows import Branch, RunRow, Trace
-from agentguard.store.schema import STORE_ERRORS
 from agentguard.views import display, wording
 from agentguard.views.projection import project
 
@@ -95,7 +95,7 @@ def print_run(trace: Trace, tree: list[Branch], *, full: bool = False) -> None:
 def _read_text(location: Location, run_id: str) -> RunText | None:
     try:
         return Texts(location).read(run_id)
-    except STORE_ERRORS as error:  # The metadata is in another file, and still worth showing.
+    except ERRORS as error:  # The metadata is in another file, and still worth showing.
         say(f"The text cannot be read: {error}", "yellow", stderr=True)
         return None
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from agentguard.control import Controller
 from agentguard.db.location import Location, folder_of
+from agentguard.db.protocol import ERRORS
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.payloads.transcript import RunText
 from agentguard.settings import Settings
 from agentguard.store.demo import demo_home, store_to_show
 from agentguard.store.queries import Store
-from agentguard.store.schema import STORE_ERRORS
 from agentguard.views.balances import LedgerView
 
 # Text expires, windows move and other hosts spend, with no change to any file here.
@@ -46,7 +46,7 @@ class Sources:
         """
         try:
             text = self._texts.read(run_id, span_ids)
-        except STORE_ERRORS as error:
+        except ERRORS as error:
             return RunText("none"), f"The text cannot be read: {error}"
         return text, absent if absent and text.state == "none" else text.notice
 

@@ -5,9 +5,8 @@ import time
 from contextlib import suppress
 
 from agentguard.db.location import Location, database_at
-from agentguard.db.protocol import Schema, upsert
+from agentguard.db.protocol import ERRORS, Schema, upsert
 from agentguard.engine.trips import Trip
-from agentguard.store.schema import STORE_ERRORS
 
 CLAIM_SECONDS = 300.0
 """Longer than all the retries. If its alert was not delivered by then, the next trip sends it."""
@@ -36,14 +35,14 @@ class Incidents:
                 db.execute("DELETE FROM incidents WHERE until < ?", (now,))
                 row = (key, now + CLAIM_SECONDS)
                 return db.execute(_CLAIM, row).rowcount > 0
-        except STORE_ERRORS:
+        except ERRORS:
             return key not in self._closed
 
     def close(self, incident: str) -> None:
         """Its alert was delivered."""
         key = _key(incident)
         self._closed.add(key)
-        with suppress(*STORE_ERRORS), self._database.write() as db:
+        with suppress(*ERRORS), self._database.write() as db:
             db.insert(_CLOSE, [(key, time.time() + _CLOSED_SECONDS)])
             self._closed.discard(key)
 

@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from agentguard.db.location import Location
+from agentguard.db.protocol import ERRORS
 from agentguard.engine.records import RunRecord, SpanRecord
 from agentguard.export import conventions
 from agentguard.export.collector import SCOPE, Stream
@@ -25,7 +26,6 @@ from agentguard.payloads.texts import Texts
 from agentguard.payloads.transcript import RunText
 from agentguard.privacy.labels import Pseudonyms, pseudonyms_for
 from agentguard.runtime import shutdown
-from agentguard.store.schema import STORE_ERRORS
 
 TEXT_WAIT_SECONDS = 30.0
 
@@ -135,7 +135,7 @@ class Spans(Stream[tuple[RunRecord, SpanRecord]]):
 
     def _read(self, run: RunRecord, spans: list[SpanRecord]) -> RunText:
         if self._texts is not None:
-            with suppress(*STORE_ERRORS):
+            with suppress(*ERRORS):
                 return self._texts.read(run.id, [span.id for span in spans])
         return _NO_TEXT
 

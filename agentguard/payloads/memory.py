@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from agentguard.db.protocol import ERRORS
 from agentguard.payloads.payload import Payload, check_names, map_leaves, share_results
 from agentguard.payloads.texts import Texts
 from agentguard.privacy.options import ScrubOptions
 from agentguard.privacy.schemas import scrub_schema
 from agentguard.privacy.spelling import PLACEHOLDER
-from agentguard.store.schema import STORE_ERRORS
 
 if TYPE_CHECKING:
     from agentguard.privacy.placeholders import Placeholders
@@ -138,7 +138,7 @@ class RunScrubber:
         from agentguard.privacy.placeholders import Placeholders
 
         highest, is_new = Counter[str](), True
-        with suppress(*STORE_ERRORS):  # Writing will fail too, and say why.
+        with suppress(*ERRORS):  # Writing will fail too, and say why.
             for json in self._texts.contents(run_id):
                 is_new = False
                 for kind, number in PLACEHOLDER.findall(json.decode()):

@@ -9,14 +9,13 @@ from functools import lru_cache
 from pathlib import Path
 
 from agentguard.db.location import Location, Server
-from agentguard.db.protocol import DatabaseError
+from agentguard.db.protocol import ERRORS, DatabaseError
 from agentguard.payloads import waiter
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.runtime.extras import MissingExtra
 from agentguard.runtime.state import after_fork, on_event_loop
-from agentguard.store.schema import STORE_ERRORS
 
 MAX_INTERVAL_SECONDS = 60.0
 _MIN_INTERVAL_SECONDS = 1.0
@@ -38,7 +37,7 @@ def enforce(location: Location) -> None:
         if isinstance(location, Server):
             with suppress(DatabaseError, MissingExtra):  # Whoever uses the server will say why not.
                 Texts(location).erase_expired()
-    except STORE_ERRORS as error:
+    except ERRORS as error:
         why = str(error) if isinstance(error, UserError) else faults.describe(error)
         faults.warn_once("not_erased", f"could not erase expired text: {why}")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from agentguard.db.location import Location, Server, folder_of
-from agentguard.db.protocol import Unreachable
+from agentguard.db.protocol import ERRORS, Unreachable
 from agentguard.payloads import protocol, waiter
 from agentguard.payloads.endpoint import LOCK_NAME, Endpoint, listen, withdraw
 from agentguard.payloads.inbox import Batch, Inbox
@@ -21,7 +21,6 @@ from agentguard.payloads.texts import Entry, Texts
 from agentguard.payloads.transcript import Reason
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
-from agentguard.store.schema import STORE_ERRORS
 
 IDLE_SECONDS = 60.0
 """With no sender connected. While one is, its runs may go on, and need their placeholders."""
@@ -70,7 +69,7 @@ class Worker:
 
     def _tidy(self) -> None:
         self._check_home()
-        with suppress(*STORE_ERRORS):  # The next tick tries again.
+        with suppress(*ERRORS):  # The next tick tries again.
             self._texts.erase_expired()
             self._scrubber.look_back()
             if self._stranded and not self._queue:
@@ -96,7 +95,7 @@ class Worker:
         if arrived:
             texts = (text for batch in arrived for text in batch.texts)
             self._check_home()
-            with suppress(*STORE_ERRORS):
+            with suppress(*ERRORS):
                 self._texts.write(
                     Entry(*place, reason=protocol.reason_of(payload)) for place, payload in texts
                 )
@@ -134,7 +133,7 @@ class Worker:
         self._check_home()
         try:
             self._scrubber.forget(self._write_patiently(entries))
-        except STORE_ERRORS as error:
+        except ERRORS as error:
             where = self._location
             why = str(error) if isinstance(error, UserError) else f"{faults.describe(error)}."
             batch.client.problems["not_written"] = f"it could not be written to {where}: {why}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from agentguard.db.location import Location, Server
-from agentguard.db.protocol import BadValue, Connection, Unconfirmed, Unreachable
+from agentguard.db.protocol import ERRORS, BadValue, Connection, Unconfirmed, Unreachable
 from agentguard.engine.records import RunRecord
 from agentguard.engine.sinks import Sink
 from agentguard.privacy.keys import store_key
@@ -19,7 +19,7 @@ from agentguard.store import keys, losses
 from agentguard.store.batches import Batch, Numbering
 from agentguard.store.changes import START, Bookmark, Changes, changes_since
 from agentguard.store.disk import check_room
-from agentguard.store.schema import HEARTBEAT_SECONDS, LOCK, STORE_ERRORS, open_store
+from agentguard.store.schema import HEARTBEAT_SECONDS, LOCK, open_store
 from agentguard.store.writing import write_runs
 
 DELAY_SECONDS = 0.5
@@ -112,7 +112,7 @@ class Recorder(Sink):
         try:
             self._write_all(queued)
             self._failing_since = None
-        except STORE_ERRORS as error:
+        except ERRORS as error:
             self._note_failure(error, queued)
         finally:
             if self._queue or self._open or self._unconfirmed:

@@ -4,11 +4,9 @@ A released migration never changes. To alter the format, append one.
 """
 
 from agentguard.db.location import Location, database_at
-from agentguard.db.protocol import ERRORS, Database, Schema
+from agentguard.db.protocol import Database, Schema
 
 FILE = "traces.db"
-
-STORE_ERRORS = ERRORS
 
 LOCK = "runs"
 """Those who record runs share it, and one who erases holds it alone."""
