@@ -17,7 +17,7 @@ from psycopg.adapt import Buffer, Loader
 from psycopg.pq import TransactionStatus
 
 from agentguard.db._internals import TimedConnection
-from agentguard.runtime.connecting import unattended
+from agentguard.db.connecting import unattended
 from agentguard.runtime.state import after_fork
 
 MAX_CONNECTIONS = 8

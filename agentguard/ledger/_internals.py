@@ -4,8 +4,8 @@ import socket
 from collections.abc import Callable
 from functools import cache
 
+from agentguard.db.connecting import unattended
 from agentguard.ledger.protocol import TIMEOUT_SECONDS
-from agentguard.runtime.connecting import unattended
 
 
 class _ConnectsInTime:
