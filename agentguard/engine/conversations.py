@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message
-from agentguard.engine.results import read_result
 from agentguard.engine.turns import Assignment, Cue, Turn
 
 K = TypeVar("K")
@@ -32,7 +31,8 @@ _COMPLAINT = re.compile(
     r"""\b(?:error|failed|unable|could\ not|couldn't|cannot)\ (?:while\ |to\ |be\ )?pars
       | \b(?:invalid|malformed|not\ (?:a\ )?valid)\ (?:json|format|response|reply|output|action)
       | \b(?:validation|pars(?:e|ing)|format(?:ting)?|JSONDecode)\ ?error
-      | OutputParserException""",
+      | OutputParserException | \bexpecting\ (?:value|property|'.') | \bunterminated\ string
+      | \bunexpected\ token | \bextra\ data: | \bfield\ required | \bis\ a\ required\ property""",
     re.VERBOSE | re.IGNORECASE,
 )
 
@@ -186,9 +186,9 @@ class Conversations:
                     return found
                 # Its question was not kept as it was asked. An example's answer never changes.
                 latest = self.latest
-                return (
-                    latest if latest and reply and latest.reply == reply != latest.quoted else None
-                )
+                if latest and reply and latest.reply == reply != latest.quoted:
+                    return latest
+                break
         return None
 
     def _same_task(self, new: Exchange, request: Request) -> int:
@@ -208,18 +208,16 @@ def _media(attachment: Sequence[object]) -> object:
 
 
 def _input(messages: Sequence[Message]) -> list[str]:
-    return [each.text for each in messages if each.role in ("user", "system")]
-
-
-def _complains(text: str) -> bool:
-    """A long error is more likely one that a person has pasted."""
-    if len(text) <= _COMPLAINT_LENGTH and read_result(text).failed:
-        return True
-    return _COMPLAINT.search(text, 0, _COMPLAINT_LENGTH) is not None
+    """A new picture makes a new line, whatever text comes with it."""
+    return [
+        each.text + "".join(str(hash(_media(item))) for item in each.attachments)
+        for each in messages
+        if each.role in ("user", "system")
+    ]
 
 
 def _could_not_use(before: Exchange, request: Request, heard: list[str]) -> bool:
-    if before.rejected or (heard and _complains(heard[-1])):
+    if before.rejected or (heard and _COMPLAINT.search(heard[-1], 0, _COMPLAINT_LENGTH)):
         return True
     # It was asked again with nothing new, as when it wrote prose where a call was required.
     added = request.added or ()

@@ -31,6 +31,17 @@ def test_a_nudge_that_gets_new_replies_passes():
     assert ending(nudged([f"Part {n}." for n in range(100)])) == (None, 100)
 
 
+def test_a_new_picture_is_a_new_line():
+    def watch_a_camera(talk):
+        messages = []
+        for n in range(30):
+            picture = {"type": "image_url", "image_url": {"url": f"https://example.com/{n}.png"}}
+            messages.append(user([{"type": "text", "text": "Anyone there?"}, picture]))
+            messages.append(assistant(talk.ask(messages, "No.")))
+
+    assert ending(watch_a_camera) == (None, 30)
+
+
 def test_a_vote_passes():
     assert ending(lambda talk: [talk.ask("2 + 2?", "4") for _ in range(60)]) == (None, 60)
 

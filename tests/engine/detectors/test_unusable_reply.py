@@ -20,6 +20,5 @@ def test_a_program_that_complains_of_every_reply_is_stopped(message):
     assert ending(answered_with(message), max_error_streak=9) == ("error_streak", 9)
 
 
-def test_a_person_who_pastes_tracebacks_is_not():
-    pasted = "Traceback (most recent call last):\n" + "  File app.py, line {0}\n" * 20
-    assert ending(answered_with(pasted)) == (None, 20)
+def test_a_conversation_about_errors_is_not():
+    assert ending(answered_with("Error: disk {} is full")) == (None, 20)
