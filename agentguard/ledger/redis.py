@@ -25,7 +25,7 @@ from agentguard.runtime.extras import needs_extra
 with needs_extra("redis"):
     from redis import exceptions
 
-    from agentguard.ledger.redis_primary import Primary
+    from agentguard.ledger.redis_primary import Primary, UnknownPrimary
 
 T = TypeVar("T")
 
@@ -38,6 +38,7 @@ _AT_ONCE = 100
 _REASONS: dict[type[Exception], str] = {
     exceptions.AuthenticationError: "the user name or password was refused",
     exceptions.NoPermissionError: "this user may not run its scripts",
+    UnknownPrimary: "its Sentinel watches no primary of that name",
     exceptions.ReadOnlyError: "it is a read-only replica",
     exceptions.OutOfMemoryError: "it is out of memory",
     exceptions.BusyLoadingError: "it is starting",
@@ -45,7 +46,7 @@ _REASONS: dict[type[Exception], str] = {
     TimeoutError: "it did not answer in time",
     exceptions.ConnectionError: "it cannot be reached",
 }
-_NEED_A_PERSON = exceptions.AuthenticationError, exceptions.NoPermissionError
+_NEED_A_PERSON = exceptions.AuthenticationError, exceptions.NoPermissionError, UnknownPrimary
 
 
 class _Script(NamedTuple):

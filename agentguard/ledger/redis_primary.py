@@ -16,6 +16,7 @@ from redis.retry import Retry
 
 from agentguard.ledger._internals import connect_in_time
 from agentguard.ledger.protocol import TIMEOUT_SECONDS
+from agentguard.ledger.sentinels import Sentinels, is_sentinel
 
 T = TypeVar("T")
 
@@ -27,10 +28,15 @@ _REVIEW_SECONDS = 30.0  # Replicas come and go.
 _MOVED_ON = exceptions.MovedError, exceptions.ReadOnlyError
 
 
+class UnknownPrimary(exceptions.RedisError):
+    """A Sentinel watches none of that name."""
+
+
 class Primary:
     def __init__(self, url: str, key: str) -> None:
         """`key` is any key of the ledger's slot."""
-        self._url = url
+        self._sentinels = Sentinels.of(url) if is_sentinel(url) else None
+        self._url = self._sentinels.server_url if self._sentinels else url
         self._key = key
         self._clients: dict[Address, Any] = {}
         self._address: Address = None
@@ -60,8 +66,11 @@ class Primary:
 
     def _find(self) -> None:
         """Try the last primary, the URL, the replicas, and whichever server those point to."""
-        addresses = list(dict.fromkeys([self._address, None, *self._replicas]))
         problems: list[Exception] = []
+        known = [self._address, None, *self._replicas]
+        if self._sentinels:  # Their word comes first: a primary that is cut off does not know it.
+            known = [*filter(None, [self._ask_sentinels(self._sentinels, problems), *known])]
+        addresses = list(dict.fromkeys(known))
         for address in addresses:
             try:
                 elsewhere = self._visit(address)
@@ -75,6 +84,31 @@ class Primary:
             if elsewhere not in addresses:
                 addresses.append(elsewhere)
         raise problems[0] if problems else exceptions.ReadOnlyError()
+
+    def _ask_sentinels(self, sentinels: Sentinels, problems: list[Exception]) -> Address:
+        """Where the first that knows says the primary is. That one is asked first next time."""
+        for address in list(sentinels.addresses):
+            try:
+                host, port = self._ask_sentinel(address, sentinels.name)
+            except (exceptions.RedisError, OSError) as error:
+                problems.append(error)
+                continue
+            sentinels.addresses[:] = dict.fromkeys([address, *sentinels.addresses])
+            return host.decode(), int(port)
+        return None
+
+    def _ask_sentinel(self, address: Address, name: str) -> Any:
+        """A Sentinel may have no password, or the same as the server."""
+        question = "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name
+        try:
+            with self._new_client(address, db=0, username=None, password=None) as client:
+                answer = client.execute_command(*question)
+        except exceptions.AuthenticationError:
+            with self._new_client(address, db=0) as client:
+                answer = client.execute_command(*question)
+        if not answer:
+            raise UnknownPrimary
+        return answer
 
     def _visit(self, address: Address) -> tuple[str, int] | None:
         """Where this server says that the primary is. If it is that itself, note its replicas."""
@@ -94,7 +128,7 @@ class Primary:
         clients = self._clients
         return clients.get(address) or clients.setdefault(address, self._new_client(address))
 
-    def _new_client(self, address: Address) -> Any:
+    def _new_client(self, address: Address, **changes: object) -> Any:
         options = {
             "max_connections": _CONNECTIONS,
             "timeout": TIMEOUT_SECONDS,
@@ -103,6 +137,7 @@ class Primary:
             # An idle connection may have been dropped.
             "retry": Retry(NoBackoff(), 1, (exceptions.ConnectionError,)),
             **redis.connection.parse_url(self._url),  # type: ignore[no-untyped-call]
+            **changes,
         }
         kind = options.pop("connection_class", redis.Connection)
         if address is not None:

@@ -8,8 +8,10 @@ from agentguard.db import urls
 from agentguard.db.urls import SQLITE, is_postgres, parse_postgres
 from agentguard.ledger.memory import MemoryLedger
 from agentguard.ledger.protocol import Ledger
+from agentguard.ledger.sentinels import Sentinels, is_sentinel
 
-_REDIS_SCHEMES = ("redis", "rediss", "unix")
+_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
+_SENTINEL_EXAMPLE = "redis+sentinel://:PASSWORD@HOST:26379,HOST:26379/NAME/0"
 
 
 def parse_ledger(value: object) -> str:
@@ -31,9 +33,10 @@ def parse_ledger(value: object) -> str:
         )
     url = f"{scheme}://{rest}"
     if not _is_redis_url(url):
+        example = _SENTINEL_EXAMPLE if is_sentinel(url) else "redis://:PASSWORD@HOST:6379/0"
         raise ValueError(
-            "expected a URL such as redis://:PASSWORD@HOST:6379/0, with any of / ? # @ [ ] "
-            "in the password percent-encoded"
+            f"expected a URL such as {example}, with any of / ? # @ [ ] in the password "
+            "percent-encoded"
         )
     return url
 
@@ -43,6 +46,8 @@ def _is_redis_url(url: str) -> bool:
         parts = urlsplit(url)
         if "@" in parts.path + parts.query or parts.fragment:
             return False
+        if is_sentinel(url):
+            return _is_redis_url(Sentinels.of(url).server_url)
         if parts.scheme == "unix":
             return bool(parts.path)
         database = parts.path.strip("/")

@@ -15,9 +15,9 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setattr(client, "STALL_SECONDS", 30)
     with ExitStack() as servers:
 
-        def start(*options):
+        def start(*options, **keywords):
             made = redis_server(
-                tmp_path / str(free_port()), "--repl-diskless-sync-delay", "0", *options
+                tmp_path / str(free_port()), "--repl-diskless-sync-delay", "0", *options, **keywords
             )
             return servers.enter_context(made)
 
@@ -48,6 +48,35 @@ def test_calls_follow_a_promoted_replica(start, old_primary):
         old.client.replicaof("127.0.0.1", new.port)
     call(guard)
     assert books(new.url) == (3 * CENT, 0)
+
+
+def watch(sentinel, server):
+    sentinel.client.execute_command("SENTINEL", "MONITOR", "main", "127.0.0.1", server.port, 1)
+
+
+@pytest.mark.parametrize("sentinels_password", [None, "s3cret"])
+def test_a_url_may_name_sentinels(start, sentinels_password):
+    old, new = start(password="s3cret"), start(password="s3cret")
+    sentinel = start("--sentinel", password=sentinels_password)
+    watch(sentinel, old)
+    hosts = f"127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}"
+    guard = caps(daily_budget=1, ledger=f"redis+sentinel://:s3cret@{hosts}/main/2")
+    call(guard)
+    assert books(f"{old.url}/2") == (CENT, 0)
+
+    old.stop()
+    sentinel.client.execute_command("SENTINEL", "REMOVE", "main")
+    watch(sentinel, new)
+    call(guard)
+    assert books(f"{new.url}/2") == (2 * CENT, 0)
+
+
+def test_a_name_that_the_sentinels_do_not_know_is_told(start):
+    url = f"redis+sentinel://127.0.0.1:{start('--sentinel').port}"
+    with pytest.raises(Exception, match="watches no primary of that name"):
+        call(caps(daily_budget=1, ledger=f"{url}/mian"))
+    with pytest.raises(Exception, match="HOST:26379/NAME"):
+        caps(daily_budget=1, ledger=url)
 
 
 def test_a_replica_whose_primary_is_gone_is_a_refusal(start, monkeypatch):

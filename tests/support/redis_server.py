@@ -20,11 +20,19 @@ def free_port():
 class RedisServer:
     def __init__(self, folder, *options, password=None):
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / "redis.conf").touch()  # A Sentinel cannot start without one.
         self.port = free_port()
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url, retry=Retry(NoBackoff(), 0))
         self._command = [
-            *("redis-server", "--bind", "127.0.0.1", "--port", str(self.port)),
+            *(
+                "redis-server",
+                folder / "redis.conf",
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                str(self.port),
+            ),
             *("--dir", str(folder), "--save", "", *options),
             *(("--requirepass", password) if password else ()),
         ]
