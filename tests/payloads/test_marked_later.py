@@ -29,9 +29,9 @@ def test_a_secret_leaves_the_disk_when_a_later_call_marks_it(warm):
 class Scribe:
     """Does what the worker does, in this process."""
 
-    def __init__(self, home):
+    def __init__(self, location):
         require_model()
-        self.texts, self.spans = Texts(home), 0
+        self.texts, self.spans = Texts(location), 0
         self.scrubber = RunScrubber(self.texts)
         self.scrubber.load(ScrubOptions())
 
@@ -45,9 +45,12 @@ class Scribe:
         return self.texts.read("R").value(0, "input")
 
 
+@pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
 @pytest.mark.parametrize("forgotten", [False, True])
-def test_each_kind_of_value_goes_even_if_the_worker_has_forgotten_the_run(home, forgotten):
-    scribe = Scribe(home)
+def test_each_kind_of_value_goes_even_if_the_worker_has_forgotten_the_run(
+    location, holds, forgotten
+):
+    scribe = Scribe(location)
     bare = {"a": "it is Red Kite 9!", "b": "2 June 1991", "c": 2125550147, "d": "quillfeather.txt"}
     scribe.say(bare)
     assert scribe.first() == bare
@@ -61,6 +64,7 @@ def test_each_kind_of_value_goes_even_if_the_worker_has_forgotten_the_run(home, 
         "c": "<PHONE_1>",
         "d": "<PERSON_1_LAST>.txt",
     }
+    assert not holds("Red Kite", "quillfeather")
 
 
 def test_a_store_that_was_busy_is_tried_again(home, monkeypatch):
