@@ -102,11 +102,14 @@ def parse_grouping(by: str) -> tuple[str, str | None]:
     return grouping, key.strip() or None
 
 
-def grouped(store: Store, by: str, where: RunFilter, limit: int | None = None) -> Rows[Any]:
+def grouped(
+    store: Store, by: str, where: RunFilter, limit: int | None = None, choose: sums.Choice = list
+) -> Rows[Any]:
     grouping, key = parse_grouping(by)
     if grouping == "task":
-        return Rows(sums.tasks(store, where, key=key, limit=limit), grouping, key)
-    return Rows(sums.statistics(store, grouping, where, key=key, limit=limit), grouping, key)
+        return Rows(sums.tasks(store, where, key=key, limit=limit, choose=choose), grouping, key)
+    rows = sums.statistics(store, grouping, where, key=key, limit=limit, choose=choose)
+    return Rows(rows, grouping, key)
 
 
 def _store(home: Home) -> Store:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import Self, TypeVar
+from heapq import nlargest, nsmallest
+from typing import Any, Self, TypeVar
 
 from agentguard.dashboard.selection import BadQuery, Selection
 
@@ -47,10 +47,15 @@ class Sort:
     def link(self, field: str) -> str:
         return self.selection.here(**{self.parameter: f"-{field}" if self.is_by(field) else field})
 
-    def apply(self, rows: Sequence[Row]) -> list[Row]:
+    def apply(self, rows: Iterable[Row], most: int | None = None) -> list[Row]:
         """Ties keep their order, and rows without a value come last."""
-        value = attrgetter(self.field)
-        key = (lambda row: value(row).casefold()) if self.field in self.words else value
-        known = [row for row in rows if value(row) is not None]
-        unknown = [row for row in rows if value(row) is None]
-        return sorted(known, key=key, reverse=self.descending) + unknown
+        field, descending, is_word = self.field, self.descending, self.field in self.words
+
+        def rank(row: Row) -> tuple[bool, Any]:
+            if (value := getattr(row, field)) is None:
+                return not descending, 0
+            return descending, value.casefold() if is_word else value
+
+        if most is None:
+            return sorted(rows, key=rank, reverse=descending)
+        return (nlargest if descending else nsmallest)(most, rows, key=rank)

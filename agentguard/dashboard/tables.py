@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agentguard.dashboard.rendering import Page
@@ -62,7 +63,9 @@ def statistics(sources: Sources, selection: Selection) -> Page:
     usual, words = ("name", ()) if grouping == "day" else ("cost", ("name",))
     sort = Sort.of(selection, usual, columns.fields(grouping), words)
     limit = _MOST_ROWS + 1 if sort.is_by(usual) else None
-    rows = grouped(store, f"{grouping}:{key or ''}", where, limit)
+    rows = grouped(
+        store, f"{grouping}:{key or ''}", where, limit, partial(sort.apply, most=_MOST_ROWS + 1)
+    )
     costs = [figure.field for figure in columns.TOOL_COSTS]
     values = {
         "groupings": GROUPINGS,

@@ -13,8 +13,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 import psycopg
-from psycopg.adapt import Buffer, Loader
 from psycopg.pq import TransactionStatus
+from psycopg.types.numeric import IntLoader
 
 from agentguard.db._internals import TimedConnection
 from agentguard.db.connecting import unattended
@@ -22,14 +22,6 @@ from agentguard.runtime.state import after_fork
 
 MAX_CONNECTIONS = 8
 _IDLE_SECONDS = 60.0  # A firewall forgets a quiet connection without telling either end.
-
-
-class _Sum(Loader):
-    """PostgreSQL's sums are `numeric`, where SQLite's are integers."""
-
-    def load(self, data: Buffer) -> int | float:
-        text = bytes(data)
-        return float(text) if b"." in text else int(text)
 
 
 class Pool:
@@ -113,7 +105,8 @@ class Pool:
             fallback_application_name="agentguard",
             connect_timeout=math.ceil(min(timeout, 5)),
         )
-        connection.adapters.register_loader("numeric", _Sum)
+        # PostgreSQL's sums of integers are `numeric`, where SQLite's are integers.
+        connection.adapters.register_loader("numeric", IntLoader)
         return connection
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -100,7 +101,8 @@ class _Sample(NamedTuple):
 
 def compare(store: Store, before: Labels, after: Labels, where: RunFilter = ALL_RUNS) -> Comparison:
     """Among the runs that `where` selects. Raises `UserError` if a side has no finished run."""
-    old, new = _sample(store, read_labels(before), where), _sample(store, read_labels(after), where)
+    with ThreadPoolExecutor(1) as helper:
+        old, new = (_sample(store, read_labels(side), where, helper) for side in (before, after))
 
     def differ(name: str, unit: Callable[[float], object] = float) -> Difference:
         first, second = old.estimates[name], new.estimates[name]
@@ -129,13 +131,15 @@ def read_labels(given: Labels) -> dict[str, str]:
     return {str(key): str(value) for key, value in given.items()}
 
 
-def _sample(store: Store, labels: dict[str, str], common: RunFilter) -> _Sample:
+def _sample(store: Store, labels: dict[str, str], common: RunFilter, helper: Executor) -> _Sample:
+    """The database sums the tools for the `helper`, while this thread goes through the runs."""
     if any(common.labels.get(key, value) != value for key, value in labels.items()):
         raise UserError("A label that tells the sides apart cannot also be a filter on both.")
     where, finished = replace(common, labels={**common.labels, **labels}), stats.finished_sql()
     condition, parameters = store.condition(where)
     query = f"""SELECT nanos, {SUCCEEDED}, steps, ended_ns - started_ns, trip_reason, estimated,
         assumed, {finished} FROM runs WHERE {condition}"""
+    tools = helper.submit(stats.tools, store, where, also=finished, median=False)
     with store.read() as connection:
         selected = connection.execute(query, parameters).fetchall()
     if not (rows := [row for row in selected if row[-1]]):
@@ -152,8 +156,7 @@ def _sample(store: Store, labels: dict[str, str], common: RunFilter) -> _Sample:
         "trip_rate": noise.share(len(rows) - trips.count(None), len(rows)),
     }
     side = Side(labels, len(rows), len(selected) - len(rows), any(estimated), any(assumed))
-    tools = stats.tools(store, where, also=finished, median=False)
-    return _Sample(side, estimates, {tool.name: tool for tool in tools})
+    return _Sample(side, estimates, {tool.name: tool for tool in tools.result()})
 
 
 def _no_runs(store: Store, labels: Mapping[str, str]) -> str:

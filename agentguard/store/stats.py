@@ -1,8 +1,9 @@
 """Sums and exact percentiles over the runs that a filter selects. Costliest first, or by time."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import orjson
@@ -15,6 +16,9 @@ from agentguard.store.queries import NO_LIMIT, Store
 from agentguard.store.rows import DAY_NS, to_datetime
 
 GROUPINGS = ("tool", "model", "agent", "span", "label", "day")
+
+Choice = Callable[[Iterable[Any]], list[Any]]
+"""Picks the rows to keep as they are made. Holding a row for each id costs more than making it."""
 
 _PERIODS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400)
 
@@ -29,10 +33,12 @@ def statistics(
     *,
     key: str | None = None,
     limit: int | None = None,
+    choose: Choice = list,
 ) -> Sequence[StatRow]:
     """One row for each name. By label, that is each `key=value`, or each value of `key`.
 
-    `limit` keeps the costliest rows, or the latest days. Give one where a label may be an id.
+    `limit` keeps the costliest rows, or the latest days. Where a label may be an id, give one, or
+    else `choose` among its rows.
     """
     by = one_of("by", by, GROUPINGS)
     if key is not None and by != "label":
@@ -44,9 +50,8 @@ def statistics(
         rows = rows[-limit:] if limit else rows
         return [_stat(f"{to_datetime(day * DAY_NS):%Y-%m-%d}", *sums) for day, *sums in rows]
     if by == "label":
-        found = [_stat(*row) for row in _over_labels(store, where, key, _run_sums(store), limit)]
-    else:
-        found = [_stat(*row) for row in _over_tallies(store, where, by)]
+        return choose(starmap(_stat, _over_labels(store, where, key, _run_sums(store), limit)))
+    found = [_stat(*row) for row in _over_tallies(store, where, by)]
     if by == "agent":
         found = _with_runs_as_calls(store, where, found)
     return sorted(found, key=lambda row: (-row.nanos, row.name))[:limit]
@@ -78,14 +83,19 @@ def tools(
 
 
 def tasks(
-    store: Store, where: RunFilter = ALL_RUNS, *, key: str | None = None, limit: int | None = None
+    store: Store,
+    where: RunFilter = ALL_RUNS,
+    *,
+    key: str | None = None,
+    limit: int | None = None,
+    choose: Choice = list,
 ) -> list[TaskRow]:
     """Economics by the name of the run, or by the values of the label `key`."""
     if key is None:
         rows = _over_runs(store, where, "runs.name", _task_sums(), order=_costliest(limit))
     else:
         rows = _over_labels(store, where, key, _task_sums(), limit)
-    return [_task(*row) for row in rows]
+    return choose(starmap(_task, rows))
 
 
 def totals(store: Store, where: RunFilter = ALL_RUNS) -> TaskRow:
@@ -139,6 +149,8 @@ def percentile(ordered: Sequence[int], share: float) -> float | None:
     """In seconds, interpolated as by DuckDB's `quantile_cont` and NumPy's default."""
     if not ordered:
         return None
+    if len(ordered) == 1:  # As in each of the many rows of a label that is an id.
+        return ordered[0] / 1e9
     index, fraction = divmod((len(ordered) - 1) * share, 1)
     low, high = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
     return (low + (high - low) * fraction) / 1e9
