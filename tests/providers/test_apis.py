@@ -11,6 +11,7 @@ from agentguard.engine.messages import tool_name
 from agentguard.providers.apis import api_for, read_response
 from agentguard.providers.requests import billed_text, tail_of
 from tests.support.provider_bodies import BEDROCK, EXCHANGES, aws_chunks, server_sent
+from tests.support.spoiling import spoil
 
 every_api = pytest.mark.parametrize("exchange", EXCHANGES.values(), ids=EXCHANGES)
 CHAT, RESPONSES, CLAUDE, GEMINI, _, CONVERSE, *_ = EXCHANGES.values()
@@ -325,56 +326,18 @@ def test_other_choices_of_a_stream_are_billed_but_are_not_the_reply():
     assert (new, reply.message.text) == ("010", "00")
 
 
-JUNK = [
-    None,
-    True,
-    -1,
-    2**70,
-    1e400,
-    0.5,
-    "",
-    "x",
-    "\ud83d",
-    [],
-    {},
-    [[]],
-    [None],
-    ["x"],
-    [{}],
-    {"a": 1},
-]
-
-
-def spoil(value, chance, donors):
-    """A copy in which a few parts, at any depth, are junk or belong elsewhere."""
-    if chance.random() < 0.06:
-        return copy.deepcopy(chance.choice(chance.choice([JUNK, donors])))
-    if isinstance(value, list):
-        return [spoil(each, chance, donors) for each in value]
-    if isinstance(value, dict):
-        return {key: spoil(each, chance, donors) for key, each in value.items()}
-    return value
-
-
-def parts_of(value):
-    yield value
-    for each in value.values() if isinstance(value, dict) else value if type(value) is list else ():
-        yield from parts_of(each)
-
-
 @pytest.mark.parametrize("exchange", EXCHANGES.values(), ids=EXCHANGES)
 def test_no_body_makes_a_reader_raise(exchange):
     chance, api = random.Random(7), api_at(exchange.url)
-    donors = list(parts_of([list(each[1:4]) for each in EXCHANGES.values()]))
     for _ in range(300):
-        body = {key: spoil(value, chance, donors) for key, value in exchange.request.items()}
+        body = {key: spoil(value, chance) for key, value in exchange.request.items()}
         if request := api.read_request(exchange.url, body):
             assert all(isinstance(billed_text(each), str) for each in messages(request))
             assert api.with_output_limit(exchange.url, body, api.least_output(body))
-        events = [{k: spoil(v, chance, donors) for k, v in e.items()} for e in exchange.events]
+        events = [{k: spoil(v, chance) for k, v in e.items()} for e in exchange.events]
         data = bytearray(exchange.encode(json.loads(json.dumps(events).replace("\\ud83d", ""))))
         data[chance.randrange(len(data))] = chance.randrange(256)
-        whole = api.read_reply(spoil(exchange.reply, chance, donors))
+        whole = api.read_reply(spoil(exchange.reply, chance))
         for reply in whole, streamed(exchange.url, bytes(data))[1]:
             assert reply.usage is None or all(type(n) is int and n >= 0 for n in reply.usage[:-1])
             assert reply.message is None or isinstance(billed_text(reply.message), str)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import psutil
 
+from agentguard.db.location import folder_of
 from agentguard.payloads import retention, waiter
 from agentguard.payloads.outbox import _outboxes
 from agentguard.privacy.options import ScrubOptions, find_model
@@ -54,7 +55,7 @@ def stop_worker(home):
         outbox._batch_worker.flush(30)
         outbox._start_afresh()
     retention._timers.pop(home, None)
-    kill_worker(home)
+    kill_worker(folder_of(home))
 
 
 def files_holding(folder, *values):
