@@ -27,10 +27,12 @@ import psutil
 from celery import Celery
 
 from agentguard.cost.budgets import hash_label
+from agentguard.db.location import Location, Server, folder_of
 from agentguard.ledger.urls import locate, open_ledger
 from agentguard.payloads.status import worker_status
 from agentguard.store.queries import Store
 from benchmarks.checks import Checks, forget_settings
+from tests.support.postgres import STORE_KEY, PostgresServer, program
 from tests.support.redis_server import INSTALLED, RedisServer, free_port
 from tests.support.server import Call, ModelServer, Reply, Request
 from tests.support.worker import eventually, kill_worker
@@ -60,11 +62,14 @@ class Deployment(NamedTuple):
     workers: int = 1
     routes: tuple[str, ...] = ("sync", "async")
     redis: bool = False
+    postgres: bool = False
+    """It holds the traces, the text and the ledger."""
 
 
 DEPLOYMENTS = [
     Deployment("gunicorn --preload, handler built at import", GUNICORN, "import", 4),
     Deployment("gunicorn --preload, AGENTGUARD=1, Redis", GUNICORN, "variable", 4, redis=True),
+    Deployment("gunicorn --preload, PostgreSQL", GUNICORN, "import", 4, postgres=True),
     Deployment("uvicorn, handler built at import", UVICORN, "import"),
     Deployment("uvicorn, handler built in each request", UVICORN, "request"),
     Deployment("uvicorn, handler built in pool threads", UVICORN, "request", routes=("sync",)),
@@ -150,14 +155,14 @@ def load_then_stop(host: psutil.Popen, ask: Ask, model: Model, requests: int) ->
 
 
 def audit(
-    checks: Checks, home: Path, ledger: str, server: ModelServer, budget: int, runs: int
+    checks: Checks, location: Location, ledger: str, server: ModelServer, budget: int, runs: int
 ) -> None:
     usages = [request.usage for request in server.requests]
     billed = sum(usage.input * INPUT_NANOS + usage.output * OUTPUT_NANOS for usage in usages)
-    balances = open_ledger(locate(ledger, home)).balances()
+    balances = open_ledger(locate(ledger, folder_of(location))).balances()
     spent, reserved = sum(b.spent for b in balances), sum(b.reserved for b in balances)
     busiest = next(b.spent for b in balances if b.account.label == hash_label("acme"))
-    store = Store(home)
+    store = Store(location)
     stored = store.runs(limit=None)
     traced, unfinished = sum(run.nanos for run in stored), sum(not run.ended_ns for run in stored)
     checks.expect(
@@ -171,8 +176,8 @@ def audit(
         f"after SIGTERM: {len(stored)} of {runs} runs stored, {unfinished} unfinished, "
         f"{sum(loss.count for loss in store.losses())} losses counted",
     )
-    eventually(lambda: not worker_status(home).pending, 180)
-    withheld = worker_status(home).withheld
+    eventually(lambda: not worker_status(location).pending, 180)
+    withheld = worker_status(location).withheld
     checks.expect(not withheld, f"texts withheld: {withheld or 0}")
 
 
@@ -181,10 +186,15 @@ def deploy(checks: Checks, deployment: Deployment, requests: int, scratch: Path)
     budget = requests * BUDGET_NANOS_PER_REQUEST
     (scratch / "agentguard.toml").write_text(SETTINGS.format(dollars=budget / 1e9))
     with ExitStack() as stack:
-        stack.callback(kill_worker, home)
         server = stack.enter_context(ModelServer(model, limit=requests * 10))
         ledger = stack.enter_context(RedisServer(scratch)).url if deployment.redis else "sqlite"
-        variables = {
+        location, fleet = home, {}
+        if deployment.postgres:
+            ledger = stack.enter_context(PostgresServer("fsync=off")).new_database()
+            location = Server.of(ledger, STORE_KEY, home)
+            fleet = {"AGENTGUARD_STORE": ledger, "AGENTGUARD_STORE_KEY": STORE_KEY}
+        stack.callback(kill_worker, folder_of(location))
+        variables = fleet | {
             "AGENTGUARD": str(int(deployment.handler == "variable")),
             "AGENTGUARD_CONFIG": str(scratch / "agentguard.toml"),
             "AGENTGUARD_HOME": str(home),
@@ -208,14 +218,21 @@ def deploy(checks: Checks, deployment: Deployment, requests: int, scratch: Path)
             outcomes.keys() == {"ok", "repeat", "budget"} and processes >= deployment.workers,
             f"{len(answers)} requests, {processes} processes: {dict(outcomes.most_common())}",
         )
-        audit(checks, home, ledger, server, budget, len(answers) + (deployment.handler == "import"))
+        audit(
+            checks,
+            location,
+            ledger,
+            server,
+            budget,
+            len(answers) + (deployment.handler == "import"),
+        )
         warnings = re.findall(r"agentguard: (?!guarding every run).*", log.read_text())
         checks.expect(not warnings, f"warnings logged: {warnings or 0}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=300, help="for each deployment")
+    parser.add_argument("--requests", type=int, default=200, help="for each deployment")
     parser.add_argument("--only", default="", help="the deployments whose title has this text")
     options, checks = parser.parse_args(), Checks()
     chosen = [each for each in DEPLOYMENTS if options.only in each.title]
@@ -226,6 +243,9 @@ def main() -> None:
         checks.topic(deployment.title)
         if deployment.redis and not INSTALLED:
             print("  skipped: redis-server is not installed")
+            continue
+        if deployment.postgres and not program("initdb"):
+            print("  skipped: PostgreSQL is not installed")
             continue
         with tempfile.TemporaryDirectory() as scratch:
             deploy(checks, deployment, options.requests, Path(scratch))

@@ -1,40 +1,50 @@
-"""Many runs through one handler with default settings: nothing may grow, leak or go unrecorded.
+"""Many runs through each interface with default settings: nothing may grow, leak or go unrecorded.
 
-    python -m benchmarks.soak [--runs N] [--framework NAME]
+    python -m benchmarks.soak [--runs N] [NAME ...]
 
-A tenth of the runs are cancelled, abandoned or tripped. Growth is the highest resident memory
-after the first 2,000 runs, less that at their end.
+A tenth of the runs are cancelled, abandoned, tripped or landed. Growth is the highest resident
+memory after the first 2,000 runs, less that at their end.
 """
 
 import argparse
 import asyncio
 import gc
+import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from itertools import count
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 import psutil
 
 from agentguard import CircuitBreakerException
+from agentguard.db.location import Location, folder_of
 from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import ScrubOptions, find_model
 from agentguard.runtime import faults
 from agentguard.store.queries import Store
 from benchmarks.checks import Checks, forget_settings
-from benchmarks.soak_script import Way, question
+from benchmarks.soak_script import Way, answer, question
+from tests.support.postgres import STORE_KEY, PostgresServer, program
+from tests.support.server import ModelServer
 from tests.support.worker import stop_worker, workers
 
-FRAMEWORKS = ("langchain", "llamaindex")
-MAX_GROWTH_MB = 20
+SOAKS = {  # The module that makes its runs, and how many.
+    "langchain": ("soak_langchain", 16_000),
+    "llamaindex": ("soak_llamaindex", 12_000),
+    "http": ("soak_http", 8_000),
+    "middleware": ("soak_middleware", 4_000),
+    "postgres": ("soak_langchain", 8_000),
+}
+MAX_GROWTH_MB, MAX_OBJECTS_A_RUN = 20, 0.1
 ROUND, WARM_UP, BURST = 100, 2_000, 2_000
 
 
@@ -55,6 +65,14 @@ def holdings(home: Path) -> Holdings:
         len({*me.children(recursive=True), *scrubbers}),
         sum(each.memory_info().rss for each in scrubbers) / 1e6,
     )
+
+
+def our_objects() -> Counter[str]:
+    """A leak that is too slow to show in megabytes shows here."""
+    gc.collect()
+    kinds = Counter(map(type, gc.get_objects()))
+    ours = (kind for kind in kinds if str(kind.__module__).startswith("agentguard"))
+    return Counter({f"{kind.__module__}.{kind.__name__}": kinds[kind] for kind in ours})
 
 
 class Player:
@@ -85,14 +103,14 @@ class Player:
         return question(way.cue, next(self._numbers))
 
 
-def soak(checks: Checks, framework: str, runs: int, home: Path) -> None:
-    workload = import_module(f"benchmarks.soak_{framework}")
-    guard, started = workload.handler.guard, time.monotonic()
+def soak(checks: Checks, workload: ModuleType, runs: int) -> None:
+    guard, started = workload.guard, time.monotonic()
+    home = folder_of(guard.settings.location)
     with asyncio.Runner() as loop:
         player = Player(workload.WAYS, loop)
         player.play(WARM_UP)
         guard.flush(600)
-        samples = [holdings(home)]
+        objects, samples = our_objects(), [holdings(home)]
         while (left := runs - player.played.total()) >= ROUND:
             player.play(min(left, BURST))
             samples.append(holdings(home))
@@ -109,52 +127,79 @@ def soak(checks: Checks, framework: str, runs: int, home: Path) -> None:
         print(f"  {name.replace('_', ' ')} at each tenth:", *(f"{mb:.0f}" for mb in tenths))
     growth = max(sample.megabytes for sample in samples) - first.megabytes
     checks.expect(growth <= MAX_GROWTH_MB, f"memory grew by {growth:.1f} MB")
+    kept = our_objects() - objects
+    checks.expect(
+        kept.total() <= MAX_OBJECTS_A_RUN * (runs - WARM_UP),
+        f"our objects grew by {kept.total()}: {dict(kept.most_common(3))}",
+    )
     for name in ("threads", "files", "processes"):
         before, after = getattr(first, name), getattr(last, name)
         checks.expect(after <= before, f"{name}: {before} after the warm-up, {after} at the end")
-    audit(checks, home, player.played)
+    audit(checks, guard.settings.location, player.played)
 
 
-def audit(checks: Checks, home: Path, played: Counter[str]) -> None:
-    stored = Counter(run.outcome for run in Store(home).runs(limit=None))
+def audit(checks: Checks, location: Location, played: Counter[str]) -> None:
+    stored = Counter(run.outcome for run in Store(location).runs(limit=None))
     told = "" if stored == played else f", of {dict(played.most_common())}"
     checks.expect(stored == played, f"stored {dict(stored.most_common())}{told}")
     checks.expect(not faults.counts, f"losses and internal errors: {dict(faults.counts) or 0}")
-    text = worker_status(home)
+    text = worker_status(location)
     checks.expect(
         not text.pending and not text.withheld,
         f"texts pending: {text.pending}, withheld: {text.withheld or 0}",
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100_000, help="for each framework")
-    parser.add_argument("--framework", choices=FRAMEWORKS)
-    options, checks = parser.parse_args(), Checks()
-    if options.runs <= WARM_UP:
-        parser.error(f"--runs must be more than the {WARM_UP:,} of the warm-up")
-    if find_model(ScrubOptions()) is None:
-        sys.exit("The soak scrubs text, which needs a name model. Run `agentguard setup`.")
-    if options.framework is None:
-        # A process each: memory that one has freed would hide the growth of the next.
-        command = [sys.executable, "-m", "benchmarks.soak", "--runs", str(options.runs)]
-        sys.exit(any([subprocess.call([*command, "--framework", name]) for name in FRAMEWORKS]))  # noqa: C419
-    with tempfile.TemporaryDirectory() as scratch:
-        home = use_defaults(Path(scratch))
-        checks.topic(f"{options.runs:,} runs of {options.framework}")
-        try:
-            soak(checks, options.framework, options.runs, home)
-        finally:
-            stop_worker(home)
+def soak_and_exit(name: str, runs: int) -> None:
+    checks, workload = Checks(), import_module(f"benchmarks.{SOAKS[name][0]}")
+    checks.topic(f"{runs:,} runs of {name}")
+    try:
+        soak(checks, workload, runs)
+    finally:
+        stop_worker(workload.guard.settings.location)
     checks.exit()
 
 
-def use_defaults(scratch: Path) -> Path:
+def holds_in_own_process(name: str, runs: int) -> bool:
+    """Memory that one soak has freed would hide the growth of the next. Its servers stay here."""
     forget_settings()
-    (config := scratch / "agentguard.toml").touch()
-    os.environ.update(AGENTGUARD_HOME=str(home := scratch / "home"), AGENTGUARD_CONFIG=str(config))
-    return home
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (config := scratch / "agentguard.toml").touch()
+        os.environ.update(AGENTGUARD_HOME=str(scratch / "home"), AGENTGUARD_CONFIG=str(config))
+        os.environ["MODEL_URL"] = stack.enter_context(ModelServer(answer, limit=10 * runs)).url
+        if name == "postgres":
+            os.environ.update(
+                AGENTGUARD_STORE=stack.enter_context(PostgresServer("fsync=off")).new_database(),
+                AGENTGUARD_STORE_KEY=STORE_KEY,
+                AGENTGUARD_DAILY_BUDGET="1000",
+            )
+        process = multiprocessing.get_context("spawn").Process(
+            None, soak_and_exit, args=[name, runs]
+        )
+        process.start()
+        process.join()
+    return not process.exitcode
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(SOAKS))
+    parser.add_argument("--runs", type=int, help="for each soak, such as 100000 for a long one")
+    options = parser.parse_args()
+    if not set(options.names) <= set(SOAKS):
+        parser.error(f"the names are {', '.join(SOAKS)}")
+    if options.runs is not None and options.runs < WARM_UP + ROUND:
+        parser.error(f"--runs must be at least {WARM_UP + ROUND:,}, to get past the warm-up")
+    if find_model(ScrubOptions()) is None:
+        sys.exit("The soak scrubs text, which needs a name model. Run `agentguard setup`.")
+    failed = []
+    for name in options.names:
+        if name == "postgres" and not program("initdb"):
+            print("\npostgres is skipped: PostgreSQL is not installed")
+        elif not holds_in_own_process(name, options.runs or SOAKS[name][1]):
+            failed.append(name)
+    sys.exit(f"\nThese soaks failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

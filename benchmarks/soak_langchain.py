@@ -27,7 +27,7 @@ class Model(BaseChatModel):
         return self
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
-        call = tool_call(messages[0].content, len(messages) // 2)
+        call = tool_call(messages[0].content, len(messages) // 2, messages[-1].content)
         usage = {"input_tokens": 40, "output_tokens": 10, "total_tokens": 50}
         calls = [call._asdict()] if call else []
         reply = AIMessage("" if call else "It left.", tool_calls=calls, usage_metadata=usage)
@@ -51,6 +51,7 @@ async def _afind_order(order: str) -> str:
 
 
 handler = AgentGuardHandler()
+guard = handler.guard
 model = Model()
 tool = StructuredTool.from_function(find_order, _afind_order)
 chain = RunnableLambda(_look_up, _alook_up)

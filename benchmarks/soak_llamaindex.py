@@ -18,7 +18,7 @@ from benchmarks.soak_script import Way, find_order, stall_if_asked, tool_call, u
 
 
 def _respond(messages: Sequence[ChatMessage], **kwargs: Any) -> ChatMessage:
-    if call := tool_call(messages[0].content, len(messages) // 2):
+    if call := tool_call(messages[0].content, len(messages) // 2, messages[-1].content):
         block = ToolCallBlock(tool_call_id=call.id, tool_name=call.name, tool_kwargs=call.args)
         return ChatMessage(role="assistant", blocks=[block])
     return ChatMessage("It left.", role="assistant")
@@ -36,6 +36,7 @@ class Model(MockFunctionCallingLLM):
 
 
 handler = AgentGuardHandler()
+guard = handler.guard
 Settings.callback_manager.add_handler(handler)
 model = Model(response_generator=_respond)
 tool = FunctionTool.from_defaults(find_order)

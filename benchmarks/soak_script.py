@@ -1,10 +1,13 @@
-"""What the runs of `benchmarks.soak` say and do, in either framework."""
+"""What the runs of `benchmarks.soak` say and do."""
 
 import asyncio
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
+
+from agentguard.adapter import LAST_TURN_NOTE
+from tests.support import server
 
 _stalled: ContextVar[asyncio.Event] = ContextVar("stalled")
 
@@ -32,10 +35,24 @@ def question(cue: str, number: int) -> str:
     return f"{cue}:{sender} where is {number}"
 
 
-def tool_call(asked: str, turn: int) -> Call | None:
-    if turn and not asked.startswith("loop"):
+def tool_call(asked: str, turn: int, last: str = "") -> Call | None:
+    """`last` is the text of the last message."""
+    if (turn and not asked.startswith("loop")) or last == LAST_TURN_NOTE:
         return None
     return Call(f"call_{os.urandom(8).hex()}", "find_order", {"order": asked.split()[-1]})
+
+
+def answer(request: server.Request) -> server.Reply:
+    """The same script, for a model behind HTTP. A stalled one streams slowly."""
+    asked = request.messages[0]["content"]
+    if asked.startswith("stall"):
+        return server.Reply("word " * 1000, pace=0.05)
+    call = tool_call(asked, request.turn)
+    return (
+        server.Reply(calls=[server.Call(call.name, call.args)])
+        if call
+        else server.Reply("It left.")
+    )
 
 
 def find_order(order: str) -> str:
