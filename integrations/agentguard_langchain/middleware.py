@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
-from typing import Annotated, Any, NotRequired, TypedDict, Unpack
+from typing import Annotated, Any, NotRequired, TypeAlias, TypedDict, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
@@ -16,7 +16,7 @@ from agentguard_langchain import _hooks, _spans, _translate
 from agentguard_langchain._chains import Chain
 from agentguard_langchain._handler import reporting
 
-Request = ModelRequest[Any]
+Request: TypeAlias = "ModelRequest[Any]"  # It is not generic in our oldest LangChain.
 
 _hooks.follow_every_call()
 
