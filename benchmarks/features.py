@@ -8,14 +8,39 @@ import sys
 
 from benchmarks import tracers
 from benchmarks.arena import Contender, added, in_own_process, shuffled, warmed
-from benchmarks.workloads import LangChain, LlamaIndex, Scopes, Shape
+from benchmarks.workloads import LangChain, LangChainOnOpenAI, LlamaIndex, RawHttp, Scopes, Shape
+
+
+def with_middleware(workload, url):
+    from agentguard import Guard
+
+    guard = Guard(max_steps=100_000, max_cost=10_000)
+    if isinstance(workload, LangChain):
+        from agentguard_langchain.middleware import AgentGuardMiddleware
+
+        workload.use_middleware(AgentGuardMiddleware(guard))
+    else:
+        from agentguard_llamaindex.middleware import guard_agent
+
+        workload.wrap_agents(lambda agent: guard_agent(agent, guard))
+    return lambda: guard.flush(600)
+
+
+def without_http(workload, url):
+    return tracers.agentguard(workload, url, watch_http=False)
+
 
 MB = 2**20
 # Each row: its name, the workloads that it applies to, how we attach, the shape, and the rounds.
-ALL, FRAMEWORKS = (LangChain, LlamaIndex, Scopes), (LangChain, LlamaIndex)
+ALL, FRAMEWORKS = (LangChain, LlamaIndex, Scopes, RawHttp), (LangChain, LlamaIndex)
+OVER_HTTP = (LangChainOnOpenAI, RawHttp)
 ROWS = [
-    ("20 steps", ALL, tracers.agentguard, Shape(), 30),
+    ("20 steps", [*ALL, LangChainOnOpenAI], tracers.agentguard, Shape(), 30),
     ("1 step", ALL, tracers.agentguard, Shape(steps=1), 60),
+    ("200 steps", OVER_HTTP, tracers.agentguard, Shape(steps=200), 5),
+    ("20 steps, watch_http=False", [LangChainOnOpenAI], without_http, Shape(), 30),
+    ("the middleware", FRAMEWORKS, with_middleware, Shape(), 30),
+    ("the middleware, 200 steps", FRAMEWORKS, with_middleware, Shape(steps=200), 5),
     ("2,000 steps", ALL, tracers.agentguard, Shape(steps=2_000), 3),
     ("async", [LangChain], tracers.agentguard, Shape(asynchronous=True), 30),
     ("AGENTGUARD=1", FRAMEWORKS, tracers.by_variable, Shape(), 30),
@@ -58,7 +83,7 @@ def measure(workload_class, rows):
 
 if __name__ == "__main__":
     print("| Interface | Case | Added, ms a step | The agent alone, ms |\n|---|---|--:|--:|")
-    for each in ALL:
+    for each in (*ALL, LangChainOnOpenAI):
         chosen = [
             row
             for row in ROWS

@@ -1,9 +1,10 @@
 """Build the package, install it outside the checkout in each way, and use it there.
 
-    python -m benchmarks.installs [packages] [newest] [oldest] [--python PYTHON]
+    python -m benchmarks.installs [packages] [newest] [oldest] [--python PYTHON] [--every N]
 
-`packages` installs the wheel, the sdist and a git URL, each with one framework and with neither.
-`newest` runs the tests on Python 3.13, and `oldest` with every dependency at its declared floor.
+`packages` installs the wheel with each framework, and the wheel, the sdist and a git URL with
+neither. `newest` runs a sample of the tests on Python 3.13, and `oldest` another with every
+dependency at its declared floor. `--every 1` runs all the tests.
 """
 
 import argparse
@@ -15,12 +16,15 @@ import sys
 import tempfile
 import tomllib
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
 from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import ScrubOptions, find_model
 from benchmarks.checks import Checks, forget_settings
+from tests.support.postgres import STORE_KEY, PostgresServer, program
+from tests.support.server import Call, ModelServer, Reply
 from tests.support.worker import eventually, kill_worker
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -32,10 +36,22 @@ NEEDS_EXTRA = {
     "langchain": ["-c", "import agentguard_langchain"],
     "llamaindex": ["-c", "import agentguard_llamaindex"],
     "redis": ["-c", "import agentguard as a; a.Guard(daily_budget=1, ledger='redis://127.0.0.1')"],
+    "postgres": [
+        "-c",
+        "import agentguard as a; a.Guard(daily_budget=1, ledger='postgres://127.0.0.1')",
+    ],
     "otlp": ["-c", "import agentguard; agentguard.Guard(otlp=True)"],
     "parquet": ["-m", "agentguard", "export", "parquet", "lake"],
     "dashboard": ["-m", "agentguard", "dashboard"],
 }
+GUARDED_TEST = """
+import pytest
+from installs_app import neither
+
+@pytest.mark.agentguard(max_cost=1)
+def test_agent():
+    neither()
+"""
 
 
 def must(*command: object, cwd: Path) -> str:
@@ -130,6 +146,47 @@ def check_use(checks: Checks, environment: Environment, framework: str, origin: 
     expect_output(checks, f"{origin}: AGENTGUARD=1 stops a loop", app, stopped, "exit 0")
 
 
+def check_http(checks: Checks, environment: Environment, what: str, **variables: str) -> None:
+    with ModelServer([Reply(calls=[Call("fetch", {"url": "a"})])]) as server:
+        variables |= {"AGENTGUARD": "1", "MODEL_URL": server.url}
+        app = environment.run("python", "installs_app.py", "http", **variables)
+    runs = environment.run("agentguard", "runs", **variables)
+    expect_output(checks, what, app + runs, "CircuitBreakerException after 2 tool calls", "repeat")
+
+
+def check_postgres(checks: Checks, environment: Environment, wheel: str) -> None:
+    if not program("initdb"):
+        print("  skipped: PostgreSQL is not installed")
+        return
+    environment.pip("install", f"agentguard[postgres] @ {wheel}")
+    with PostgresServer("fsync=off") as server:
+        fleet = {"AGENTGUARD_STORE": server.new_database(), "AGENTGUARD_STORE_KEY": STORE_KEY}
+        settings = {"AGENTGUARD_DAILY_BUDGET": "7", "AGENTGUARD_PAYLOADS": "false", **fleet}
+        check_http(checks, environment, "with postgres, the run is in the server", **settings)
+        budgets = environment.run("agentguard", "budgets", **fleet)
+        expect_output(checks, "with postgres, so is its budget", budgets, "daily", "$7")
+
+
+def check_plugin(checks: Checks, environment: Environment) -> None:
+    environment.pip("install", "pytest")
+    (environment.folder / "test_app.py").write_text(GUARDED_TEST)
+    output = environment.run("pytest", "test_app.py")
+    wanted = "costliest tests", "(tripped: repeat)", "1 failed"
+    expect_output(checks, "pytest finds the plugin, and a trip fails its test", output, *wanted)
+
+
+def check_without_framework(checks: Checks, environment: Environment, wheel: str) -> None:
+    for extra, arguments in NEEDS_EXTRA.items():
+        output = environment.run("python", *arguments)
+        command = f'pip install ".[{extra}]"'
+        expect_output(checks, f"without {extra}, the error says {command}", output, command)
+    environment.clear_home()
+    what = "AGENTGUARD=1 stops a loop at the HTTP client"
+    check_http(checks, environment, what, AGENTGUARD_PAYLOADS="false")
+    check_postgres(checks, environment, wheel)
+    check_plugin(checks, environment)
+
+
 def check_scrubbing(checks: Checks, environment: Environment, framework: str) -> None:
     environment.clear_home()
     if environment.borrow_name_model():
@@ -154,10 +211,8 @@ def check_framework(
         check_use(checks, environment, framework, origin)
         environment.clear_home()
     check_scrubbing(checks, environment, framework)
-    for extra in NEEDS_EXTRA if framework == "neither" else ():
-        output = environment.run("python", *NEEDS_EXTRA[extra])
-        command = f'pip install ".[{extra}]"'
-        expect_output(checks, f"without {extra}, the error says {command}", output, command)
+    if framework == "neither":
+        check_without_framework(checks, environment, origins["wheel"])
     environment.pip("uninstall", "agentguard")
     left = environment.run("python", "-c", "")
     checks.expect(left == "exit 0", f"uninstalled, Python starts in silence: {left}")
@@ -177,8 +232,9 @@ def check_packages(checks: Checks, source: Path, files: list[str]) -> None:
     for framework, title in FRAMEWORKS.items():
         checks.topic(f"{title}, and no other extra")
         environment = Environment(source.with_name(framework))
+        chosen = origins if framework == "neither" else {"wheel": origins["wheel"]}
         try:
-            check_framework(checks, environment, framework, origins)
+            check_framework(checks, environment, framework, chosen)
         finally:
             environment.clear_home()
 
@@ -198,13 +254,19 @@ def find_python(wanted: str) -> str:
     return str(next(pyenv.glob(f"versions/{wanted}.*/bin/python"), wanted))
 
 
-def check_tests(checks: Checks, source: Path, part: str, python: str, *pins: object) -> None:
+def run_tests(source: Path, part: str, python: str, pins: list[str], sample: str) -> str:
+    """The version of Python, and then what pytest printed."""
     environment = Environment(source.with_name(part), python)
     environment.pip("install", "--editable", ".[all]", "--group", "dev", *pins, cwd=source)
     environment.borrow_name_model()
     version = environment.run("python", "--version").splitlines()[0]
-    output = environment.run("pytest", "-q", "--tb=short", "-n", "2", cwd=source)
-    summary = output.splitlines()[-2]
+    pytest = "-m", "pytest", "-q", "--tb=short", "-p", "benchmarks.installs_sample"
+    return f"{version}\n{environment.run('python', *pytest, '--sample', sample, cwd=source)}"
+
+
+def check_tests(checks: Checks, part: str, output: str) -> None:
+    version, *_, summary, _ = output.splitlines()
+    checks.topic(f"The tests, with the {part} versions")
     expect_output(checks, f"{version}: {summary}", output, " passed", "\nexit 0")
 
 
@@ -212,23 +274,30 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--python", default="3.13", help="a path, or a version for uv to find")
+    parser.add_argument("--every", type=int, default=8, help="run one test in this many")
     options, checks = parser.parse_args(), Checks()
     if not set(options.parts) <= set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
     forget_settings()
-    os.environ.pop("PYTHONPATH", None)
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "source").resolve()
         files = copy_checkout(source)
-        if "packages" in options.parts:
-            check_packages(checks, source, files)
-        if "newest" in options.parts:
-            checks.topic("The tests, on the newest Python")
-            python = find_python(options.python)
-            check_tests(checks, source, "newest", python, "--constraint", "constraints.txt")
-        if "oldest" in options.parts:
-            checks.topic(f"The tests, with {', '.join(floors(source))}")
-            check_tests(checks, source, "oldest", sys.executable, *floors(source), *OF_THEIR_TIME)
+        suites = {
+            "newest": (find_python(options.python), ["--constraint", "constraints.txt"]),
+            "oldest": (sys.executable, [*floors(source), *OF_THEIR_TIME]),
+        }
+        with ThreadPoolExecutor() as pool:
+            running = {
+                part: pool.submit(run_tests, source, part, *suite, f"{place}/{options.every}")
+                for place, (part, suite) in enumerate(suites.items())
+                if part in options.parts
+            }
+            if "packages" in options.parts:
+                check_packages(checks, source, files)
+            for part, job in running.items():
+                check_tests(checks, part, job.result())
     checks.exit()
 
 

@@ -1,6 +1,6 @@
 """A looping agent, which `benchmarks.installs` runs in a bare environment with `AGENTGUARD=1`.
 
-The two on a framework never mention agentguard.
+Only `neither` mentions agentguard.
 """
 
 import asyncio
@@ -46,6 +46,18 @@ def llamaindex() -> None:
         await FunctionAgent(llm=llm, tools=[fetch], streaming=False).run("Read the page.")
 
     asyncio.run(ask())
+
+
+def http() -> None:
+    import requests
+
+    messages = [{"role": "user", "content": "Read the page."}]
+    for _ in range(10):
+        body = {"model": "gpt-4o", "messages": messages}
+        reply = requests.post(f"{os.environ['MODEL_URL']}/chat/completions", json=body).json()
+        messages.append(message := reply["choices"][0]["message"])
+        call_id = message["tool_calls"][0]["id"]
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": fetch("a")})
 
 
 def neither() -> None:

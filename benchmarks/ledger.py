@@ -91,14 +91,11 @@ def show_prices(calls):
     book, usage = PriceBook(), Usage(12_000, 300, cache_read_tokens=9_000)
     first, _ = microseconds(lambda: book.lookup("gpt-4o", "openai"), 1)
     later, _ = microseconds(lambda: book.lookup("gpt-4o", "openai").cost(usage), calls)
-    theirs_first, _ = microseconds(lambda: __import__("genai_prices.data"), 1)
     import genai_prices
 
     same = genai_prices.Usage(input_tokens=12_000, output_tokens=300, cache_read_tokens=9_000)
     theirs, _ = microseconds(lambda: genai_prices.calc_price(same, "gpt-4o"), calls)
-    print(
-        f"First price: {first / 1e3:.0f} ms (importing genai-prices: {theirs_first / 1e3:.0f} ms)"
-    )
+    print(f"First price, with the import of the price list: {first / 1e3:.0f} ms")
     print(f"Pricing a call: {later:.1f} µs (its calc_price: {theirs:.0f} µs)")
 
 
