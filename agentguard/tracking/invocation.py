@@ -16,11 +16,12 @@ from agentguard.tracking.run import Path, Run
 class Invocation(Struct, eq=False):
     """It is tied to a run when its first call starts. Set `run` before that to resume one."""
 
-    policies: tuple[Policy, ...]
     callers: tuple[object, ...]
     """The threads or tasks whose last run it may continue."""
+    policies: tuple[Policy, ...] = ()
     run: Run | None = None
     path: Path = field(default_factory=Path)
+    watches_http: bool = False
     replies: int = 0
     steps_found: int = 0
     """The steps that the run had taken before."""
@@ -35,15 +36,12 @@ class Invocation(Struct, eq=False):
         """It belongs to the process that this one was forked from."""
         return self._generation != state.generation
 
-    @property
-    def watches_http(self) -> bool:
-        return any(policy.settings.watch_http for policy in self.policies)
-
     def add_policy(self, policy: Policy | None) -> bool:
         """Say whether `policy` is new here."""
         if policy is None or policy in self.policies:
             return False
         self.policies += (policy,)
+        self.watches_http |= policy.settings.watch_http
         if self.run is not None:
             self.run.add_policy(policy)
         return True

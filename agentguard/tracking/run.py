@@ -111,8 +111,9 @@ class Run:
     def check_controls(self) -> None:
         """A person's stop or pause holds in `observe` mode too. This makes no query."""
         for policy in self.policies:
-            if policy.controls is not None:
-                self.apply(policy.controls.orders().verdict(self.record, policy.settings.service))
+            orders = policy.controls and policy.controls.orders()
+            if orders and (orders.stopped or orders.paused):
+                self.apply(orders.verdict(self.record, policy.settings.service))
 
     def check_time(self) -> None:
         for policy in self.policies:

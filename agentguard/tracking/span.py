@@ -107,7 +107,7 @@ class Span(Struct, eq=False, weakref=True):
         """Take a place in the tree. A span with a parent needs no `policy` of its own."""
         parent = self.parent
         if parent is None or parent.invocation.is_inherited:
-            self._become_root(policy)
+            self._become_root()
         else:
             self.invocation, self.path = parent.invocation, parent.path
             self.line = parent._inner_line or parent._begin_inner_line()
@@ -118,17 +118,18 @@ class Span(Struct, eq=False, weakref=True):
             if parent.labels:
                 self.labels = {**parent.labels, **self.labels}
             parent.open_children += 1
-        self.invocation.add_policy(policy)
+        if policy not in self.invocation.policies:
+            self.invocation.add_policy(policy)
         self.started_ns, self.is_open = self.invocation.policies[0].clock(), True
         return self
 
-    def _become_root(self, policy: Policy | None) -> None:
+    def _become_root(self) -> None:
         reap()
-        policies = tuple(filter(None, [policy]))
+        self.invocation = Invocation(callers())
         if self.parent is not None:  # A forked child keeps the limits, but not the run.
-            policies = self.parent.invocation.policies
+            for policy in self.parent.invocation.policies:
+                self.invocation.add_policy(policy)
             self.labels = {**self.parent.labels, **self.labels}
-        self.invocation = Invocation(policies, callers())
         self.parent, self.entry, self.path = None, True, self.invocation.path
         self.line = Line(0, None, self.order)
 

@@ -130,7 +130,7 @@ class AgentGuardHandler(BaseCallbackHandler):
             request = _translate.request(
                 serialized, messages[0], metadata or {}, invocation_params or {}, options
             )
-            branch, labels = is_branch(tags), _translate.labels(metadata)
+            branch, labels = is_branch(tags), _translate.labels(metadata or {})
             try:
                 span = start_model(
                     parent, guard, request, entry=entry, branch=branch, labels=labels
@@ -179,7 +179,7 @@ class AgentGuardHandler(BaseCallbackHandler):
         if place := _spans.place(self._guard, run_id, parent_run_id, proposed):
             parent, guard, entry = place
             call = _translate.tool(serialized or {}, input_str, inputs, tool_call_id or "")
-            branch, labels = is_branch(tags), _translate.labels(metadata)
+            branch, labels = is_branch(tags), _translate.labels(metadata or {})
             tool = start_tool(parent, guard, call, entry=entry, branch=branch, labels=labels)
             _spans.put(run_id, tool)
 
@@ -201,7 +201,7 @@ class AgentGuardHandler(BaseCallbackHandler):
     ) -> None:
         if place := _spans.place(self._guard, run_id, parent_run_id):
             parent, guard, entry = place
-            name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata)
+            name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata or {})
             span = start_span(parent, guard, name, "retrieval", entry=entry, labels=labels)
             _spans.put(run_id, span)
             span.bind(Clue((name, query)))

@@ -29,8 +29,10 @@ _spelt: dict[object, Span] = {}
 
 
 def get(run_id: Any) -> Span | None:
-    found = _by_id.get(getattr(run_id, "int", None))
-    return found[0] if found else _spelt.get(run_id)
+    try:
+        return _by_id[run_id.int][0]
+    except (AttributeError, KeyError):
+        return _spelt.get(run_id)
 
 
 def place(
@@ -40,7 +42,8 @@ def place(
 
     With no `guard`, a span follows its parent's or, outside any run, the global Guard's.
     """
-    if (seen := get(run_id)) and seen.is_open:
+    may_be_known = _spelt or getattr(run_id, "int", None) in _by_id  # Nearly every id is new.
+    if may_be_known and (seen := get(run_id)) and seen.is_open:
         unused.heard = True
         add_guard(seen, guard)
         return None

@@ -1,6 +1,7 @@
 """LangChain's messages, parameters and results, in the engine's terms."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.documents import Document
@@ -45,12 +46,17 @@ _PLAIN_USAGE = frozenset(
 _MODEL_NAMES = ("model", "model_name", "model_id")
 
 
-def labels(metadata: Mapping[str, Any] | None) -> Mapping[str, str]:
+def labels(metadata: Mapping[str, Any]) -> Mapping[str, str]:
     own = {}
-    for key, value in (metadata or {}).items():
-        if not str(key).startswith(_INTERNAL) and (text := as_label(value)) is not None:
+    for key in _users_keys(tuple(metadata)):
+        if (text := as_label(metadata[key])) is not None:
             own[str(key)] = text
     return own
+
+
+@lru_cache(maxsize=64)
+def _users_keys(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if not str(key).startswith(_INTERNAL)]
 
 
 def message(source: BaseMessage | str) -> Message:
