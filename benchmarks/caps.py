@@ -44,11 +44,13 @@ def spent(server):
 
 
 def measure(guard, scenario):
+    words = 200 if SCENARIOS[scenario].get("max_tokens", True) else 20_000
+
     def search_for_ever(request):
         if spent(server) > GIVE_UP_AT:
             return Reply("Out of credit.", status=402)
         call = Call("search", {"query": f"topic {request.index}"})
-        return Reply("word " * 200, calls=[call], delay=0.2)
+        return Reply("word " * words, calls=[call], delay=0.2)
 
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -17,6 +17,7 @@ SCENARIOS = {
     "One large prompt": {"words": 900_000},
     "32 threads": {"threads": 32},
     "4 processes of 8 threads": {"processes": 4, "threads": 8},
+    "Long replies": {"threads": 32, "max_tokens": None},
 }
 
 
@@ -84,7 +85,7 @@ def search(query: str) -> str:
     return query + " word" * 1000
 
 
-def run_agents(guard, url, threads=1, words=20_000, streamed=False):
+def run_agents(guard, url, threads=1, words=20_000, streamed=False, max_tokens=500):
     """Run until stopped, and name the errors that did it."""
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
@@ -94,7 +95,7 @@ def run_agents(guard, url, threads=1, words=20_000, streamed=False):
     if guard == "agentguard47 callback":  # Given to the agent, it fails on the graph's events.
         options["callbacks"], callbacks = callbacks, []
     model = ChatOpenAI(
-        model="gpt-4.1", base_url=url, api_key="x", max_retries=0, max_tokens=500, **options
+        model="gpt-4.1", base_url=url, api_key="x", max_retries=0, max_tokens=max_tokens, **options
     )
     agent = create_agent(model, [search], middleware=middleware)
     question, config = {"messages": "word " * words}, {"callbacks": callbacks}

@@ -260,7 +260,9 @@ def run_tests(source: Path, part: str, python: str, pins: list[str], sample: str
     environment.pip("install", "--editable", ".[all]", "--group", "dev", *pins, cwd=source)
     environment.borrow_name_model()
     version = environment.run("python", "--version").splitlines()[0]
-    pytest = "-m", "pytest", "-q", "--tb=short", "-p", "benchmarks.installs_sample"
+    pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "benchmarks.installs_sample"]
+    if part == "oldest":  # The Agents SDK that goes with these frameworks fails on their `openai`.
+        pytest += ["-k", "not openai_agents"]
     return f"{version}\n{environment.run('python', *pytest, '--sample', sample, cwd=source)}"
 
 

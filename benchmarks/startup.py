@@ -4,18 +4,18 @@ python -m benchmarks.startup
 """
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from agentguard.cost.vocabularies import cache_vocabularies
 from tests.support.worker import kill_worker
 
-ROUNDS = 7
-TIMED = "from time import perf_counter as now; {before}; at = now(); {timed}; print(now() - at)"
+ROUNDS = 5
+TIMED = "from time import process_time as now; {before}; at = now(); {timed}; print(now() - at)"
 LANGCHAIN, LLAMAINDEX = (
     "from langchain.agents import create_agent",
     "import llama_index.core.agent.workflow",
@@ -32,6 +32,10 @@ CODE = {
     "Importing the LlamaIndex handler": (LLAMAINDEX, "import agentguard_llamaindex"),
     "Importing `Guard` with no framework": ("pass", SCOPE),
     "Building the first Guard": (SCOPE, "Guard()"),
+    "Building the first Guard, after LangChain and OpenAI's SDK": (
+        f"{LANGCHAIN}; import openai, agentguard_langchain; {SCOPE}",
+        "Guard()",
+    ),
     "The first model call": (f"{SCOPE}; guard = Guard()", FIRST_CALL),
 }
 # The longest that a 1 ms ticker is late, from the first call until the threads it starts are idle.
@@ -79,6 +83,10 @@ STALLS = {
 COMMANDS = ["--help", "runs", "show", "stats", "budgets", "replay", "doctor", "purge"]
 
 
+def children_cpu():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def main(home):
     cache_vocabularies(Path(home))
     cache = str(Path(home, "vocabularies"))
@@ -90,15 +98,15 @@ def main(home):
         return subprocess.check_output([sys.executable, *arguments], env=environment, cwd=home)
 
     def command(words):
-        started = time.perf_counter()
+        started = children_cpu()
         python("-m", "agentguard", *words.split())
-        return time.perf_counter() - started
+        return children_cpu() - started
 
     def report(name, program):
         seconds = statistics.median(float(python("-c", program)) for _ in range(ROUNDS))
         print(f"| {name} | {seconds * 1e3:.1f} |", flush=True)
 
-    print("| What | ms |\n|---|--:|")
+    print("| What | CPU, ms |\n|---|--:|")
     for name, (before, timed) in CODE.items():
         report(name, TIMED.format(before=before, timed=timed))
     python("-m", "agentguard", "demo")
