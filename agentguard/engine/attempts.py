@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from agentguard.engine import wording
-from agentguard.engine.progress import Content, read_content, says_in_progress, words_of
+from agentguard.engine.progress import (
+    Content,
+    holds_new_rows,
+    read_content,
+    says_in_progress,
+    words_of,
+)
 from agentguard.engine.turns import UNKNOWN, Action, LastTime
 
 _KEPT_WORDS = 20_000
@@ -58,7 +64,7 @@ class Attempt(Struct, eq=False):
         changes = LastTime.NEW_ID if replaced and self.before else UNKNOWN
         if now.rest != then.rest:
             changes |= LastTime.CHANGED
-            if now.words - seen - self._own_words():
+            if now.words - seen - self._own_words() or holds_new_rows(now, then):
                 changes |= LastTime.NEW_CONTENT
         return changes
 

@@ -31,6 +31,9 @@ _COMPLAINT = re.compile(
     r"""\b(?:error|failed|unable|could\ not|couldn't|cannot)\ (?:while\ |to\ |be\ )?pars
       | \b(?:invalid|malformed|not\ (?:a\ )?valid)\ (?:json|format|response|reply|output|action)
       | \b(?:validation|pars(?:e|ing)|format(?:ting)?|JSONDecode)\ ?error
+      | (?:not|n't)\ (?:match|follow|conform\ to)\ the\ (?:\w+\ )?(?:schema|format)
+      | ^(?:please\ )?(?:respond|reply|answer)\ (?:only\ )?(?:with|in)\ (?:valid\ )?json
+        (?:\ only)?\W*\Z
       | OutputParserException | \bexpecting\ (?:value|property|'.') | \bunterminated\ string
       | \bunexpected\ token | \bextra\ data: | \bfield\ required | \bis\ a\ required\ property""",
     re.VERBOSE | re.IGNORECASE,

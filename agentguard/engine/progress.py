@@ -35,14 +35,17 @@ _ID = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _WORD = re.compile(r"(?<![a-z0-9])[^\W\d_]++(?!\d(?<=[a-z]\d))")
+_NUMBER = re.compile(r"\d++(?:\.\d++)?")
+_NUMBERS_IN_A_PAGE = 20
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten"
 _NUMBERS = frozenset(_NUMBER_WORDS.split())
 
 _BUSY = r"""(?:running|pending|queued|in[\ _-]?progress|processing|waiting|working|starting|building
-    |deploying|provisioning|creating|initiali[sz]ing|(?:up|down)?loading|executing|busy)"""
+    |deploying|provisioning|creating|initiali[sz]ing|(?:up|down)?loading|executing|busy
+    |validating|finali[sz]ing|rendering|indexing|generating|transcoding|syncing)"""
 _PERCENT = r"(?<![\d.])\d\d?(?:\.\d+)?\ ?%"
 _STATUS = re.compile(
-    rf"""\b(?:status|state|phase)\W{{1,5}}{_BUSY}\b
+    rf"""(?:status|state|phase)\W{{1,5}}(?:[a-z]++_)?(?:{_BUSY}|started|training)\b
       | \b(?:process|command|job|task)\ (?:is\ )?(?:still\ )?running\b""",
     _FLAGS,
 )
@@ -51,6 +54,7 @@ _UNDER_WAY = re.compile(
       | (?:^\W*|:\ ?["']?|[(\[,-]\ ?|\b(?:job|task|build|export|order)\ (?:\S+\ )?){_BUSY}
         (?!\w|["']?:\ ?(?:0\b|false|null|none|\[\])|\ (?!for\b|since\b|\d|\W))
       | (?<!["'])\bin\ progress | \bnot\ (?:yet\ )?(?:ready|finished|done|complete)
+      | \b(?:number|position)\W+\d+\ in\ (?:the\ )?queue
       | \bplease\ wait | \bwait\w*\ timed\ out
       | \b(?:progress|percent)\w*\W{{1,4}}(?:0?\.\d|\d\d?\b(?!\.0\b|\ ?(?:/|of)))
       | (?:^\W*|ing\b[^\n%]{{0,30}}?|\b(?:at|done|complete)\W+){_PERCENT}(?!\ off)
@@ -58,10 +62,20 @@ _UNDER_WAY = re.compile(
     _FLAGS,
 )
 _PART = re.compile(r"(?<![\d/.,])(\d[\d,]{0,14})(?: of | out of | ?/ ?)(\d[\d,]{0,14})(?![\d/])")
+_COUNTS = re.compile(
+    r"""(?:processed|completed|done)["']: ?(\d{1,15}), ?["']total["']: ?(\d{1,15})"""
+)
 _OVER = re.compile(
     rf"""\b(?:no\ longer|not|nothing(?:\ is)?|none\ (?:is|are)|no\ \w+(?:\ is|\ are)?|0(?:\ \w+)?)
          \ (?:currently\ )?{_BUSY}
       | \b(?:status|state)\W{{1,5}}(?:complete|done|succe|finished|failed|cancel) | \bexited\b""",
+    _FLAGS,
+)
+# A JSON object's own status outranks those of the steps inside it.
+_OWN_STATUS = re.compile(
+    rf"""\{{[^{{\[]*?["'](?:
+        (?:status|state)["']:\ ?["']{_BUSY}["'] | (?:is_?)?(?:done|ready|finished)["']:\ ?false
+    )""",
     _FLAGS,
 )
 _LISTING = re.compile(r"\b(?:showing|page \d|results?|matches|stars?|rat(?:ed|ing)|score)", re.I)
@@ -87,8 +101,17 @@ def words_of(text: str) -> set[str]:
     return {word.removesuffix("s") for word in set(_WORD.findall(text.lower()))} - _NUMBERS
 
 
+def holds_new_rows(now: Content, then: Content) -> bool:
+    """Whether a table has moved on to its next page, which may bring numbers and no word."""
+    numbers = set(_NUMBER.findall(now.rest))
+    new = len(numbers.difference(_NUMBER.findall(then.rest)))
+    return new >= _NUMBERS_IN_A_PAGE and 2 * new > len(numbers)
+
+
 def says_in_progress(text: str) -> bool:
     """A long result may mention anything, so only a status at one of its ends counts."""
+    if _OWN_STATUS.match(text, 0, SHORT):
+        return True
     if len(text) > SHORT:
         ends = f"{text[: SHORT // 2]}\n{text[-SHORT // 2 :]}"
         return bool(_STATUS.search(ends) and not _OVER.search(ends))
@@ -98,7 +121,8 @@ def says_in_progress(text: str) -> bool:
 
 
 def _is_part_way(text: str) -> bool:
-    if (found := _PART.search(text)) is None or _LISTING.search(text):
+    found = _PART.search(text) or _COUNTS.search(text)
+    if found is None or _LISTING.search(text):
         return False
     done, total = (int(number.replace(",", "")) for number in found.groups())
     return done < total

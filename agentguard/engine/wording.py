@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 from agentguard.engine.results import SHORT
 
 _REMARK_NAMES = "reason reasoning rationale explanation justification why purpose intent thought"
-_REMARKS = frozenset([*_REMARK_NAMES.split(), "description"])
+_REMARKS = frozenset([*_REMARK_NAMES.split(), "thoughts", "description"])
 _PROGRAMS = frozenset({"command", "cmd", "code", "script", "sql"})
+_GESTURE = re.compile(r"(?:^|_)(?:click|press|tap|hover|navigate|fetch)(?:_|$)", re.IGNORECASE)
 _HANDOFF = re.compile(r"hand_?(?:off|over)|^transfer_(?:back_)?to_", re.IGNORECASE)
 _SEARCH = re.compile(r"search|quer|find|look|grep|retriev|\bq\b", re.IGNORECASE)
 
@@ -26,6 +27,7 @@ _FILLER_WORDS = """
 _FILLER = frozenset(_FILLER_WORDS.split())
 _NOTHING = re.compile(
     r"""\b(?:no|0|zero)\ (?:\w+\ ){0,3}(?:results?|match\w*|hits|rows|found|documents|records)\b
+      | \bno\ (?:relevant|matching)\b | ["'](?:count|total\w*|hits|num_?found)["']:\ ?0\s*\}\s*\Z
       | \bnothing\b | \bnot\ found | (?:not|n't)\ (?:find|match|return) | \bempty\ (?:res|list)
       | ^\W*+(?:\w++\W+){0,12}?\[\][^\[\]]*\Z""",
     re.VERBOSE | re.IGNORECASE,
@@ -45,10 +47,16 @@ def is_handoff(tool: str) -> bool:
     return _HANDOFF.search(tool) is not None
 
 
+@lru_cache(maxsize=1024)
+def _is_gesture(tool: str) -> bool:
+    return _GESTURE.search(tool) is not None
+
+
 def without_remarks(tool: str, args: object) -> tuple[Mapping[str, object], Remark] | None:
     """The arguments that say what to do, if others only comment on it, and the kind of comment.
 
-    A `description` may be either. Only the results can tell, unless it describes a program.
+    A `description` may be either. Only the results can tell, unless it describes a program, or a
+    gesture whose target the other arguments give.
     """
     if not isinstance(args, dict):
         return None
@@ -59,7 +67,8 @@ def without_remarks(tool: str, args: object) -> tuple[Mapping[str, object], Rema
     else:
         remarks = {key for key in _REMARKS if isinstance(args.get(key), str)}
     rest = {key: value for key, value in args.items() if key not in remarks}
-    may_be_work = "description" in remarks and _PROGRAMS.isdisjoint(rest) and not is_handoff(tool)
+    says_it_all = is_handoff(tool) or _PROGRAMS.intersection(rest) or (rest and _is_gesture(tool))
+    may_be_work = "description" in remarks and not says_it_all
     return (rest, "description" if may_be_work else "reason") if remarks else None
 
 

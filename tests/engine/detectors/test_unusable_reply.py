@@ -13,7 +13,13 @@ def answered_with(message):
 
 
 @pytest.mark.parametrize(
-    "message", ["Your reply is not valid JSON. Try again.", "Error: Expecting value (char {})"]
+    "message",
+    [
+        "Your reply is not valid JSON. Try again.",
+        "Error: Expecting value (char {})",
+        "That did not match the schema.",
+        "Please respond with JSON only.",
+    ],
 )
 def test_a_program_that_complains_of_every_reply_is_stopped(message):
     assert ending(answered_with(message)) == ("error_streak", 6)
