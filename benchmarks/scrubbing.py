@@ -75,6 +75,14 @@ SLOW_UNITS = (
     "pin one ",
     "0a",
     "def f(ann): pin=Anna ",
+    "def f(): g(pwd=haddock) ",
+    "pin & a \\\\\n",
+    "PID|1|",
+    "kind: Secret data:\n ",
+    "login a pw b\n",
+    "a:@tcp(",
+    "pin IN ('",
+    "王小明先生",
 )
 
 

@@ -13,7 +13,7 @@ from agentguard.privacy.matching import Pattern, any_word
 from agentguard.privacy.model import shared_model
 from agentguard.privacy.options import Recognizer, ScrubOptions
 from agentguard.privacy.placeholders import Placeholders
-from agentguard.privacy.recognizers import dictation, network, numbers, phones, secrets
+from agentguard.privacy.recognizers import cjk_names, dictation, network, numbers, phones, secrets
 from agentguard.privacy.recognizers.addresses import Addresses
 from agentguard.privacy.recognizers.base import LETTER, Family, Finding, Search
 from agentguard.privacy.recognizers.commands import Commands
@@ -46,6 +46,7 @@ class Analyzer:
         self._phones = Family("phones", 0.5, (*phones.SEARCHES, *dictation.SEARCHES))
         self._addresses = Family("addresses", 0.4, Addresses(self._lexicon).searches())
         self._people = Family("names", 0.3, [Search("", self.names)])
+        self._cjk = Family("CJK", 0.3, (*cjk_names.SEARCHES, phones.AFTER_CJK))
 
     def find(self, text: str, hint: Hint | None) -> list[Finding]:
         """What the text shows by itself, under a key that gives `hint`."""
@@ -53,7 +54,7 @@ class Analyzer:
         results = self._read(masking.blanked(text, margin, " "), hint)
         if margin:  # What looks like line numbers may be a table's first column, or hold a path.
             results += self._tables.analyze(text) + self._read(_only(text, margin), None)
-        results = _less_code(text, [result for result in results if result.entity_type != THING])
+        results = self._less_code(text, [each for each in results if each.entity_type != THING])
         results += self._yours.analyze(text)
         results.sort(key=lambda result: (result.start, -result.end, -result.score))
         found = (Finding(result.start, result.end, result.entity_type) for result in results)
@@ -73,7 +74,22 @@ class Analyzer:
 
         words = _unaccounted(plain if self._lexicon.english else text, cells, fields + shapes)
         worded = self._addresses.analyze(words) + self._people.analyze(words)
+        if spaced != text:
+            worded += self._cjk.analyze(text)
         return cells + fields + shapes + worded
+
+    def _less_code(self, text: str, results: list[RecognizerResult]) -> list[RecognizerResult]:
+        if not (results and code.is_source(text)):
+            return results
+        is_unbound = code.unbound_words(text)
+
+        def is_variable(start: int, end: int, kind: str) -> bool:
+            unusual = kind == "SECRET" and not self._lexicon.is_ordinary(text[start:end])
+            return code.is_identifier(text, start, end) and not (unusual and is_unbound(start, end))
+
+        return [
+            r for r in results if r.score > _KEYED or not is_variable(r.start, r.end, r.entity_type)
+        ]
 
     def teach(self, text: str, findings: Iterable[Finding], placeholders: Placeholders) -> None:
         """Have the run watch for these values where nothing else would give them away."""
@@ -137,12 +153,6 @@ def _unaccounted(text: str, cells: list[RecognizerResult], others: list[Recogniz
 def _only(text: str, spans: list[tuple[int, int]]) -> str:
     edges = [0, *chain.from_iterable(spans), len(text)]
     return masking.blanked(text, zip(edges[::2], edges[1::2], strict=True), "|")
-
-
-def _less_code(text: str, results: list[RecognizerResult]) -> list[RecognizerResult]:
-    if not (results and code.is_source(text)):
-        return results
-    return [r for r in results if r.score > _KEYED or not code.is_identifier(text, r.start, r.end)]
 
 
 def _less_identifiers(text: str, repeats: list[Finding]) -> list[Finding]:

@@ -2,17 +2,22 @@
 
 import keyword
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from agentguard.privacy.decoding import QUOTES
 from agentguard.privacy.matching import PatternSet
 from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.spelling import words
 
-_KEYWORDS = words("const let var new function func fn match case typeof") | set(keyword.kwlist)
+_KEYWORDS = words("extends implements const let var new function func fn match case typeof") | set(
+    keyword.kwlist
+)
 _SOURCE = PatternSet(
     [
-        r"\b(def|function|func|fn) \w+\(|\bclass \w+[(:]|\b(self|this)\.\w",
+        r"\b(def|function|func|fn) \w+\(|\bclass \w+([(:]| \{| extends | implements )",
+        r"\b(self|this)\.\w",
         r"\bfrom [\w.]+ import |\bimport [\w.]+\r?\n",
         r"\b(const|let|var) \w+ = |\w = [\w.]+\(",
     ]
@@ -60,6 +65,18 @@ def is_identifier(text: str, start: int, end: int) -> bool:
     # Output and settings stand beside code, and hold such as User(name=Anna, password=tuna4).
     like_variable = not re.search(r"\d", value) and not value.istitle()
     return like_variable or bool(_STATEMENT.match(line) or _USED.match(text, end))
+
+
+def unbound_words(text: str) -> Callable[[int, int], bool]:
+    """Tells a plain word after `key=` that stands nowhere else, and so can be no variable."""
+    counts = cache(lambda: Counter(re.findall(r"\w+", text)))
+
+    def is_unbound(start: int, end: int) -> bool:
+        word = text[start:end]  # A short one, such as `pwd`, is bound outside the excerpt.
+        plain = word.isalpha() and word.islower() and len(word) > 5
+        return plain and text.endswith("=", 0, start) and counts()[word] == 1
+
+    return is_unbound
 
 
 def quoting_numbers(text: str, changes: list[Finding]) -> Iterator[Finding]:

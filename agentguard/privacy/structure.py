@@ -104,6 +104,15 @@ def _sibling_hint(record: Mapping[Any, Any]) -> Hint | None:
     return hint_of_labels(v for k, v in record.items() if isinstance(v, str) and is_label_key(k))
 
 
+def _holds_secrets(record: Mapping[Any, Any], key: object, item: object) -> bool:
+    """What is secret only by its company: a login's parts, the data of a Kubernetes Secret."""
+    if key == "auth":
+        return isinstance(item, list | tuple)
+    if key == "pass":  # Beside a user, it is no test's result.
+        return "user" in record or "username" in record
+    return key in ("data", "stringData") and record.get("kind") == "Secret"
+
+
 def _map_items(
     value: Mapping[Any, Any], hint: Hint | None, change: Change, depth: int
 ) -> dict[Any, Any]:
@@ -112,7 +121,7 @@ def _map_items(
     for key, item in value.items():
         holds_value = is_value_key(key) or (key == "input" and isinstance(item, str))
         own = (holds_value and _sibling_hint(value)) or hint_within(hint, str(key))
-        if key == "auth" and isinstance(item, list | tuple):  # A user and a password.
+        if _holds_secrets(value, key, item):
             own = Hint("SECRET", True)
         new_key = map_texts(key, None, change, depth)
         # Two spellings of one value share a placeholder, and neither entry may be lost.

@@ -11,10 +11,14 @@ from agentguard.privacy.recognizers.values import keyed_value
 
 _PASSWORD = Hint("SECRET", True)
 
+_JOINED_ONLY = (
+    r"mysql\w*|mariadb[\w-]*|7z[az]?|(?:un)?rar"  # Apart, the next is a database or file.
+)
 # A letter means what its program says: -p is as often a port or a path.
 _LETTERS = {
-    r"mysql\w*|mariadb[\w-]*": "-p",  # Only when joined to it. Apart, the next word is a database.
-    r"sshpass|login|mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|7za?|unrar": "-p",
+    _JOINED_ONLY: "-p",
+    r"sshpass|login|mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell": "-p",
+    r"[xw]l?freerdp3?|schtasks|cmdkey": "/p: /rp /RP /pass:",
     r"(?:redis|valkey|keydb)-(?:cli|benchmark)": "-a",
     r"sqlcmd|bcp|[io]sql|mosquitto_[ps]ub|ipmitool|zip|unzip": "-P",
     r"ldap(?:search|add|modify|delete|whoami|passwd)|security": "-w",
@@ -25,7 +29,7 @@ _LETTERS = {
 # What precedes a password that has no option: the program's words, and then so many others.
 _POSITIONS = re.compile(
     r"(?:htpasswd -\w*b\w*(?: -\w+)* \S+ \S+|net user \S+|vault login"
-    r"|rabbitmqctl (?:add_user|change_password) \S+"
+    r"|net use .*/(?i:user):\S+|rabbitmqctl (?:add_user|change_password) \S+"
     r"|ConvertTo-SecureString(?: -String)?|mysqladmin .*password|wpa_passphrase \S+) \Z"
 )
 _PROGRAMS = {re.compile(program): letters.split() for program, letters in _LETTERS.items()}
@@ -35,9 +39,16 @@ _OPTION = re.compile(r"--?[A-Za-z][\w-]{2,}")
 _LONG_OPTION = re.compile(r"-[a-z]{2,9}")  # As -port and -passout.
 _NO_PASSWORD = re.compile(r"[-<>/$]|[\d:.]+(?:/\w+)?\Z|\Z")
 _USER_AND_PASSWORD = re.compile(r"[\w.@\\-]{1,64}[:%](?!//|\d+\Z)(?=.)")
+# Where a program has its own way to join a user and a password.
+_LOGINS = {
+    "lftp": re.compile(r"[\w.@-]{1,64},(?=.)"),
+    **dict.fromkeys(
+        ("sqlplus", "expdp", "impdp", "rman"), re.compile(r"\w{1,64}/(?!.*\.sql)(?=\w)")
+    ),
+}
 
 _OPENS = (
-    rf"(?:{'|'.join(_LETTERS)}|htpasswd|net|rabbitmqctl|vault|ConvertTo-SecureString"
+    rf"(?:{'|'.join((*_LETTERS, *_LOGINS))}|htpasswd|net|rabbitmqctl|vault|ConvertTo-SecureString"
     rf"|wpa_passphrase|curl|https?|{_SETS}|-[uU]|--?[A-Za-z][\w-]{{2,}})"
 )
 _COMMAND = re.compile(rf"(?<![\w.-]){_OPENS}(?=[ {QUOTES}\n])")
@@ -54,24 +65,25 @@ _PIPED = re.compile(
 def marked_arguments(arguments: Sequence[str]) -> Iterator[tuple[int, int, Hint]]:
     """Each argument that the others mark: its index, where its value starts, and their hint."""
     letters: list[str] = []
-    joined_only = False
+    joined_only, login = False, None
     for at, word in enumerate(arguments):
         previous = arguments[at - 1] if at else ""
         names_user = previous in _USER_OPTIONS or word.startswith("-u")
-        if names_user and (user := _USER_AND_PASSWORD.match(word)):
+        joined = next((len(own) for own in letters if word.startswith(own) and word != own), 0)
+        if user := (names_user and _USER_AND_PASSWORD.match(word)) or (login and login.match(word)):
             yield at, user.end(), _PASSWORD
-        elif (
-            word[:2] in letters
-            and len(word) > 2
-            and (joined_only or not _LONG_OPTION.fullmatch(word))
-        ):
-            yield at, 2 + (word[2] == "="), _PASSWORD
+        elif joined and (joined_only or not _LONG_OPTION.fullmatch(word)):
+            yield at, joined + (word[joined] == "="), _PASSWORD
         elif previous in letters and not joined_only and not _NO_PASSWORD.match(word):
             yield at, 0, _PASSWORD
-        elif not word.startswith(("-", "/add")) and (hint := _hint_before(arguments, at)):
+        elif not word.startswith(("-", "/add", "/persistent")) and (
+            hint := _hint_before(arguments, at)
+        ):
             yield at, len("pass:") * word.startswith("pass:"), hint
-        if own := _letters_of(word.rpartition("/")[2]):
-            letters, joined_only = own, word.rpartition("/")[2].startswith(("mysql", "mariadb"))
+        program = word.rpartition("/")[2]
+        login = _LOGINS.get(program, login)
+        if own := _letters_of(program):
+            letters, joined_only = own, bool(re.fullmatch(_JOINED_ONLY, program))
         elif previous in ("-u", "-U") and not letters:
             letters = ["-p"]  # Beside a user's name, and no port.
         elif previous in letters and arguments[0].endswith("sshpass"):

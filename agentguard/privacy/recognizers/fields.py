@@ -8,7 +8,7 @@ from itertools import accumulate
 from agentguard.privacy.decoding import QUOTES
 from agentguard.privacy.lexicon import Lexicon, Sort
 from agentguard.privacy.masking import CJK
-from agentguard.privacy.recognizers.base import QUOTED, Finding, Search
+from agentguard.privacy.recognizers.base import QUOTED, Finding, Search, before
 from agentguard.privacy.recognizers.keys import (
     LABEL_KEY,
     VALUE_KEY,
@@ -41,6 +41,13 @@ _LABELS_BEFORE_VALUES = {
     # page.fill("#password", …)
     rf"{_TYPES}\(": rf"\b{_TYPES}\({_LABEL}, ?(?={_QUOTE})",
     "fill_in ": rf"fill_in {_LABEL}, with: ",
+    # config.setPassword(…)
+    r"\.(set|with)[A-Z]\w+\(": rf"\.(?:set|with)(?P<label>[A-Z]\w{{1,64}}+)\((?={_QUOTE})",
+    # secret: string = …, env.PASSWORD || …
+    rf"(: \w+ =|\|\||\?\?) {_QUOTE}": r"\b(?P<label>\w{2,64}+)"
+    rf"(?:: (?i:string) =|{_QUOTE}?[\])]? (?:\|\||\?\?)) (?={_QUOTE})",
+    "#define ": rf"#define (?P<label>\w{{2,64}}+)[ \t]{{1,40}}+(?={_QUOTE})",
+    "form-data; ": rf"form-data; name={_LABEL}\r?\n\r?\n",
     # A hash, as redis-cli prints it.
     rf"\d\) {_QUOTE}": rf"[13579]\) {_LABEL}\r?\n {{0,8}}\d{{1,6}}\) ",
     rf"variable {_QUOTE}": rf"variable {_LABEL} \{{[^{{}}]{{0,400}}?default {{1,20}}= ",
@@ -64,6 +71,12 @@ _TUPLE = re.compile(
     rf"(?:\(|\[\[|\], ?\[)b?{_QUOTE}([\w.-]{{2,64}}+){_QUOTE}, ?"
     rf"(?=b?{_QUOTE}[^\n{QUOTES}]{{1,4000}}+{_QUOTE}[)\]])"
 )
+# As in redis.conf and .netrc, where only a space parts a key from the value that ends its line.
+_DIRECTIVE = re.compile(
+    r"(?m)(?:^[ \t]{0,16}+|(?P<account>\b(?:login|user|username) \S{1,64}+\s{1,16}+))"
+    r"(?P<key>[a-z][\w.-]{1,40}+)[ \t]{1,16}+(?P<value>[^\s=:]\S{2,200}+)\r?$"
+)
+_IN_A_LIST = re.compile(rf"\b(\w{{2,64}}+) (?:NOT )?(?i:in) \((?={_QUOTE})")
 _SAID_KEY = (
     r"pass(?:word|code|phrase|wd)|pwd?|pin|otp|cv[vc]|(?:api|secret|access) (?:key|token)|token"
     r"|secret|(?:security|verification|recovery|one-time|door|access|zip|postal) code|postcode|zip"
@@ -85,6 +98,7 @@ _CONSTRUCTED = re.compile(rf"[\w.]{{1,40}}+\({_QUOTE}?(\d[^()]{{0,60}}+)")
 _LIST_START = re.compile(r"\[\s{0,80}+|\r?\n\s{0,80}+- ")
 _LIST_NEXT = re.compile(r"\s{0,80}+(?:,|- )\s{0,80}+")
 _LISTED = re.compile(r"[^\s,\[\]{}():\"'][^\n,\[\]{}():\"']{0,200}+(?=[\n,\]]|\Z)")
+_USER = re.compile(r"\b(?:user(?:name)?|login|host)\W{0,2}[:=]")
 _PARAMETER = re.compile(rf"[^\s&#<>){QUOTES}]++")
 _BARE = re.compile(r"(?:(?!  # )[^\n\r\"”‟{}<|=]){1,400}+")
 _ONE_WORD = re.compile(r"[\w.-]{1,64}+(?![@(])")
@@ -118,6 +132,8 @@ class Fields:
             Search(rf"[(\[]b?{_QUOTE}[\w.-]+{_QUOTE}, ?b?{_QUOTE}", self._tuples),
             Search(rf"{_QUOTE} (into|in|as) ", self._typed),
             Search(rf"(?i)\b({_SAID_KEY})[ \n?]", self._sentences),
+            Search(r"(?m)(pass|passw(or)?d|pw|secret)[ \t]+\S+\r?$", self._directives),
+            Search(rf" (?i:in) \({_QUOTE}", self._among),
             *(
                 Search(needs, partial(self._labelled, re.compile(pattern)))
                 for needs, pattern in _LABELS_BEFORE_VALUES.items()
@@ -156,6 +172,22 @@ class Fields:
             if hint := hint_of(said[1]):
                 yield from self._said(hint, said)
 
+    def _directives(self, text: str) -> Iterator[Finding]:
+        for line in _DIRECTIVE.finditer(text):
+            hint, value = hint_of(line["key"]), line["value"]
+            if hint != Hint("SECRET", True) or not (value[-1].isalnum() or value[-1] in "!#$"):
+                continue
+            # "password reset" is a phrase.
+            phrase = line["key"] in ("password", "secret") and not line["account"]
+            if not (phrase and self._lexicon.is_ordinary(value)):
+                yield from self._within(hint, line, 3)
+
+    def _among(self, text: str) -> Iterator[Finding]:
+        """SQL's `surname IN ('…', '…')`."""
+        for column in _IN_A_LIST.finditer(text):
+            if hint := hint_of(column[1]):
+                yield from self._items(hint, text, column)
+
     def _within(
         self, hint: Hint, match: re.Match[str], group: int | None = None
     ) -> Iterator[Finding]:
@@ -168,6 +200,8 @@ class Fields:
             key = _KEY_REVERSED.match(backwards, len(text) - separator.start())
             if key is None or separator.start() < done or not (hint := hint_of(key[1][::-1])):
                 continue
+            if key[1] == "ssap" and _USER.search(before(separator, 100)):
+                hint = Hint("SECRET", True)  # Beside a user, `pass` is no test's result.
             if key[2] in ("?", "&") and separator[0] == "=":
                 value = _PARAMETER.match(text, separator.end())
                 found = list(self._within(hint, value)) if value else []
@@ -191,11 +225,13 @@ class Fields:
 
     def _values_at(self, hint: Hint, text: str, position: int, key: str) -> Iterator[Finding]:
         """The value at `position`, or each value of a list that starts there."""
-        item = _LIST_START.match(text, position)
         if text.startswith("{", position):
-            yield from self._object_at(hint, text, position)
-        elif item is None:
-            yield from self._value_at(hint, text, position, key)
+            return self._object_at(hint, text, position)
+        if opening := _LIST_START.match(text, position):
+            return self._items(hint, text, opening)
+        return self._value_at(hint, text, position, key)
+
+    def _items(self, hint: Hint, text: str, item: re.Match[str] | None) -> Iterator[Finding]:
         while item and (
             value := _QUOTED.match(text, item.end()) or _LISTED.match(text, item.end())
         ):
@@ -277,4 +313,5 @@ def _secret_span(text: str, position: int, limit: int) -> tuple[int, int]:
     bare = _BARE_SECRET.match(text, position, limit)
     if bare is None:
         return position, position
-    return bare.start(1), bare.start(1) + len(bare[1].rstrip(",;)}]"))
+    value = bare[1].removesuffix("):")  # As a signature or a condition ends.
+    return bare.start(1), bare.start(1) + len(value.rstrip(",;)}]"))

@@ -32,6 +32,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     ),
     Hint("SECRET", True): (
         rf"(\w*pass ?(word|wd|phrase|code)s?|\w*secrets?|pwd|psw|pswd|pword){_WHICH}",
+        "(root)?pw|secret key base",
         "(db|database|user|admin|root|smtp|imap|e?mail|s?ftp|redis|mysql|pg|mongo|rabbitmq|ldap|bind"
         "|proxy|auth|ssh|sudo|become|vpn|wifi|login|default|require|\\w*store|\\w*key) ?(pass|pw)",
         rf"(\w*api|access|secret|private|signing|encryption|licen[cs]e|account) ?keys?{_WHICH}",
@@ -39,10 +40,9 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         f"(access|refresh|auth|api|bearer|session|id|bot|security|csrf|oauth) ?tokens?{_WHICH}",
         "authorization|cookies?|credentials?|cv[vc]|t?otp|seed phrase|mnemonic|security answer",
         "(security|verification|recovery|backup|pin|otp|mfa|fa|one time|door|access) codes?",
-        "passwort|kennwort|mot de passe|senha",
     ),
     Hint("SECRET", False): (
-        r"\w*token|key|auth|pass|pw|pin|sig|signature|hmac|jwt|bearer|\w*sess(ion)?id",
+        r"\w*token|key|auth|pass|pin|sig|signature|hmac|jwt|bearer|\w*sess(ion)?id",
     ),
     Hint("SSN", True): (f"(ssn|social security|social insurance)( {_NUMBER})?",),
     Hint("GOVERNMENT_ID", True): (
@@ -58,7 +58,6 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     Hint("CARD", True): (f"(card|cc) ?{_NUMBER}|(credit|debit) card|pan",),
     Hint("BIRTH_DATE", True): (
         "dob|d o b|bday|birth( ?(date|day|year|dt))?|(date|year) ?of ?birth|born( on| at)?",
-        "geburtsdatum|date de naissance|fecha de nacimiento",
     ),
     Hint("PHONE", True): (
         "((tele|cell|mobile)?phones?|tel|telefon|mobile|mob|cell|fax|pager|msisdn|whatsapp)"
@@ -71,9 +70,10 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     Hint("USERNAME", True): ("user ?name|login( name)?|screen name|s ?am ?account ?name",),
     Hint(THING, True): (
         "(product|item|plan|service|package|library|app|brand|tool|image)( (name|title))?",
+        "(company|organi[sz]ation|airline|carrier|city|country)( name)?",
     ),
     Hint("PERSON", True): (
-        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname|vorname|nachname",
+        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname",
         "(patient|passenger|guest|employee|person|holder|legal) name|(card|account) ?holder",
     ),
     Hint("PERSON", False): (
@@ -84,6 +84,20 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     ),
 }
 _COMPILED = {hint: re.compile(f"(?:^| )(?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
+# Keys in other languages are read as the English ones.
+_TRANSLATIONS = {
+    "password": "passwort|kennwort|mot de passe|senha|contraseña|wachtwoord|hasło|пароль"
+    "|密码|密碼|口令|验证码|パスワード|暗証番号|비밀번호",
+    "dob": "geburtsdatum|date de naissance|fecha de nacimiento|data de nascimento|дата рождения"
+    "|出生日期|生日|生年月日|생년월일",
+    "surname": "vorname|nachname|prénom|apellidos?|фамилия",
+    "name": "姓名|联系人|收件人|氏名|名前|担当者|이름|성명|담당자",
+    "phone": "teléfono|téléphone|телефон"
+    "|(?:电话|電話|手机|手機)(?:号码?|號碼|番号)?|전화번호|연락처",
+    "national id": "身份证(?:号码?)?|身分證(?:字號)?|护照号码?|マイナンバー|주민등록번호",
+    "street": "(?:收货|家庭)地址|住址|住所",
+}
+_FOREIGN = {key: re.compile(f"(?i:{words})$") for key, words in _TRANSLATIONS.items()}
 _FLAG = re.compile(r"(?:is|has|use|show|require|requires|num|n) ")
 _LONGEST = 64
 _SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
@@ -151,7 +165,8 @@ def hint_of(key: str) -> Hint | None:
 
 @lru_cache(maxsize=4096)
 def _hint_of(key: str) -> Hint | None:
-    phrase = " ".join(parts_of(key))
+    english = (word for word, foreign in _FOREIGN.items() if foreign.search(key.replace("_", " ")))
+    phrase = next(english, None) or " ".join(parts_of(key))
     if _FLAG.match(phrase) and " " not in key:
         return None
     if key.endswith(("_PASS", "_PW")):  # In lower case it is as often a verb: `second_pass`.

@@ -63,10 +63,10 @@ _ENDS_NAME = re.compile(rf" {{0,4}}(?:{_END}|[,.!:;-])| {UPPER}")
 
 OBJECT_AFTER = re.compile(r" (?:the|this|that|it|them|all|as|an?|each|you|your)\b")
 THING_AFTER = re.compile(
-    rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
+    rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|Incorporated|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
     r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands"
     r"|Bay|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award"
-    r"|Act)\b| v?\d+\.\d+\.\d+\b(?<!\d{4})"
+    r"|Act|(?:Country |Golf )?Club|(?:and|&) Sons)\b| v?\d+\.\d+\.\d+\b(?<!\d{4})"
 )
 PLACE_BEFORE = re.compile(
     r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel) \Z"
@@ -74,6 +74,10 @@ PLACE_BEFORE = re.compile(
 LOCATED = re.compile(
     rf"\b{either('in at near')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) "
     rf"(?:to|from) \Z"
+)
+# Only a place can follow these, whereas "went to" and "in" may also take a person.
+JOURNEY = re.compile(
+    r"\b(?:(?:fl[eoy]w?n?|flights?) (?:to|from)|(?:moved here|originally) from) \Z"
 )
 ARTICLE = re.compile(rf"\b{either('the a an in class import def using')} \Z")
 OPENS_FIELD = re.compile(r"(?:\A|[\n:;\"'|])[ \t]*\Z")

@@ -19,6 +19,7 @@ _DEVICE = either(
     r"(?:tele|cell)?phones? tel ph mob mobile cell fax facsimile pager whatsapp sms hotline "
     r"landline tél téléphone telefon[eo]? teléfono voicemail"
 )
+_CJK_DEVICE = "(?:电话|電話|手机|手機|携帯|전화)"
 _PLACE = either("office desk home work direct main voice")
 _ACT = either(
     r"call(?:s|ed|ing)? dial(?:led|ed|ing)? ring rang text(?:ed)? reach(?:ed|able)? contact(?:ed)? "
@@ -84,6 +85,8 @@ def _looks_dialled(number: str, count: int, preceding: str, following: str) -> b
     return bool(placed and count <= 12 and re.fullmatch(grouped, number))
 
 
+# Read with the Chinese, Japanese or Korean around it, which the other searches do not see.
+AFTER_CJK = rule("PHONE", rf"{_CJK_DEVICE}\D{{0,4}}(\d[\d -]{{5,14}}\d)", needs=_CJK_DEVICE)
 SEARCHES = (
     rule(
         "PHONE",

@@ -49,6 +49,11 @@ _OBJECT_ID = re.compile(r"[a-z]{2,10}[_-](?:[a-z]{2,8}_)?[A-Za-z0-9]{14,34}")
 _REFERENCE = re.compile(
     rf"\$\{{.*|\{{(?! *[{QUOTES}]).*\}}|<.*>|\$[A-Z_]+|%s|%\(\w+\)s|\*+|\[?REDACTED\]?"
 )
+_DATA = re.compile(
+    r"""\b(?:data|stringData)["'”]?:(?: ?(?P<braces>\{)|\r?\n(?=(?P<indent> {1,40}+)))"""
+    r"(?P<entries>(?(braces)[^{}]*+|(?:(?P=indent)[^\n]*+\n?)++))"
+)
+_DATA_VALUE = re.compile(rf":[ {QUOTES}]{{1,2}}+([^\s{QUOTES}]{{3,}}+)")
 
 
 def is_reference(value: str) -> bool:
@@ -100,6 +105,14 @@ def _literal(match: re.Match[str]) -> bool:
     return not is_reference(match[1])
 
 
+def _kubernetes_data(text: str) -> Iterator[Finding]:
+    """Every value of a Secret is one, whatever its key. Its `kind` may come before or after."""
+    for data in _DATA.finditer(text):
+        for value in _DATA_VALUE.finditer(text, *data.span("entries")):
+            if not is_reference(value[1]):
+                yield Finding(*value.span(1), "SECRET")
+
+
 @cache
 def _scanner() -> Scanner:
     return Scanner(base64=False)
@@ -125,6 +138,7 @@ def _opaque_tokens(text: str) -> Iterator[Finding]:
 
 SEARCHES = (
     Search(_OPAQUE, _opaque_tokens),
+    Search(r"kind\W{1,4}Secret\b", _kubernetes_data),
     # The block may have been cut short, so its end line is optional.
     rule(
         "SECRET",
@@ -154,6 +168,19 @@ SEARCHES = (
         _literal,
         needs=r"://\S*@",
     ),
+    # The data source names of Go's MySQL driver and of Oracle's, which are no URLs.
+    rule(
+        "SECRET",
+        r"(?:\w:(?=\S{1,128}@(?:tcp|unix)\()|:(?:thin|oci):\w{1,64}+/)([^\s:@]{1,128}+)@",
+        _literal,
+        needs=r"@(tcp|unix)\(|:(thin|oci):",
+    ),
+    # A line of .pgpass.
+    rule(
+        "SECRET",
+        r"(?m)^[\w.*-]{1,200}+:[56]43\d:[\w*-]{1,64}+:[\w.*-]{1,64}+:(\S{1,200}+)\r?$",
+        needs=r":[56]43\d:",
+    ),
     rule("SECRET", r"://([\w-]{20,256})@", needs=r"://\S*@"),
     rule(
         "SECRET",
@@ -168,7 +195,8 @@ SEARCHES = (
     ),
     rule(
         "SECRET",
-        r"(?i:login|creds|credentials)(?::| is| are) [\w.@-]{1,64}+ / (\S{4,200}+)",
+        r"(?i:login|creds|credentials)(?: for \w{1,40}+)?(?::| is| are) "
+        r"[\w.@-]{1,64}+ / (\S{4,200}+)",
         needs=r"(?i)(login|creds|credentials).* / ",
     ),
     rule(
@@ -185,5 +213,6 @@ SEARCHES = (
         _literal,
         needs="(?i)identified |with password",
     ),
+    rule("SECRET", r'IDENTIFIED BY (?!PASSWORD|RANDOM|VALUES)["”]?(\w[^\s;"”]*+)', needs="IED BY "),
     rule("SECRET", rf"{_CRYPT}[\w$./+=,]{{20,}}+", needs=_CRYPT),
 )

@@ -70,7 +70,8 @@ def continues(line: re.Match[str], earlier: re.Match[str] | None) -> bool:
 def titles(line: re.Match[str]) -> Row:
     text = line.string
     if delimiter := delimiter_of(line):
-        return _delimited(delimiter, text, *line.span())
+        cells = _delimited(delimiter, text, *line.span())
+        return cells[::2] if line[0].startswith("||") else cells  # Jira doubles a header's bars.
     rule = UNDER_TITLES.match(text, line.end())
     gaps = rule[0][1:] if rule else ""
     cells = []
@@ -162,6 +163,25 @@ def _under(columns: Row, words: Iterable[re.Match[str]]) -> dict[int, Cell]:
             at -= not set_right
         cells[at] = (cells.get(at, (first,))[0], last)
     return cells
+
+
+# Tables that are marked up otherwise, by what gives each away. Where a group matched, it is a bar.
+_MARKUP = {
+    # LaTeX. Decoding has taken the \t of \textbf for a tab.
+    r" & [^&\n]*\\\\": re.compile(r"(?<= )(&)(?= )|\\\\|[\\\t][a-z]++\{?|\}"),
+    # MediaWiki.
+    r"\n!.*!!": re.compile(r"(!!|\|\||(?<=\n)!)"),
+    # ClickHouse, which writes the titles into the top rule.
+    r"[┌┬]─+[A-Za-z]": re.compile(r"([┌┬┐])|─"),
+}
+NEEDS_MARKUP = "|".join(_MARKUP)
+
+
+def with_bars(text: str) -> Iterator[str]:
+    """For each markup in the text, a copy of the same length in which bars part the cells."""
+    for sign, marks in _MARKUP.items():
+        if re.search(sign, text):
+            yield marks.sub(lambda mark: ("|" if mark[1] else "").ljust(len(mark[0])), text)
 
 
 _HTML_PART = re.compile(

@@ -28,6 +28,23 @@ _DESCRIPTION = re.compile(
 )
 _EMPHASIS = re.compile(r"\s*+(\*\*|`)(.+)\1\s*")
 
+# HL7 version 2 has no titles: its standard numbers the fields of each segment.
+_SEGMENTS = {
+    "PID": {
+        **dict.fromkeys((2, 3, 4, 18, 20), "GOVERNMENT_ID"),
+        **dict.fromkeys((5, 6, 9), "PERSON"),
+        **dict.fromkeys((13, 14), "PHONE"),
+        7: "BIRTH_DATE",
+        11: "ADDRESS",
+        19: "SSN",
+    },
+    "NK1": {2: "PERSON", 4: "ADDRESS", 5: "PHONE", 6: "PHONE"},
+    "GT1": {3: "PERSON", 5: "ADDRESS", 6: "PHONE", 7: "PHONE", 8: "BIRTH_DATE", 12: "SSN"},
+    "IN1": {16: "PERSON", 18: "BIRTH_DATE", 19: "ADDRESS", 36: "GOVERNMENT_ID"},
+}
+_SEGMENT = re.compile(rf'\b({"|".join(_SEGMENTS)})\|\d?\|[^\r\n"]*')
+_FIELD = re.compile(r"\|([^|]*)")
+
 
 class Tables:
     def __init__(self, lexicon: Lexicon) -> None:
@@ -39,6 +56,8 @@ class Tables:
             Search("FROM stdin;", self._dumped),
             Search("(?i)<tr[ >]", self._html),
             Search(layouts.NEEDS_LISTS, self._listed),
+            Search(_SEGMENT.pattern, self._segments),
+            Search(layouts.NEEDS_MARKUP, self._marked_up),
         ]
 
     def _drawn(self, text: str) -> Iterator[Finding]:
@@ -64,6 +83,16 @@ class Tables:
                 delimiter, opens_next = layouts.delimiter_of(line), partial(_opens_table, text)
                 rows, position = layouts.rows_under(line, titles, delimiter, opens_next)
                 yield from self._columns(text, titles, rows)
+
+    def _marked_up(self, text: str) -> Iterator[Finding]:
+        return chain.from_iterable(map(self._drawn, layouts.with_bars(text)))
+
+    def _segments(self, text: str) -> Iterator[Finding]:
+        for segment in _SEGMENT.finditer(text):
+            kinds = _SEGMENTS[segment[1]]
+            for number, field in enumerate(_FIELD.finditer(text, *segment.span()), start=1):
+                if number in kinds and field[1].strip("^"):
+                    yield Finding(*field.span(1), kinds[number])
 
     def _dumped(self, text: str) -> Iterator[Finding]:
         """A table as pg_dump writes it."""
