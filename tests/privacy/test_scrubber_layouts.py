@@ -46,6 +46,7 @@ MARKED = [
     "contraseña: «haddock»",
     '{"company": "Harper Lane Ltd", "city": "Tjæreborg"}',
     "She flew to Tjæreborg for Galorath Incorporated.",
+    "The request is originally from «Priya».",
     "class JacksonReader extends Base {",
 ]
 

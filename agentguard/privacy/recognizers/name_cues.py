@@ -75,7 +75,7 @@ LOCATED = re.compile(
     rf"\b{either('in at near')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) "
     rf"(?:to|from) \Z"
 )
-# Only a place can follow these, whereas "went to" and "in" may also take a person.
+# After these an unlisted word is a place, whereas "went to" as often takes a person.
 JOURNEY = re.compile(
     r"\b(?:(?:fl[eoy]w?n?|flights?) (?:to|from)|(?:moved here|originally) from) \Z"
 )

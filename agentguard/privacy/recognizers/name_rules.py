@@ -167,7 +167,7 @@ class Passage:
         entry, preceding = word.entry, self._before(word)
         if cues.THING_AFTER.match(self._text, word.end) or cues.PLACE_BEFORE.search(preceding):
             return True
-        if not beside and cues.JOURNEY.search(preceding):
+        if not (beside or entry.given or entry.personal) and cues.JOURNEY.search(preceding):
             return True
         if (
             word.sort == Sort.LIKELY
