@@ -1,6 +1,6 @@
 """The runs of one test: its own and, under a budget for the suite, those of its fixtures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context
 from decimal import Decimal
@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from agentguard import Budget, CircuitBreakerException, Guard, SettingsError
+from agentguard import Budget, CircuitBreakerException, Guard, SettingsError, Trip
 from agentguard.adapter import RunScope, Span, current, locators, scratch_guard
 from agentguard_pytest._internals import session_folder
 from agentguard_pytest._summary import Spending
@@ -43,6 +43,22 @@ def _activated(span: Span | None) -> Iterator[None]:
         _active.pop()
 
 
+@contextmanager
+def _failed_by_trip(run: RunScope, counts: Callable[[Trip], bool]) -> Iterator[None]:
+    """The test may have caught the trip, and skipped as for an outage. Or its agent landed."""
+
+    def check() -> None:
+        if run.trip is not None and counts(run.trip):
+            pytest.fail(run.trip.message, pytrace=False)
+
+    try:
+        yield
+    except pytest.skip.Exception:
+        check()
+        raise
+    check()
+
+
 class GuardedTest:
     def __init__(self, item: pytest.Item, budget: Decimal | None) -> None:
         self._item = item
@@ -63,10 +79,8 @@ class GuardedTest:
                 yield
             return
         run, span = self._start_own()
-        with self._inside(span):
+        with _failed_by_trip(run, lambda trip: trip.enforced), self._inside(span):
             yield
-        if run.trip is not None and run.trip.enforced:  # The test caught it, or the agent landed.
-            pytest.fail(run.trip.message, pytrace=False)
 
     @contextmanager
     def within_budget(self) -> Iterator[None]:
@@ -75,10 +89,8 @@ class GuardedTest:
             yield
             return
         run, span = self._start(self._guard(_NO_LIMITS))
-        with self._inside(span):
+        with _failed_by_trip(run, lambda trip: _BUDGET_NAME in trip.message), self._inside(span):
             yield
-        if run.trip is not None and _BUDGET_NAME in run.trip.message:
-            pytest.fail(run.trip.message, pytrace=False)
 
     def finish(self) -> Spending | None:
         """End its runs, and say what they spent, unless the test was only passing through."""

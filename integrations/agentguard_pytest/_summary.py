@@ -34,7 +34,8 @@ class Summary:
         self._tests.sort(key=lambda test: (-Decimal(test[1]["cost"]), test[0]))
         for name, spent in self._tests[:_LISTED]:
             tripped = f"  (tripped: {spent['trip']})" if spent["trip"] else ""
-            say(f"${Decimal(spent['cost']):.4f} {spent['steps']:>4} steps  {name}{tripped}")
+            steps = f"{spent['steps']:>4} {'step ' if spent['steps'] == 1 else 'steps'}"
+            say(f"${Decimal(spent['cost']):.4f} {steps}  {name}{tripped}")
         total = sum(Decimal(spent["cost"]) for _, spent in self._tests)
         of_budget = "" if self._budget is None else f", of a budget of ${self._budget}"
         say(f"${total:.4f} in all{of_budget}. The traces are in {self._tests[0][1]['home']}")

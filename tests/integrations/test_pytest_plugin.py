@@ -18,9 +18,12 @@ guard = Guard(max_steps=5)
 
 def spend(dimes=1):
     with guard.run("app") as run:
+        said = []
         for n in range(dimes):
-            with run.model_call("gpt-4o", f"{n} " * 40_000, max_tokens=1) as call:
+            said = [*said, {"role": "user", "content": "Go on." if n else "0 " * 40_000}]
+            with run.model_call("gpt-4o", said, max_tokens=1) as call:
                 call.record(text=f"Reply {n}", input_tokens=40_000, output_tokens=0)
+            said = [*said, {"role": "assistant", "content": f"Reply {n}"}]
 """
 
 
@@ -48,6 +51,22 @@ def test_unused_it_imports_nothing_and_says_nothing(session):
     """)
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*costliest*")
+
+
+def test_a_test_that_skips_because_of_a_trip_fails(session):
+    result = session(
+        APP
+        + """
+@pytest.mark.agentguard(max_steps=2)
+@pytest.mark.parametrize("dimes", [1, 3])
+def test_skips(dimes):
+    with contextlib.suppress(Exception):
+        spend(dimes)
+    pytest.skip("The provider is down.")
+"""
+    )
+    result.assert_outcomes(skipped=1, failed=1)
+    assert outcomes(result) == {"test_skips[3]": "FAILED"}
 
 
 def test_a_marker_guards_all_that_its_test_does_and_nothing_else(session):
