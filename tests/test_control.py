@@ -258,6 +258,17 @@ def test_top_shows_what_each_live_run_spends_and_does(store):
     assert "No run is live" in cli("top").output
 
 
+@pytest.mark.parametrize("command", [["budgets"], ["budgets", "reset", "daily"]])
+def test_the_budget_commands_name_a_wrong_store_key(fleet, monkeypatch, command):
+    with Guard(daily_budget=1).run() as run:
+        call(run)
+    assert stored_runs()
+    monkeypatch.setenv("AGENTGUARD_STORE_KEY", "the-key-of-another-fleet-0123456789")
+    result = cli(*command)
+    assert result.exit_code == 1
+    assert "AGENTGUARD_STORE_KEY" in result.output
+
+
 def test_the_log_says_who_did_what(store):
     dana = Controller(load(), who="dana")
     dana.pause({"customer": "\x1b[2Jacme"})

@@ -8,6 +8,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from agentguard.cost.budgets import amount_set_for, hash_label
+from agentguard.db.location import Server
 from agentguard.engine.money import to_dollars
 from agentguard.ledger.protocol import INTERNAL, Balance
 from agentguard.ledger.urls import locate, open_ledger, without_secrets
@@ -68,6 +69,9 @@ class LedgerView:
         """With the amounts that the next calls will be held to. Raises `UserError`."""
         if self._url == "memory":
             raise UserError("The ledger is 'memory', which only the agent's own process can see.")
+        if isinstance(self._store.location, Server):
+            with self._store.read():  # Under a wrong store key, no label could be named or logged.
+                pass
         found = [
             each for each in self.ledger.balances() if not each.account.name.startswith(INTERNAL)
         ]
