@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nlargest, nsmallest
+from operator import attrgetter
 from typing import Any, Self, TypeVar
 
 from agentguard.dashboard.selection import BadQuery, Selection
@@ -49,10 +50,14 @@ class Sort:
 
     def apply(self, rows: Iterable[Row], most: int | None = None) -> list[Row]:
         """Ties keep their order, and rows without a value come last."""
-        field, descending, is_word = self.field, self.descending, self.field in self.words
+        read, descending, is_word = (
+            attrgetter(self.field),
+            self.descending,
+            self.field in self.words,
+        )
 
         def rank(row: Row) -> tuple[bool, Any]:
-            if (value := getattr(row, field)) is None:
+            if (value := read(row)) is None:
                 return not descending, 0
             return descending, value.casefold() if is_word else value
 
