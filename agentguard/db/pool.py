@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.types.numeric import IntLoader
 
@@ -97,8 +98,11 @@ class Pool:
             raise psycopg.OperationalError(f"no connection within {2 * timeout:.1f} s") from None
 
     def _connect(self, timeout: float) -> TimedConnection:
+        given = conninfo_to_dict(self._url)
+        if "," in str(given.get("host")):  # After a failover, the first may be a standby.
+            given.setdefault("target_session_attrs", "read-write")
         connection = TimedConnection.connect(
-            self._url,
+            make_conninfo("", **given),
             autocommit=True,
             prepare_threshold=None,
             client_encoding="utf8",

@@ -6,7 +6,7 @@ from agentguard.db import pool
 from agentguard.db.protocol import DatabaseError, Schema, Unconfirmed, Unreachable
 from agentguard.db.urls import open_database, parse_store, without_secrets
 from tests.db.test_protocol import FIRST, SECOND, add, count
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, PostgresServer
 from tests.support.redis_server import free_port
 from tests.support.worker import eventually
 
@@ -107,6 +107,15 @@ def test_a_restart_between_two_writes_fails_neither(postgres, postgres_url):
     postgres.crash(), postgres.start()
     add(database)
     assert count(database) == 2
+
+
+def test_of_several_hosts_the_one_that_takes_writes_is_used(postgres, postgres_url):
+    name = postgres_url.rpartition("/")[2]
+    with PostgresServer("fsync=off", "shared_buffers=16MB") as demoted:
+        demoted.sql(f"CREATE DATABASE {name} OWNER app")
+        demoted.sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        add(counter(postgres_url.replace("@", f"@127.0.0.1:{demoted.port},")))
+    assert count(counter(postgres_url)) == 1
 
 
 def test_the_connections_of_a_burst_are_closed_later(postgres, postgres_url, monkeypatch):

@@ -1,10 +1,12 @@
 """PostgreSQL adds a plain entry by itself, just as the rules would."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentguard.db import pool, postgres
+from agentguard.db import pool
+from agentguard.db.postgres_transaction import Transaction
 from agentguard.ledger import sql
 from agentguard.ledger.client import LedgerClient
 from agentguard.ledger.memory import MemoryLedger
@@ -32,9 +34,9 @@ def test_a_reservation_and_a_settlement_take_one_round_trip_each(postgres_url, m
     ledger = SqlLedger(postgres_url, "it", lambda: 1.8e9)
     first, other = LedgerClient(ledger), LedgerClient(ledger)
     call(first), call(other)
-    trips, exchange = [], postgres._Transaction.exchange
+    trips, exchange = [], Transaction.exchange
     monkeypatch.setattr(
-        postgres._Transaction, "exchange", lambda *a, **k: trips.append(1) or exchange(*a, **k)
+        Transaction, "exchange", lambda *a, **k: trips.append(1) or exchange(*a, **k)
     )
     call(first), call(other)
     assert len(trips) == 4
@@ -51,6 +53,13 @@ def test_a_settlement_survives_a_crash_of_the_server_and_of_its_process(postgres
         server.crash(), server.start()
         assert [each.spent for each in SqlLedger(url, "it").balances()] == [35]
         pool.close_all()
+
+
+def test_threads_lose_no_spend_behind_pgbouncer(postgres, postgres_url):
+    with postgres.pgbouncer(postgres_url) as url, ThreadPoolExecutor(4) as threads:
+        client = LedgerClient(ledger := SqlLedger(url, "it", lambda: 1.8e9))
+        list(threads.map(call, [client] * 100))
+        assert [(each.spent, each.reserved) for each in ledger.balances()] == [(700, 0)] * 2
 
 
 def test_the_books_equal_those_that_the_rules_alone_keep(postgres_url):

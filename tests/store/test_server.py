@@ -20,18 +20,18 @@ pytestmark = pytest.mark.parametrize("location", ["postgres"], indirect=True)
 def test_a_batch_whose_commit_got_no_answer_counts_once(recorder, stored, monkeypatch, committed):
     script = Script(recorder)
     stored()
-    execute = driver._Transaction.execute
+    execute = driver.Transaction.execute
 
     def lose_the_answer(db, query, *parameters):
         if query != "COMMIT":
             return execute(db, query, *parameters)
-        monkeypatch.setattr(driver._Transaction, "execute", execute)
+        monkeypatch.setattr(driver.Transaction, "execute", execute)
         execute(db, "COMMIT" if committed else "ROLLBACK")
         script.step("search"), script.end()  # The run goes on meanwhile.
         raise Unconfirmed("no answer")
 
     with recorder._lock:
-        monkeypatch.setattr(driver._Transaction, "execute", lose_the_answer)
+        monkeypatch.setattr(driver.Transaction, "execute", lose_the_answer)
         faults.counts["text_dropped"] += 3
         script.step("search"), script.reopen()
 
