@@ -115,6 +115,7 @@ class _Agent:
 
 def _turns(steps: list[Any]) -> Iterator[list[dict[str, Any]]]:
     turns: dict[object, list[dict[str, Any]]] = {}
+    question = 0  # A log may number the turns afresh for each question.
     for number, step in enumerate(steps, 1):
         try:
             if not isinstance(step, dict):
@@ -128,5 +129,6 @@ def _turns(steps: list[Any]) -> Iterator[list[dict[str, Any]]]:
                 raise _BadLine('"args" is missing; write {} for a call that has none')
         except _BadLine as error:
             raise _BadLine(f"in step {number}, {error}") from None
-        turns.setdefault(object() if turn is None else turn, []).append(step)
+        question += bool(step.get("asked"))
+        turns.setdefault(object() if turn is None else (question, turn), []).append(step)
     return iter(turns.values())

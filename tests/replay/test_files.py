@@ -134,6 +134,11 @@ def test_a_users_turn_starts_the_counts_afresh(replay):
     assert stops(replay(json.dumps(record).encode(), "--json")) == [("chat", "repeat", 6)]
 
 
+def test_turns_may_be_numbered_afresh_for_each_question(replay):
+    step = {"turn": 0, "tool": "fetch", "args": {}, "asked": True}
+    assert stops(replay(json.dumps({"steps": [step] * 5}).encode(), "--json")) == []
+
+
 @pytest.mark.parametrize(
     ("name", "options", "lost", "saved"),
     [("dev", [], 0.01, 0.29), ("modern", [], 0.023, 0.042), ("modern", ["--land"], 0.011, 0.03)],
