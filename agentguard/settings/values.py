@@ -92,8 +92,10 @@ def retention(value: object) -> float:
 
 
 def text(value: object) -> str:
-    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+    if not isinstance(value, str | os.PathLike):
         raise ValueError(f"expected some text, not {type(value).__name__}")
+    if not str(value).strip():
+        raise ValueError("expected some text, but it is empty")
     return str(value).strip()
 
 
