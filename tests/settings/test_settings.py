@@ -101,7 +101,7 @@ def test_spellings(name, given, read):
         ("tools", ["t"]),
         ("budgets", 50),
         ("prices", {"m": {"input": 1}}),
-        ("ledger", "postgres://db"),
+        ("ledger", "mysql://db"),
         ("webhook", "hooks.example.com"),
         ("on_trip", "page"),
         ("home", None),
