@@ -41,7 +41,7 @@ ROWS = [
     ("20 steps, watch_http=False", [LangChainOnOpenAI], without_http, Shape(), 30),
     ("the middleware", FRAMEWORKS, with_middleware, Shape(), 30),
     ("the middleware, 200 steps", FRAMEWORKS, with_middleware, Shape(steps=200), 5),
-    ("2,000 steps", ALL, tracers.agentguard, Shape(steps=2_000), 3),
+    ("2,000 steps", [*FRAMEWORKS, Scopes], tracers.agentguard, Shape(steps=2_000), 3),
     ("async", [LangChain], tracers.agentguard, Shape(asynchronous=True), 30),
     ("AGENTGUARD=1", FRAMEWORKS, tracers.by_variable, Shape(), 30),
     ("payloads=False", ALL, tracers.without_text, Shape(), 30),
