@@ -174,6 +174,11 @@ class Store:
     def label_values(self, key: str) -> list[str]:
         return self._column("SELECT DISTINCT value FROM labels WHERE label = ?", (key,))
 
+    def has_label(self, key: str, value: str) -> bool:
+        """Whether a run is stored with just this value, and not with another form of it."""
+        query = "SELECT 1 FROM labels WHERE label = ? AND value = ? LIMIT 1"
+        return bool(self._column(query, (key, value)))
+
     def name_hashes(self, label: str, hashes: Iterable[str]) -> dict[str, str]:
         """For these hashes of a ledger, the label's values as runs show them, where one has it."""
         forms, key = self.forms(label), existing_key(self.location) or b""
