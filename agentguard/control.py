@@ -11,7 +11,7 @@ from os import PathLike
 
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
 from agentguard.ledger.protocol import Balance
-from agentguard.privacy.labels import pseudonyms_for
+from agentguard.privacy.labels import pseudonym, pseudonyms_for
 from agentguard.runtime.errors import UserError
 from agentguard.settings import Settings, load, values
 from agentguard.store.controls import (
@@ -87,7 +87,7 @@ class Controller:
         """The pauses that it ended: the one that was given this way or, with `all`, every one."""
         target = self._runs(labels, service, all)
         pauses = self.in_force("pause")
-        ended = [each for each in pauses if all or each.target.identity == target.identity]
+        ended = [each for each in pauses if all or self._is_same(each.target, target)]
         if not ended and not all:
             raise UserError(
                 f"There is no pause of just the {target}. Paused now: {listed(pauses)}."
@@ -153,7 +153,24 @@ class Controller:
         service = (service or "").strip().encode(errors="replace").decode()
         if bool(labels or service) == all_runs:
             raise UserError("Choose the runs with --label, --service or both, or else with --all.")
-        return Target(service=service or None, labels=self._as_stored(labels))
+        flush_recorder(self._location, _FLUSH_SECONDS)
+        shown = self._as_stored(labels)
+        for key, value in shown.items():
+            # A framework's metadata is stored as a pseudonym, which the log must not undo.
+            if self._store.has_label(key, hidden := self._hidden(value)):
+                shown[key] = hidden
+        return Target(service=service or None, labels=shown)
+
+    def _is_same(self, one: Target, other: Target) -> bool:
+        """A value may have been paused before any run had it, and so be written in either way."""
+        return (one.service, one.labels.keys()) == (other.service, other.labels.keys()) and all(
+            other.labels[key] in (value, self._hidden(value))
+            or value == self._hidden(other.labels[key])
+            for key, value in one.labels.items()
+        )
+
+    def _hidden(self, value: str) -> str:
+        return pseudonym(pseudonyms_for(self._location).key, value)
 
     def _budget(self, name: str, labels: Labels) -> Target:
         if not str(name).strip() or not str(name).isprintable():
