@@ -37,6 +37,7 @@ MARKED = [
     "def main():\n    login(password=«haddock»)",
     "def main(typed):\n    login(password=typed)",
     "def listen(address, authkey=None):\n    def send(size=None):\n        pass",
+    "def check(header):\n    authorization = base64.decodebytes(header).strip()",
     "请转告«王小明»，他的电话是«13900001111»。",
     "我叫«高远»，请问«周»经理在吗？",
     "这张文件放在行李里，高级会员可以查看。",

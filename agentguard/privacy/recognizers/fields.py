@@ -111,6 +111,7 @@ _REST_OF_LINE = re.compile(rf"[^\r\n{QUOTES}]++")
 # `read_key(path)` and `self.key` are code; `abc(123` and `Pa(ss)word` are passwords.
 _EXPRESSION = re.compile(
     r"[A-Za-z_.]{0,60}+[(\[{](?!\w{1,40}+(?:[)\]}]\w|[!@#$%^&*]|(?<=\d)(?:[\s\"]|\Z)))"
+    r"|[a-z]\w{1,30}+\.[a-z_]{3,40}+\([a-z_]{0,40}+\)(?!\w)"
     r"|(?:self|cls|this|os|env|args|settings|config|request|process)\.|/home/|/Users/"
 )
 _SEVERAL_WORDS = re.compile(rf"(?<=: )[^\r\n=:,#(){QUOTES}]{{1,80}}+(?=[\r\n\"]|\Z)")
