@@ -16,11 +16,8 @@ Wrap each callback in `contained`, so that only a trip or a bad setting reaches 
 
 import atexit
 import os
-from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import TypeVar, Unpack
 from uuid import UUID
-from weakref import ref
 
 from agentguard.cost.tokens import count as count_tokens
 from agentguard.engine.explain import LAST_TURN_NOTE
@@ -45,11 +42,17 @@ from agentguard.registry import global_guard, guard_for
 from agentguard.runtime.extras import needs_extra
 from agentguard.runtime.faults import contained, warn_once
 from agentguard.runtime.state import on_event_loop
-from agentguard.runtime.waiting import in_thread, sleep, thread_or_task
+from agentguard.runtime.waiting import apart, in_thread, sleep, thread_or_task
 from agentguard.scopes import RunScope
 from agentguard.settings import Options
 from agentguard.tracking import model, steering, tool
-from agentguard.tracking.ambient import current, locators
+from agentguard.tracking.ambient import (
+    current,
+    locators,
+    pending_model,
+    pending_models,
+    set_pending_model,
+)
 from agentguard.tracking.attempt import Attempt, OutputRange
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.model import ModelSpan
@@ -61,10 +64,6 @@ S = TypeVar("S", bound=Span)
 
 MAX_LABEL_LENGTH = 256
 _LABEL_TYPES = (str, int, float, UUID)
-
-_pending: ContextVar[tuple[int, tuple["ref[ModelSpan]", ...]]] = ContextVar(
-    "agentguard_pending", default=(0, ())
-)
 
 
 def start_span(
@@ -112,30 +111,6 @@ def scratch_guard(**settings: Unpack[Options]) -> Guard:
 def steer(agent: Span, guard: Guard, *, closing_calls: int = 0) -> SteeredAgent | None:
     """For a middleware, which can speak to the model of `agent`. None in `observe` mode."""
     return steering.steer(agent, guard.policy, closing_calls)
-
-
-def set_pending_model(span: ModelSpan, batch_size: int | None) -> None:
-    """Say that this thread or task is about to make the call of `span`, as one of a batch."""
-    size, batch = _pending.get()
-    if not len(batch) < size == batch_size:
-        batch = ()
-    _pending.set((batch_size or 1, (*batch, ref(span))))
-
-
-def pending_model() -> ModelSpan | None:
-    """The one model call that this code is making: started, and awaiting its reply."""
-    size, batch = _pending.get()
-    span = batch[0]() if size == 1 else None
-    return span if span is not None and span.is_waiting else None
-
-
-def pending_models() -> Sequence[ModelSpan]:
-    """The calls that a request which is sent from here may belong to, by any adapter's account."""
-    batch = [span for each in _pending.get()[1] if (span := each()) and span.is_waiting]
-    inner = current()
-    if inner is None or (batch and batch[0].order >= inner.order):
-        return batch
-    return [inner] if type(inner) is ModelSpan and inner.is_waiting else []
 
 
 def as_label(value: object) -> str | None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agentguard.providers.requests import ModelRequest
 
 _BYTES_PER_TOKEN = 4
+_MOST_MARKUP = 10  # Beyond this, a stated cost is more likely to hold a fee than a dearer rate.
 _LOCAL = Price({None: {}}, "local")
 
 
@@ -33,13 +34,17 @@ class Bill(Struct):
 
 
 def bill_for(
-    prices: PriceBook, request: "ModelRequest", reply: ModelReply, usage: Usage, hour_cache: bool
+    prices: PriceBook,
+    asked: Price,
+    request: "ModelRequest",
+    reply: ModelReply,
+    usage: Usage,
+    hour_cache: bool,
 ) -> Bill:
     """Price a reply. `usage` is the reply's own, with our counts for what it left out.
 
-    `hour_cache` says that the request asks for a one-hour cache.
+    `asked` is the request's price, and `hour_cache` says that it asks for a one-hour cache.
     """
-    asked = prices.lookup(request.model, request.provider, request.base_url)
     model, price, unsure = _answering_model(prices, request, asked, reply.model)
     bill = Bill(model, _with_requested(usage, request, reply, hour_cache), price.context_window)
     if reply.free:
@@ -64,9 +69,18 @@ def bill_for(
         stated = to_nanos(reply.cost)
         bill.input_nanos = stated * bill.input_nanos // bill.nanos if bill.nanos else 0
         bill.nanos, bill.assumed = stated, False
+        if not request.provider_tools:
+            _note_markup(asked, bill, hour_cache)
     elif price.assumed:
         _say_assumed(model)
     return bill
+
+
+def _note_markup(asked: Price, bill: Bill, hour_cache: bool) -> None:
+    """Later calls reserve as much more as a gateway has charged for this one."""
+    sent, got, *_, tier = bill.usage
+    expected = asked.ceiling(sent, got, tier, may_cache=hour_cache) / asked.markup
+    asked.markup = min(max(1, bill.nanos / expected), _MOST_MARKUP) if expected else 1
 
 
 def _answering_model(

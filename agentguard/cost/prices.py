@@ -164,7 +164,8 @@ class PriceBook:
             if len(self._known) >= _MAX_REMEMBERED:
                 self._known.clear()
             price, until = self._work_out(model, provider, base_url, list_of)
-            price.last_bill = known.price.last_bill if known else None
+            if known is not None:
+                price.last_bill, price.markup = known.price.last_bill, known.price.markup
             known = self._known[key] = _Known(price, until, list_of)
         return known.price
 

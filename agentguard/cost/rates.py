@@ -1,5 +1,6 @@
 """The arithmetic of one model's price, in integers."""
 
+import math
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, Literal
@@ -115,7 +116,7 @@ def _ladder(listed: Mapping[str, Any], times: int) -> list[_Rates]:
 class Price:
     """What a model costs at present. A call's fraction of a nano-dollar is rounded up."""
 
-    __slots__ = ("_ladders", "by_tier", "last_bill", "listing", "source")
+    __slots__ = ("_ladders", "by_tier", "last_bill", "listing", "markup", "source")
 
     def __init__(
         self,
@@ -130,6 +131,8 @@ class Price:
         self.last_bill: tuple[Price, str | None] | None = None
         """The price and tier of the last call to this name. A gateway, a deployment or an account
         can choose dearer ones than a request shows, and is likely to do so again."""
+        self.markup = 1.0
+        """How many times its ceiling a gateway said that the last call to this name cost."""
         self._ladders: dict[str | None, list[_Rates]] = {}
 
     @property
@@ -215,13 +218,13 @@ class Price:
         most = _ceiling(
             self._rates(input_tokens, service_tier), input_tokens, output_tokens, may_cache
         )
-        if self.last_bill is None:
-            return most
-        price, tier = self.last_bill
-        if price.source == "local":  # Only a reply could show that this name is free.
-            return 0
-        billed = price._rates(input_tokens, tier)
-        return max(most, _ceiling(billed, input_tokens, output_tokens, may_cache))
+        if self.last_bill is not None:
+            price, tier = self.last_bill
+            if price.source == "local":  # Only a reply could show that this name is free.
+                return 0
+            billed = price._rates(input_tokens, tier)
+            most = max(most, _ceiling(billed, input_tokens, output_tokens, may_cache))
+        return most if self.markup == 1 else math.ceil(most * self.markup)
 
 
 def _ceiling(rates: _Rates, input_tokens: int, output_tokens: int, may_cache: bool) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from weakref import ref
 
 from msgspec import Struct
 
@@ -23,6 +24,7 @@ LEAST_ALLOWANCE = 1_024
 """The output tokens that a longer reply is taken to need, until the run has seen more."""
 
 _NEGLIGIBLE = 10  # Loose bounds may take up a tenth of what is left.
+_ROOM_TO_GROW = 4  # While streams are growing, a quarter as much as is reserved stays free.
 _NO_CAP = 1 << 200
 
 # One lock for all runs: it is held for a few additions, and a fork has just one to replace.
@@ -84,8 +86,8 @@ class RunBudget:
         slack: Callable[[], int] | None = None,
     ) -> "Reservation":
         """Set `nanos` aside, after waiting for other calls if that helps, or raise `Refusal`."""
-        need, holder = Need(nanos, tighter, slack), waiting.thread_or_task()
-        wait = Wait(self, holder)
+        need, holder = Need(nanos, tighter, slack), ref(waiting.thread_or_task())
+        wait: Wait | None = None
         try:
             while True:
                 reservation = self.open(labels or {}, holder)
@@ -93,13 +95,15 @@ class RunBudget:
                     reservation.take(need)
                     return reservation
                 except Refusal as refusal:
+                    wait = wait or Wait(self, holder)
                     # The calls that hold the money could not end while their event loop slept.
                     pause = wait.pause(refusal) if refusal.stalled or not on_event_loop() else None
                     if pause is None:
                         raise
                 waiting.sleep(pause)
         finally:
-            wait.end()
+            if wait is not None:
+                wait.end()
 
     def open(self, labels: Mapping[str, str], holder: object) -> "Reservation":
         """An empty reservation. The call's `labels` beat the run's, which may serve many."""
@@ -128,6 +132,19 @@ class RunBudget:
     def has_call_in_flight(self) -> bool:
         with _lock:
             return any(each.in_flight for each in self._reservations)
+
+    def is_crowded(self, labels: Mapping[str, str], own: "Reservation | None") -> bool:
+        """Whether another call would take the money that streams are likely to grow into."""
+        if not (reserved := self.reserved - (own.nanos if own else 0)):
+            return False
+        free = [self._cap - self.spent - reserved]
+        for charges in self._charges_under(labels) if self._has_budgets else ():
+            free += [left] if (left := charges.left()) is not None else []
+        return min(free) * _ROOM_TO_GROW < reserved and self.has_growing_stream()
+
+    def has_growing_stream(self) -> bool:
+        with _lock:
+            return any(each.grows and each.in_flight for each in self._reservations)
 
     def left(self, labels: Mapping[str, str]) -> int | None:
         """The least left under the enforced cap and budgets, as last heard from their ledgers."""
@@ -210,7 +227,9 @@ class Reservation(Struct, eq=False):
     holder: object
     """The thread or task that must go on for it to be settled."""
     in_flight: bool = False
-    """Its request is with the provider, and will be settled whatever anybody else does."""
+    """Its request is with the provider, and will go on whatever anybody else does."""
+    grows: bool = False
+    """It is a stream's, which reserves as it goes and cannot wait."""
     nanos: int = 0
     _settled: bool = False
 

@@ -21,6 +21,8 @@ after_fork(_waiting.clear)
 
 
 class Holdings(Protocol):
+    spent: int
+
     def held_by(self, holder: object) -> int: ...
     def has_call_in_flight(self) -> bool: ...
 
@@ -32,6 +34,7 @@ class Wait:
         """`holder` is the call's thread or task. `is_request` marks one at the HTTP client."""
         self._run, self._holder, self._is_request = run, holder, is_request
         self._since: float | None = None
+        self._spent = run.spent
         self._pause = 0.002
         self._queue: Hashable = None
 
@@ -47,8 +50,9 @@ class Wait:
     def pause(self, refusal: Refusal) -> float | None:
         """The seconds until the next try, or None to give up."""
         now = time.monotonic()
-        if self._since is None or self._run.has_call_in_flight():
-            self._since = now
+        run = self._run
+        if self._since is None or run.spent != self._spent or run.has_call_in_flight():
+            self._since, self._spent = now, run.spent
         patient = self._is_request and refusal.verdict.reason == "budget"
         longest = WAIT_SECONDS * (_BUDGET_PATIENCE if patient else 1)
         if not self.is_useful(refusal) or now - self._since > longest:

@@ -24,6 +24,7 @@ _RUN_BY_CALLER = re.compile(r"|custom|(bash|text_editor|computer|memory)_.*")
 
 class Messages(Api):
     path = re.compile(rf"/v1/messages$|{_ON_VERTEX}")
+    answer_has_fees = False
 
     def read_request(self, url: str, body: Json) -> ModelRequest | None:
         if (found := self.path.search(split_url(url)[1])) and found[1]:

@@ -22,6 +22,8 @@ _URL = re.compile(r"(?:(\w+://)(?:[^/?#]*@)?([^/?#]*))?([^?#]*)")
 class Api:
     path: ClassVar[re.Pattern[str]]
     """Found in the path of each of its requests."""
+    answer_has_fees: ClassVar[bool] = True
+    """Its usage may leave out something that only the answer shows."""
 
     def read_request(self, url: str, body: Json) -> ModelRequest | None:
         """None if the body is not this API's."""
@@ -31,14 +33,20 @@ class Api:
         """A copy of the body with this limit. `renamed` is for a server that rejected its name."""
         return body
 
+    def takes_limit(self, url: str) -> bool:
+        return True
+
     def least_output(self, body: Json) -> int:
         """The lowest limit that the provider accepts for this request."""
         return 1
 
-    def read_reply(self, body: object, headers: Headers = NO_HEADERS) -> ModelReply:
-        """Read a whole response, as JSON or as an SDK's object."""
+    def read_reply(
+        self, body: object, headers: Headers = NO_HEADERS, *, only_bill: bool = False
+    ) -> ModelReply:
+        """Read a whole response, as JSON or as an SDK's object, or only enough to price it."""
         reply = read_bill(body)
-        self.read_answer(fields(body), reply)
+        if not only_bill or reply.usage is None or self.answer_has_fees:
+            self.read_answer(fields(body), reply)
         reply.cost = reply.cost or read_dollars(headers.get("x-litellm-response-cost"))
         reply.signed_local |= headers.get("server") == "llama.cpp"
         return reply

@@ -195,8 +195,10 @@ class Invoke(Api):
     def least_output(self, body: Json) -> int:
         return _MESSAGES.least_output(body)
 
-    def read_reply(self, body: object, headers: Headers = NO_HEADERS) -> ModelReply:
-        reply = super().read_reply(body, headers)
+    def read_reply(
+        self, body: object, headers: Headers = NO_HEADERS, *, only_bill: bool = False
+    ) -> ModelReply:
+        reply = super().read_reply(body, headers, only_bill=only_bill)
         reply.model = None  # Its maker's name for it, which has the maker's price and not AWS's.
         metrics = pick(body, _METRICS)
         counts = {

@@ -1,5 +1,6 @@
 """Whether a provider charges for a call that failed."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -12,7 +13,11 @@ _NEVER_SENT = {
     *("ClientConnectorError", "ConnectionTimeoutError"),  # aiohttp.
     *("ConnectTimeoutError", "NewConnectionError"),  # urllib3 and botocore.
 }
-_LOST_AFTER_SENDING = ("Timeout", "ReadError", "RemoteProtocolError", "Disconnected", "Reset")
+_LOST_AFTER_SENDING = re.compile(
+    r"Read(Timeout|Error)|RemoteProtocolError|Disconnected|ConnectionClosed"
+    r"|IncompleteRead|ChunkedEncoding|ContentDecoding|ClientPayload"
+)
+_MAYBE_LOST = re.compile("Timeout|Reset")  # A cause may yet show that it was never sent.
 # Clients raise these plain errors on a reply that came, and was billed.
 _RAISED_ON_A_REPLY = ("Response was terminated early", "due to a content filter being triggered")
 
@@ -33,7 +38,8 @@ def may_be_billed(error: BaseException) -> bool:
         s in str(error) for s in _RAISED_ON_A_REPLY
     ):
         return True
-    names = {type(cause).__name__ for cause in islice(_causes(error), 8)}
-    if names & _NEVER_SENT:
-        return False
-    return any(sign in name for name in names for sign in _LOST_AFTER_SENDING)
+    names = [type(cause).__name__ for cause in islice(_causes(error), 8)]
+    for name in names:  # The later ones may be an earlier call's, whose handler made this one.
+        if name in _NEVER_SENT or _LOST_AFTER_SENDING.search(name):
+            return name not in _NEVER_SENT
+    return any(map(_MAYBE_LOST.search, names))

@@ -22,6 +22,9 @@ _MAXIMA = (
     (r"gemini-(1\.|2\.0)", 8_192),
     (r"gemini.*-image", 32_768),
     (r"gemini", 65_536),
+    (r"grok-([4-9]|\d\d)", 524_288),
+    (r"kimi-k[3-9]", 1_048_576),
+    (r"m[ai]\w*stral|qwen3", 262_144),
     (r"nova-(micro|lite|pro)", 10_000),
 )
 _UNKNOWN_MAXIMUM = 131_072
@@ -43,10 +46,13 @@ _CONTEXT = (
     ),
 )
 _MAXIMUM = re.compile(
-    r"(?:at most|less than or equal to|<=|\d >|limit of|limited to"
+    r"(?:at most|less (?:than )?or equal to|<=|\d >|limit of|limited to"
     r"|maximum value(?: for \S+)?(?: is| of)?|\[1,"
     r"|\(inclusive\) to|between \d{1,9} and)[\s`:]{1,3}(\d{1,9})( \(exclusive\))?"
 )
+# An account's quota or credit, which a request's limit counts against before it is answered.
+_OVER_QUOTA = re.compile(r"request too large.{0,300}?limit (\d{1,9}), requested (\d{1,9})")
+_OVER_CREDIT = re.compile(r"fewer max_tokens.{0,100}?can only afford (\d{1,9})")
 _READ_BYTES = 4_096
 
 
@@ -58,7 +64,7 @@ class Rejection(NamedTuple):
     maximum: int | None = None
     """The highest limit that it would accept, where it says."""
     of_prompt: bool = False
-    """`maximum` is what this prompt leaves of the context window, and says nothing of the next."""
+    """`maximum` is what this prompt leaves of a window or a quota, and says nothing of the next."""
 
 
 @lru_cache(1024)
@@ -68,17 +74,24 @@ def max_output(model: str) -> int:
     return next((most for family, most in _MAXIMA if re.search(family, name)), _UNKNOWN_MAXIMUM)
 
 
-def rejected_limit(status: int, error_body: bytes) -> Rejection | None:
-    """None unless this error response is about the request's output limit."""
+def rejected_limit(status: int, error_body: bytes, limit: int = 0) -> Rejection | None:
+    """None unless this error response is about the request's output `limit`."""
     text = error_body[:_READ_BYTES].decode(errors="replace").lower()
     text = text.replace("\\u003e", ">").replace("\\u003c", "<")  # As Go writes JSON.
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
+    if found := _OVER_QUOTA.search(text):
+        return _leaving(limit + int(found[1]) - int(found[2]))
+    if found := _OVER_CREDIT.search(text):
+        return _leaving(int(found[1]))
     if status not in (400, 413, 416, 422) or not _LIMIT.search(text):
         return None
     for pattern in _CONTEXT:
         if found := pattern.search(text):
-            left = int(found["window"]) - int(found["input"])
-            return Rejection(maximum=left, of_prompt=True) if left > 0 else None
+            return _leaving(int(found["window"]) - int(found["input"]))
     if found := _MAXIMUM.search(text):
         return Rejection(maximum=max(1, int(found[1]) - bool(found[2])))
     return Rejection(wrong_name=_WRONG_NAME.search(text) is not None)
+
+
+def _leaving(tokens: int) -> Rejection | None:
+    return Rejection(maximum=tokens, of_prompt=True) if tokens > 0 else None

@@ -53,6 +53,7 @@ def read_input(source: object) -> Message:
 
 class Chat(Api):
     path = re.compile(r"/chat/completions$")
+    answer_has_fees = False
 
     def read_request(self, url: str, body: Json) -> ModelRequest | None:
         if not isinstance(messages := body.get("messages"), list):

@@ -44,7 +44,10 @@ class Responses(Api):
         return request
 
     def with_output_limit(self, url: str, body: Json, tokens: int, renamed: bool = False) -> Json:
-        return body if "/responses/compact" in url else body | {"max_output_tokens": tokens}
+        return body | {"max_output_tokens": tokens}
+
+    def takes_limit(self, url: str) -> bool:
+        return "/responses/compact" not in url
 
     def least_output(self, body: Json) -> int:
         return 16

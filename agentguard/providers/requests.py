@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import orjson
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentguard.engine.messages import Message
 from agentguard.providers.fields import one_or_more, pick
@@ -37,6 +38,20 @@ class ModelRequest(Struct, eq=False):
     """This and the next are known only of a request that was read from its HTTP body."""
     provider_tools: bool = False
     """It offers tools that the provider runs itself, such as a web search."""
+
+    @classmethod
+    def unread(cls, prompt: object, tools: object = ()) -> "ModelRequest":
+        """Stands for a request that an error of ours kept us from reading. It is still metered."""
+        return cls("unknown", [repr(prompt), repr(tools)], _as_message)
+
+    def as_bare_text(self) -> "ModelRequest":
+        """The same, for one whose messages alone could not be read."""
+        bare = self.unread(self.sources, self.tools)
+        return replace(self, sources=bare.sources, convert=bare.convert, tools=())
+
+
+def _as_message(text: str) -> Message:
+    return Message("user", text)
 
 
 def tail_of(request: ModelRequest) -> tuple[str | None, str | None]:
@@ -85,6 +100,10 @@ def asks_cache(parts: Iterable[object], depth: int = 2) -> bool:
             ):
                 return True
             nested = depth and (part.get("content") or part.get("extras"))
-            if nested and asks_cache(one_or_more(nested), depth - 1):
+            if (
+                nested
+                and not isinstance(nested, str)
+                and asks_cache(one_or_more(nested), depth - 1)
+            ):
                 return True
     return False

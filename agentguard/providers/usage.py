@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from agentguard.engine.messages import ModelReply
@@ -101,7 +102,11 @@ def _plain(value: Any, spell: Callable[[str], str], depth: int = 4) -> Any:
     if isinstance(value, list):
         return [_plain(each, spell, depth - 1) for each in value]
     given = fields(value).items()
-    return {spell(k): _plain(v, spell, depth - 1) for k, v in given if v is not None}
+    return {
+        spell(k): v if type(v) is int else _plain(v, spell, depth - 1)
+        for k, v in given
+        if v is not None
+    }
 
 
 @cache
@@ -124,7 +129,7 @@ def _counts(reported: Json) -> Counts:
         _, extracted = extractor.extract({"usage": whole, "usageMetadata": whole})
     except (ValueError, AttributeError):  # It takes a modality for a string without looking.
         return {}
-    counts = {unit: count for unit, n in vars(extracted).items() if (count := positive(n))}
+    counts = {unit: count for unit, n in vars(extracted).items() if n and (count := positive(n))}
     if "prompt_tokens" in reported:
         _add_compatible(counts, reported)
     return counts
@@ -147,7 +152,7 @@ def _add_compatible(counts: Counts, reported: Json) -> None:
 
 def _take_usage(counts: Counts, tier: str | None) -> Usage | None:
     """Move the counts that a `Usage` holds out of `counts`."""
-    usage = Usage._make([*(counts.pop(unit, 0) for unit in _USAGE_UNITS), tier])
+    usage = Usage._make([*map(counts.pop, _USAGE_UNITS, repeat(0)), tier])
     return usage if usage.input_tokens or usage.output_tokens else None
 
 

@@ -1,5 +1,6 @@
 """Waiting, and doing slow things, without harming the host's event loop or its time-outs."""
 
+import _thread
 import signal
 import sys
 import threading
@@ -44,6 +45,25 @@ after_fork(_pool.cache_clear)
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
     return _pool().submit(work)
+
+
+def apart(work: Callable[[], object]) -> None:
+    """Do brief work for a caller that may be a finalizer, which can interrupt a lock's holder.
+
+    Another thread does it. If it needs such a lock, it is left to finish when that is free.
+    """
+
+    def work_and_say() -> None:
+        try:
+            work()
+        finally:
+            done.release()
+
+    done = _thread.allocate_lock()  # `threading` takes locks of its own to start a thread.
+    done.acquire()
+    if not sys.is_finalizing():
+        _thread.start_new_thread(work_and_say, ())
+        done.acquire(timeout=1)
 
 
 def off_loop(work: Callable[[], T]) -> T:

@@ -5,19 +5,21 @@ the methods that start them. Outside a run, each passes straight through. And on
 which generator is running.
 """
 
+import gc
 import inspect
 import sys
 import threading
 from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
-from types import FrameType
+from types import AsyncGeneratorType, FrameType
 from typing import Any
 
 import _agentguard_boot
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _ENTERING = ("__enter__", "__aenter__")
+_STEPS = ("async_generator_asend", "anext_awaitable")
 _POOLS = ("concurrent.futures.", "multiprocessing.", "anyio.")
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 
@@ -51,6 +53,20 @@ def running_frame(among: Container[int]) -> int:
     return id(frame) if frame else 0
 
 
+def awaited_frame(task: Any, among: Container[int]) -> int:
+    """The same, for the async generators that another task is waiting in."""
+    found, link = 0, task.get_coro() if hasattr(task, "get_coro") else None
+    while link is not None:
+        if isinstance(link, AsyncGeneratorType):
+            found = id(link.ag_frame) if id(link.ag_frame) in among else found
+            link = link.ag_await
+        elif type(link).__name__ in _STEPS:  # These have no attribute for what they drive.
+            link = next(iter(gc.get_referents(link)), None)
+        else:
+            link = getattr(link, "cr_await", None)
+    return found
+
+
 def hook_threads(
     for_thread: Callable[[], Callable[[], object] | None], for_task: Callable[[Any], Any]
 ) -> None:
@@ -59,7 +75,7 @@ def hook_threads(
 
     @wraps(their_start)
     def start(self: Any) -> None:
-        if (first := for_thread()) and not _serves_everyone(self):
+        if not _serves_everyone(self) and (first := for_thread()):
             _run_after(first, self)
         their_start(self)
 

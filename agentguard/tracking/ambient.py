@@ -16,6 +16,7 @@ from weakref import ref
 from agentguard.runtime.state import after_fork
 from agentguard.runtime.waiting import thread_or_task
 from agentguard.tracking import _internals
+from agentguard.tracking.model import ModelSpan
 from agentguard.tracking.span import Span
 
 P = ParamSpec("P")
@@ -29,12 +30,17 @@ class _Block(NamedTuple):
     span: Span
     outer: "_Block | None"
     opener: "ref[object]"
-    in_generator: bool
+    generator: int | None
+    """The id of the generator's frame that it is in."""
 
 
 _block: ContextVar[_Block | None] = ContextVar("agentguard_block", default=None)
 _starters: ContextVar[tuple["ref[Span]", ...]] = ContextVar("agentguard_thread", default=())
 """The span that started this thread, and those around it. A thread keeps none of them alive."""
+_pending: ContextVar[tuple[int, tuple["ref[ModelSpan]", ...]]] = ContextVar(
+    "agentguard_pending", default=(0, ())
+)
+"""The calls that LangChain has announced from here, without making them the current span."""
 _submitters: dict[int, Span] = {}
 """By thread, the span that submitted its pool's present task."""
 _generators: dict[int, Span] = {}
@@ -52,6 +58,47 @@ def current() -> Span | None:
     if own is None or (handed and handed.is_open and handed.order > own.order):
         return handed
     return own
+
+
+def set_pending_model(span: ModelSpan, batch_size: int | None) -> None:
+    """Say that this thread or task is about to make the call of `span`, as one of a batch."""
+    size, batch = _pending.get()
+    if not len(batch) < size == batch_size:
+        batch = ()
+    _pending.set((batch_size or 1, (*batch, ref(span))))
+
+
+def pending_model() -> ModelSpan | None:
+    """The one model call that this code is making: started, and awaiting its reply."""
+    size, batch = _pending.get()
+    span = batch[0]() if size == 1 else None
+    return span if span is not None and span.is_waiting else None
+
+
+def _pending_batch() -> list[ModelSpan]:
+    """The same, for a batch of any size."""
+    return [span for each in _pending.get()[1] if (span := each()) and span.is_waiting]
+
+
+def pending_models() -> list[ModelSpan]:
+    """The calls that a request which is sent from here may belong to, by any adapter's account."""
+    batch, inner = _pending_batch(), current()
+    if inner is None or (batch and batch[0].order >= inner.order):
+        return batch
+    if type(inner) is ModelSpan and inner.is_waiting:
+        return [inner]
+    # A stream sends its request when it is first read, which may be in a span that began later.
+    return [
+        span
+        for locate in locators
+        if type(span := locate()) is ModelSpan and span.is_waiting and not _is_inside(inner, span)
+    ]
+
+
+def _is_inside(span: Span | None, outer: Span) -> bool:
+    while span is not None and span is not outer:
+        span = span.parent
+    return span is outer
 
 
 def parent_of_run(labels: Mapping[str, str]) -> Span | None:
@@ -82,17 +129,29 @@ def _own() -> Span | None:
 def _of_block(in_generator: bool) -> Span | None:
     block, left_behind = _block.get(), None
     while block is not None:
-        if block.span.is_open and not block.in_generator:
+        if block.span.is_open and block.generator is None:
             return block.span
         # A generator leaves its block in its consumer's context. The stack has shown whether it
         # is running, so here a block counts only for the tasks that it started.
         started = block.opener() is not thread_or_task()
         if started and not (in_generator or threading.get_ident() in _submitters):
             if block.span.is_open:
-                return block.span
+                return _awaited(block).span
             left_behind = left_behind or block.span
         block = block.outer
     return left_behind
+
+
+def _awaited(block: _Block) -> _Block:
+    """Of the generators that one task reads in turn, the one that it is waiting for."""
+    opener = block.opener()
+    rivals: dict[int, _Block] = {}
+    each: _Block | None = block
+    while each is not None and each.generator is not None and each.opener() is opener:
+        if each.span.is_open:
+            rivals.setdefault(each.generator, each)
+        each = each.outer
+    return rivals.get(_internals.awaited_frame(opener, rivals), block) if len(rivals) > 1 else block
 
 
 def _handed() -> Span | None:
@@ -126,7 +185,8 @@ def within(span: Span) -> Iterator[None]:
     frame, outer = _internals.generator_of_block(), _block.get()
     while outer is not None and not outer.span.is_open:
         outer = outer.outer
-    token = _block.set(_Block(span, outer, ref(thread_or_task()), frame is not None))
+    block = _Block(span, outer, ref(thread_or_task()), frame)
+    token = _block.set(block)
     around = _generators.get(frame or 0)
     if frame is not None:
         _generators[frame] = span
@@ -137,8 +197,24 @@ def within(span: Span) -> Iterator[None]:
             _generators[frame] = around
         elif frame is not None:
             del _generators[frame]
-        with suppress(ValueError):  # A generator may be resumed in another context.
-            _block.reset(token)
+        if frame is None:
+            with suppress(ValueError):  # The collector may close a coroutine in another context.
+                _block.reset(token)
+        else:
+            _unlink(block)
+
+
+def _unlink(ended: _Block) -> None:
+    """Generators end in any order, and in whichever context resumes them."""
+    later, block = [], _block.get()
+    while block is not None and block.span is not ended.span:
+        later.append(block)
+        block = block.outer
+    if block is not None:
+        rest = block.outer
+        for each in reversed(later):
+            rest = each._replace(outer=rest)
+        _block.set(rest)
 
 
 @cache
@@ -149,6 +225,8 @@ def follow_threads() -> None:
 
 def _followed() -> Span | None:
     span = current()
+    if (call := pending_model()) and (span is None or call.order > span.order):
+        span = call  # Its model may send the request from another thread.
     return span if span is not None and span.invocation.watches_http else None
 
 

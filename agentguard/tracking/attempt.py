@@ -4,6 +4,7 @@ While its worst case fits, a request is not altered. Otherwise it gets a lower o
 waits for other calls. A reply that our limit cut is never passed off as whole.
 """
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from agentguard.tracking.meter import Meter
 _SHORTEST_LIMIT = 256
 """Rather than send with less, a call waits for the money that others hold."""
 _RETRY_GROWTH = 4
+_CROWDED_PAUSE = 0.05
 
 
 class OutputRange(NamedTuple):
@@ -31,6 +33,8 @@ class OutputRange(NamedTuple):
     """Its own limit, or else the model's."""
     cut_at: int = 0
     """Our limit that cut the attempt before."""
+    accepted: int = sys.maxsize
+    """The highest limit that the provider takes, which may be less than it writes with none."""
 
 
 class Attempt:
@@ -46,30 +50,52 @@ class Attempt:
         self._record, self._output = record, output
         self._shortfall: Refusal | None = None
         """The limit that could not pay for the worst case."""
+        self._share: int | None = None
+        """Its part of the money left, when most calls were waiting for that money."""
+        request = meter.request
+        self._is_strict = any(policy.settings.strict_cost for policy in meter.run.policies)
+        is_fixed = self._is_strict or 0 < (request.max_tokens or 0) <= SMALL_MAX_TOKENS
+        self._is_adjustable = request.kind == "model" and not is_fixed
+        """It may reserve less than its worst case."""
+        self._is_open_ended = self._is_adjustable and request.streams
+        """A stream reserves as it goes, so that parallel agents do not queue."""
 
     def admit(self, *, may_wait: bool) -> Iterator[float]:
         """Reserve the money. Yields the seconds to wait between tries, and raises to refuse."""
         meter, run = self.meter, self.meter.run
         wait = Wait(run.budget, meter.holder, is_request=True)
         try:
-            while refusal := self._try(wait, may_wait):
-                if (pause := wait.pause(refusal) if may_wait or refusal.stalled else None) is None:
-                    run.refuse(refusal)
+            while (pause := self._reserve_or_pause(wait, may_wait)) is not None:
                 yield pause
                 run.check_controls()
                 run.raise_if_tripped()
         finally:
             wait.end()
-        if self._is_open_ended():
+        if self._is_open_ended:
             self._limit_to_what_is_left()
         run.raise_if_tripped()
         assert meter.reservation is not None
-        meter.reservation.in_flight, self.is_sent = not meter.request.streams, True
+        meter.reservation.grows = self._is_open_ended
+        meter.reservation.in_flight = self.is_sent = True
+
+    def _reserve_or_pause(self, wait: Wait, may_wait: bool) -> float | None:
+        meter, run = self.meter, self.meter.run
+        if may_wait and run.budget.is_crowded(meter.labels, meter.reservation):
+            meter.release()
+            return _CROWDED_PAUSE
+        if (refusal := self._try(wait, may_wait)) is None:
+            return None
+        if not refusal.stalled and (others := wait.others(refusal)):
+            share = refusal.left // (1 + others)
+            self._share = min(share, self._share or share)
+        if (pause := wait.pause(refusal) if may_wait or refusal.stalled else None) is None:
+            run.refuse(refusal)
+        return pause
 
     def _try(self, wait: Wait, may_wait: bool) -> Refusal | None:
         """Reserve for the most output that fits, or say why not."""
         least, most = self._least(), self._most()
-        output = most
+        output = self._first_try(least, most)
         while True:
             try:
                 self.meter.take(output, least)
@@ -79,33 +105,33 @@ class Attempt:
                     return refusal
                 output = lower
             else:
-                if output < most and not self._is_open_ended():
-                    self.limit = self.meter.limit = output
+                if output < most and not self._is_open_ended:
+                    self._set_limit(output)
                 return None
 
-    def _is_adjustable(self) -> bool:
-        """The user's own limit is never lowered if it is small, or under `strict_cost`."""
-        request = self.meter.request
-        fixed = 0 < (request.max_tokens or 0) <= SMALL_MAX_TOKENS or self._is_strict()
-        return request.kind == "model" and not fixed and self._output.least is not None
+    def _first_try(self, least: int, most: int) -> int:
+        """The first of many waiting calls to wake must not take all that has come free."""
+        if self._share is None:
+            return most
+        share = self.meter.affordable(self._share, most)
+        return min(most, max(least, share, self._likely_enough()))
 
-    def _is_open_ended(self) -> bool:
-        """A stream reserves as it goes, so that parallel agents do not queue."""
-        return self.meter.request.streams and self._is_adjustable()
-
-    def _is_strict(self) -> bool:
-        return any(policy.settings.strict_cost for policy in self.meter.run.policies)
+    def _set_limit(self, output: int) -> None:
+        if self._output.least is not None:
+            self.limit = self.meter.limit = min(output, self._output.accepted)
 
     def _most(self) -> int:
-        if self._is_open_ended() or not (self._is_adjustable() or self._is_strict()):
+        if self._is_open_ended or not (self._is_adjustable or self._is_strict):
             return min(self.meter.allowance(), self._output.most)
         return self._output.most if self.meter.request.kind == "model" else 0
 
     def _least(self) -> int:
         """Sending it again with no more room than before would cut it again."""
-        least, _, cut_at = self._output
-        wanted = max(least or 0, cut_at + cut_at // 8 + 1)
-        return min(wanted, self._most()) if self._is_adjustable() else self._most()
+        least, _, cut_at, accepted = self._output
+        if not self._is_adjustable or cut_at >= accepted:
+            return self._most()
+        wanted = self.meter.allowance() if least is None else max(least, cut_at + cut_at // 8 + 1)
+        return min(wanted, self._most())
 
     def _lower(self, refusal: Refusal, least: int, tried: int, wait: Wait, may_wait: bool) -> int:
         """The next output to try: a fair share of what is free, if a reply is likely to fit it."""
@@ -115,15 +141,16 @@ class Attempt:
             self._shortfall = refusal
         meter = self.meter
         all_that_is_left = meter.affordable(refusal.left, tried)
-        share = meter.affordable(refusal.free // (1 + wait.others(refusal)), tried)
+        sharers = 1 + wait.others(refusal) + meter.run.budget.has_growing_stream()
+        share = meter.affordable(refusal.free // sharers, tried)
         output = max(least, share, min(self._likely_enough(), all_that_is_left))
         if output >= tried and not (may_wait and wait.is_useful(refusal)):
             return max(least, meter.affordable(refusal.free, tried))
         return output
 
     def _likely_enough(self) -> int:
-        request, (_, most, cut_at) = self.meter.request, self._output
-        if request.streams or request.provider_tools:  # It gets no second attempt.
+        request, (least, most, cut_at, _) = self.meter.request, self._output
+        if request.streams or request.provider_tools or least is None:  # It gets no second attempt.
             return most
         longest = self.meter.run.budget.longest_reply
         if not longest:
@@ -132,12 +159,17 @@ class Attempt:
 
     def _limit_to_what_is_left(self) -> None:
         """The provider bills what it reasons unseen, so cutting the stream is not enough."""
-        meter, budget, (least, most, _) = self.meter, self.meter.run.budget, self._output
+        meter, budget, (least, most, *_) = self.meter, self.meter.run.budget, self._output
         self._shortfall = budget.shortfall(meter.rough_cost(most), meter.labels)
         if self._shortfall is not None:
             output = max(least or 1, meter.affordable(self._shortfall.left, most))
             if output < most:
-                self.limit = meter.limit = output
+                self._set_limit(output)
+
+    def note_reading(self, reading: bool) -> None:
+        """A stream goes on only while its caller reads it."""
+        if (reservation := self.meter.reservation) is not None:
+            reservation.in_flight = reading
 
     def finish(self, reply: ModelReply, *, framework_reports: bool) -> bool:
         """Charge the reply, and say whether it is whole. If not, send the request again.
@@ -148,8 +180,9 @@ class Attempt:
         is_cut = reply.cut_by_limit and self.limit is not None
         if reply.usage is None and framework_reports and not is_cut:
             meter.reply_so_far, self.awaits_framework = lambda: reply, True
-            if meter.reservation is not None:
-                meter.reservation.in_flight = False
+            self.note_reading(False)
+        elif reply.usage is None and reply.message is None and not request.streams:
+            meter.settle(self._record, meter.assumed_reply())
         else:
             meter.settle(self._record, reply)
         if is_cut and (request.streams or request.provider_tools):
@@ -160,7 +193,8 @@ class Attempt:
         meter = self.meter
         refusal = self._shortfall or meter.run.budget.shortfall(1 << 199, meter.labels)
         assert refusal is not None
-        what = f"a reply was cut at {self.limit:,} tokens, all that the money left could pay for"
+        reply = "a streamed reply" if meter.request.streams else "a reply"
+        what = f"{reply} was cut at {self.limit:,} tokens, all that the money left could pay for"
         meter.run.apply(replace(refusal.verdict, what=what))
 
     def reject(self) -> None:
@@ -168,8 +202,10 @@ class Attempt:
         self.is_live = False
         self.meter.release()
 
-    def fail(self, error: BaseException, *, answering: bool) -> None:
-        """No whole reply came. `answering` says that the provider had accepted the request."""
+    def fail(self, error: BaseException, *, reached: bool | None) -> None:
+        """No whole reply came. `reached` says whether the provider got the request, if known."""
         self.is_live = False
-        billed = answering or (self.is_sent and (may_be_billed(error) or is_from_host(error)))
+        billed = reached
+        if billed is None:
+            billed = self.is_sent and (may_be_billed(error) or is_from_host(error))
         self.meter.settle_unfinished(self._record, error, billed=billed)

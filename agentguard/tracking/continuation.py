@@ -1,10 +1,11 @@
 """When an invocation continues an earlier run, so that hand-written loops are guarded.
 
-A call with no parent does so in two cases only: it carries or answers a tool call that the run
-proposed, or it is identical to the previous such call of its thread or task and follows it at
-once. A graph does so when it is resumed.
+A call with no parent does so in three cases only: it carries or answers a tool call that the run
+proposed; it adds a tool's result, as plain text, to the previous such call of its thread or task;
+or it is identical to that call and follows it at once. A graph does so when it is resumed.
 """
 
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -29,6 +30,9 @@ _MAX_BYTES = 8 * 2**20
 _RUN_BYTES = 8_000
 _SPAN_BYTES = 700
 
+# How agents that use no tool messages introduce a tool's result.
+_RESULT = re.compile(r"(?i)\W*(observation|call id|(tool|function)[ _](result|output|response))\b")
+
 
 class Clue(NamedTuple):
     """What the first call of an invocation says about where it belongs."""
@@ -39,6 +43,8 @@ class Clue(NamedTuple):
     tool: str | None = None
     user_text: str | None = None
     """A user message that comes after the last reply."""
+    sources: Sequence[object] = ()
+    """A model call's prompt."""
 
 
 class _Ended(NamedTuple):
@@ -127,6 +133,8 @@ class _Continuations:
                 return ended.run
         if last and now_ns - last.at_ns < IDENTICAL_NS and same(last.clue.identity, clue.identity):
             return last.run
+        if last and now_ns - last.at_ns < PROPOSAL_NS and _adds_a_result(clue, last):
+            return last.run
         return None
 
     def keep(self, run: Run, clue: Clue, caller: object) -> None:
@@ -162,6 +170,15 @@ def _answers(clue: Clue, run: Run) -> bool:
     prompt = found[-1].prompt
     before = prompt.change.added[-1:] if prompt and run.trip is None else []
     return any(message.text == clue.user_text for message in before)
+
+
+def _adds_a_result(clue: Clue, last: _Ended) -> bool:
+    """The conversation goes on, and its user has said nothing new."""
+    before = last.clue.sources
+    if clue.call_id or not 0 < len(before) < len(clue.sources):
+        return False
+    is_result = clue.user_text is None or _RESULT.match(clue.user_text) is not None
+    return is_result and same(before, clue.sources[: len(before)])
 
 
 continuations = _Continuations()

@@ -4,6 +4,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from functools import partial
+from weakref import ref
 
 from msgspec import Struct
 
@@ -37,10 +38,12 @@ def meter_for(
     run: Run, request: ModelRequest, prompt: Prompt, labels: Mapping[str, str], holder: object
 ) -> "Meter":
     """Priced by the first Guard that prices the model itself, or else by the first Guard."""
-    books = [policy.prices for policy in run.policies]
-    prices = next((book for book in books if book.has_own(request.model)), books[0])
+    prices = run.policies[0].prices
+    if len(run.policies) > 1:
+        books = [policy.prices for policy in run.policies]
+        prices = next((book for book in books if book.has_own(request.model)), prices)
     price = prices.lookup(request.model, request.provider, request.base_url)
-    return Meter(run, request, prompt, labels, prices, price, holder, request.max_tokens)
+    return Meter(run, request, prompt, labels, prices, price, ref(holder), request.max_tokens)
 
 
 class Meter(Struct, eq=False):
@@ -53,6 +56,7 @@ class Meter(Struct, eq=False):
     prices: PriceBook
     price: Price
     holder: object
+    """A weak reference: a failed task holds its exception, whose frames would keep our span."""
     limit: int | None
     """The output limit that the provider is given."""
     reservation: Reservation | None = None
@@ -126,7 +130,7 @@ class Meter(Struct, eq=False):
     def reserve_provisionally(self) -> None:
         """For a request that the HTTP adapter will admit. It raises only if it never could."""
         output = self._strict_output() or self.allowance()
-        if output > (self.limit or 0) or output > SMALL_MAX_TOKENS:
+        if not 0 < (self.limit or 0) <= SMALL_MAX_TOKENS:  # Its limit may be lowered.
             output = min(output, 1)
         try:
             if not (self.run.budget.uses_ledger and on_event_loop()):
@@ -185,11 +189,17 @@ class Meter(Struct, eq=False):
         choices, covered, most = self.request.choices, self._covered, self.limit or sys.maxsize
         # Money is reserved for the next batch too, so that the cut comes before the cap.
         ahead = _BATCH // 2
-        if most <= covered or stream.bound() + ahead <= covered * choices:
+        is_all_covered = covered >= (self.request.max_tokens or sys.maxsize)
+        if is_all_covered or stream.bound() + ahead <= covered * choices:
             return
-        needed = (round(stream.count() * tokens.margin(self.request.model)) + ahead) // choices
+        counted = stream.count()
+        needed = (round(counted * tokens.margin(self.request.model)) + ahead) // choices
         if needed > covered:
-            needed = min(needed + ahead // choices, self.request.max_tokens or sys.maxsize)
+            needed += ahead // choices
+            # No margin is needed beyond the limit, unless the provider may be ignoring one of ours.
+            is_near = counted + min(ahead, most // 10) > most * choices
+            if not is_near or most == self.request.max_tokens:
+                needed = min(needed, most)
             try:
                 reservation.grow(self.rough_cost(needed) - self.rough_cost(covered))
             except Refusal as refusal:
@@ -204,7 +214,7 @@ class Meter(Struct, eq=False):
         if self.reservation is None:
             return
         usage, estimated = self._usage(reply)
-        bill = bill_for(self.prices, self.request, reply, usage, self._asks_cache())
+        bill = bill_for(self.prices, self.price, self.request, reply, usage, self._asks_cache())
         with self.run.lock:
             reservation, self.reservation = self.reservation, None
             if reservation is None:
@@ -235,14 +245,18 @@ class Meter(Struct, eq=False):
             elif usage is not None or self.stream is not None:
                 reply = ModelReply(None, usage)
             elif billed:
-                output = min(self.allowance(), self.limit or sys.maxsize) if error else 0
-                reply = ModelReply(None, Usage(output_tokens=output * self.request.choices))
+                reply = self.assumed_reply() if error else ModelReply(None, NO_USAGE)
             else:
                 return
             if record is not None:
                 self.settle(record, reply)
         finally:
             self.release()
+
+    def assumed_reply(self) -> ModelReply:
+        """Stands for one that was billed, and that we never saw or could not read."""
+        output = min(self.allowance(), self.limit or sys.maxsize)
+        return ModelReply(None, Usage(output_tokens=output * self.request.choices))
 
     def _usage(self, reply: ModelReply) -> tuple[Usage, bool]:
         """The provider's counts with ours for what it left out, and whether any are ours."""

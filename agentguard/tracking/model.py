@@ -6,7 +6,7 @@ from typing import Unpack
 from msgspec import field
 from msgspec.structs import replace
 
-from agentguard.engine.messages import Message, ModelReply, ToolCall
+from agentguard.engine.messages import ModelReply, ToolCall
 from agentguard.engine.records import Outcome, SpanRecord
 from agentguard.engine.trips import TRIPS, CircuitBreakerException, Verdict
 from agentguard.providers.billing import may_be_billed
@@ -60,18 +60,135 @@ def start_model(
     return span
 
 
-class ModelSpan(Span, kw_only=True):
+class MeteredSpan(Span, kw_only=True):
+    """The money of a call, which its adapter announces and its HTTP requests then take over."""
+
     request: ModelRequest
-    _step: int | None = None
-    _history: AgentHistory | None = None
-    """Set if the call is an agent's turn."""
-    _steered: SteeredAgent | None = None
     _meter: Meter = LATER
     """For the call as its adapter described it. The first HTTP request takes its money over."""
     _expects_request: bool = False
     _attempts: list[Attempt] = field(default_factory=list)
     """Its HTTP requests that may still be due, and its latest."""
     _channel: object = None
+
+    # Reserving.
+
+    def _reserve(self, run: Run, prompt: Prompt) -> None:
+        self._meter = meter_for(run, self.request, prompt, self.labels, thread_or_task())
+        if self._expects_request:
+            self._meter.reserve_provisionally()
+        else:
+            self._meter.reserve()
+
+    def cost_of(self, more_input: int, output: int | None = None) -> int:
+        """The nanos that a later call may need. With no `output`, enough to be admitted."""
+        return self._meter.cost_of(more_input, output)
+
+    def refuse_unpriced(self, error: Exception) -> None:
+        """Raise if any Guard enforces a limit on money, which cannot be checked now."""
+        faults.bug("a reservation", error)
+        for policy in self.run.policies if self.run else ():
+            if self.run and (policy.settings.max_cost is not None or policy.settings.all_budgets):
+                self.run.apply(policy.own(_UNPRICED))
+
+    # Its HTTP requests.
+
+    @property
+    def is_waiting(self) -> bool:
+        """No part of the reply has come, so its caller's code cannot be running."""
+        return self.is_open and self._channel is None
+
+    @property
+    def has_request(self) -> bool:
+        """One is under way, or has been answered."""
+        return self._meter.reservation is None and (
+            not self._attempts or any(attempt.is_live for attempt in self._attempts)
+        )
+
+    def share_request(self) -> None:
+        """Another call's request holds this one's prompt too, and is charged for both."""
+        self._meter.release()
+        self._expects_request = False
+
+    @property
+    def uses_ledger(self) -> bool:
+        return self.run is not None and self.run.budget.uses_ledger
+
+    def accounts_for(self, body_bytes: int) -> bool:
+        """Whether a body of this size holds little but the prompt that the adapter showed us."""
+        return self.kind == "model" and self._meter.prompt.accounts_for(body_bytes)
+
+    def start_attempt(
+        self, request: ModelRequest, output: OutputRange, holder: object, *, known_prompt: bool
+    ) -> Attempt:
+        """`request` is as the provider gets it. With `known_prompt`, its sources are not read.
+
+        `holder` is the thread or task that sends it.
+        """
+        run, record, first = self.run, self.record, self._meter
+        assert run is not None and record is not None
+        run.check_controls()
+        run.raise_if_tripped()
+        if first.prices.has_own(self.name) or request.model in (self.name, ""):
+            request = replace(
+                request, model=self.name, provider=self.request.provider or request.provider
+            )
+        prompt = first.prompt if known_prompt else read_prompt(request, None)
+        attempt = Attempt(meter_for(run, request, prompt, self.labels, holder), record, output)
+        with run.lock:
+            attempt.meter.reservation, first.reservation = first.reservation, None
+            unread = [each for each in self._attempts if each.awaits_framework]
+            self._attempts = [*(each for each in self._attempts if each.meter.reservation), attempt]
+        for each in unread:
+            each.meter.settle_unfinished(record, None, billed=True)
+        return attempt
+
+    # The reply.
+
+    def stream(self, text: str, channel: object = "") -> None:
+        """Take a piece of the reply (text, reasoning or arguments). Raises to cut the stream.
+
+        Where several handlers or events each report every piece, the first `channel` counts.
+        """
+        if self.run is None or not self.is_open:
+            return
+        meter = self._attempts[-1].meter if self._attempts else self._meter
+        if meter.stream is None:
+            self._channel = channel
+        if text and channel == self._channel:
+            try:
+                meter.add_streamed(text)
+            except CircuitBreakerException as trip:
+                self.close(trip)
+                raise self.run.restated(trip) from None
+
+    def _end(self, error: BaseException | None, outcome: Outcome) -> None:
+        try:
+            if self._meter is not None:
+                self._settle_unfinished(error)
+        finally:
+            super()._end(error, outcome)
+
+    def _settle_unfinished(self, error: BaseException | None) -> None:
+        """A call whose request we expected to see, and did not, was never sent."""
+        meter = self._attempts[-1].meter if self._attempts else self._meter
+        if meter.stream is not None and (error is not None or meter.reservation):
+            self.note("output", meter.stream.message())
+        for attempt in self._attempts:
+            if attempt.meter.reservation is not None:
+                attempt.meter.settle_unfinished(self.record, error, billed=attempt.is_sent)
+        if self._meter.reservation is not None:
+            lost = error is not None and not self._expects_request and may_be_billed(error)
+            self._meter.settle_unfinished(self.record, error, billed=lost or error is None)
+
+
+class ModelSpan(MeteredSpan, kw_only=True):
+    """A metered call as a step of its run, and a turn of its agent."""
+
+    _step: int | None = None
+    _history: AgentHistory | None = None
+    """Set if the call is an agent's turn."""
+    _steered: SteeredAgent | None = None
     _wrapper: "ModelSpan | None" = None
     """A model, such as a router, that only passes its call on to this one."""
     _wrapped: list[SpanRecord] = field(default_factory=list)
@@ -100,13 +217,6 @@ class ModelSpan(Span, kw_only=True):
             agent.aside = read_prompt(request, agent.aside, run.agents.latest)
             return None, agent.aside
         return run.agents.read(agent, request, run.policies, self.standing(run))
-
-    def _reserve(self, run: Run, prompt: Prompt) -> None:
-        self._meter = meter_for(run, self.request, prompt, self.labels, thread_or_task())
-        if self._expects_request:
-            self._meter.reserve_provisionally()
-        else:
-            self._meter.reserve()
 
     def _begin_request(self, run: Run) -> None:
         record = self.begin_record(run, self._step)
@@ -143,8 +253,7 @@ class ModelSpan(Span, kw_only=True):
         try:
             if self._meter is not None:
                 self._meter.release()
-            text = [repr(self.request.sources), repr(self.request.tools)]
-            self.request = replace(self.request, sources=text, convert=_as_message, tools=())
+            self.request = self.request.as_bare_text()
             self._step = self.next_step() if self.kind == "model" else None
             run.admit(self._step, self.may_exit)
             self._reserve(run, read_prompt(self.request, None))
@@ -156,79 +265,7 @@ class ModelSpan(Span, kw_only=True):
             self.refuse_unpriced(error)
             self.close(outcome="abandoned")
 
-    def refuse_unpriced(self, error: Exception) -> None:
-        """Raise if any Guard enforces a limit on money, which cannot be checked now."""
-        faults.bug("a reservation", error)
-        for policy in self.run.policies if self.run else ():
-            if self.run and (policy.settings.max_cost is not None or policy.settings.all_budgets):
-                self.run.apply(policy.own(_UNPRICED))
-
-    # Its HTTP requests.
-
-    @property
-    def is_waiting(self) -> bool:
-        """No part of the reply has come, so its caller's code cannot be running."""
-        return self.is_open and self._channel is None
-
-    @property
-    def has_request(self) -> bool:
-        """One is under way, or has been answered."""
-        return any(attempt.is_live for attempt in self._attempts)
-
-    @property
-    def uses_ledger(self) -> bool:
-        return self.run is not None and self.run.budget.uses_ledger
-
-    def accounts_for(self, body_bytes: int) -> bool:
-        """Whether a body of this size holds little but the prompt that the adapter showed us."""
-        return self.kind == "model" and self._meter.prompt.accounts_for(body_bytes)
-
-    def start_attempt(
-        self, request: ModelRequest, output: OutputRange, holder: object, *, known_prompt: bool
-    ) -> Attempt:
-        """`request` is as the provider gets it. With `known_prompt`, its sources are not read.
-
-        `holder` is the thread or task that sends it.
-        """
-        run, record, first = self.run, self.record, self._meter
-        assert run is not None and record is not None
-        run.check_controls()
-        run.raise_if_tripped()
-        if first.prices.has_own(self.name) or request.model in (self.name, ""):
-            request = replace(
-                request, model=self.name, provider=self.request.provider or request.provider
-            )
-        prompt = first.prompt if known_prompt else read_prompt(request, None)
-        attempt = Attempt(meter_for(run, request, prompt, self.labels, holder), record, output)
-        with run.lock:
-            attempt.meter.reservation, first.reservation = first.reservation, None
-            unread = [each for each in self._attempts if each.awaits_framework]
-            self._attempts = [*(each for each in self._attempts if each.meter.reservation), attempt]
-        for each in unread:
-            each.meter.settle_unfinished(record, None, billed=True)
-        return attempt
-
-    def _meters(self) -> list[Meter]:
-        return [attempt.meter for attempt in self._attempts] or [self._meter]
-
     # The reply.
-
-    def stream(self, text: str, channel: object = "") -> None:
-        """Take a piece of the reply (text, reasoning or arguments). Raises to cut the stream.
-
-        Where several handlers or events each report every piece, the first `channel` counts.
-        """
-        if self.run is None or not self.is_open:
-            return
-        meter = self._attempts[-1].meter if self._attempts else self._meter
-        if meter.stream is None:
-            self._channel = channel
-        if text and channel == self._channel:
-            try:
-                meter.add_streamed(text)
-            except CircuitBreakerException as trip:
-                self.close(trip)
-                raise self.run.restated(trip) from None
 
     def finish(self, reply: ModelReply, *, judge: bool = True) -> None:
         """Settle the call, and raise if its reply completes a loop.
@@ -260,8 +297,9 @@ class ModelSpan(Span, kw_only=True):
             meter.reservation = meter.run.budget.open(self.labels, meter.holder)
         elif not (self._wrapped or reply.free) and self._expects_request != bool(self._attempts):
             sightings.note(self.request, seen=bool(self._attempts))
-        for each in (meter, *self._meters()[-1:]):
-            each.settle(record, reply)
+        if self._attempts:
+            meter = self._attempts[-1].meter
+        meter.settle(record, reply)
 
     def _made_own_call(self, reply: ModelReply) -> bool:
         """What looked like a wrapper has usage that none of the calls inside it explains."""
@@ -291,39 +329,17 @@ class ModelSpan(Span, kw_only=True):
                 else:
                     self._steered.judge(self, history, calls, verdict)
 
-    def cost_of(self, more_input: int, output: int | None = None) -> int:
-        """The nanos that a later call may need. With no `output`, enough to be admitted."""
-        return self._meter.cost_of(more_input, output)
-
     def _end(self, error: BaseException | None, outcome: Outcome) -> None:
         if self._history is not None:
             self._history.busy = False
-        try:
-            if self._meter is not None:
-                self._settle_unfinished(error)
-        finally:
-            super()._end(error, outcome)
-
-    def _settle_unfinished(self, error: BaseException | None) -> None:
-        """A call whose request we expected to see, and did not, was never sent."""
-        meter = self._meters()[-1]
-        if meter.stream is not None and (error is not None or meter.reservation):
-            self.note("output", meter.stream.message())
-        for attempt in self._attempts:
-            if attempt.meter.reservation is not None:
-                attempt.meter.settle_unfinished(self.record, error, billed=attempt.is_sent)
-        if self._meter.reservation is not None:
-            lost = error is not None and not self._expects_request and may_be_billed(error)
-            self._meter.settle_unfinished(self.record, error, billed=lost or error is None)
-
-
-def _as_message(text: str) -> Message:
-    return Message("user", text)
+        super()._end(error, outcome)
 
 
 def _clue(request: ModelRequest) -> Clue:
     call_id, user_text = tail_of(request)
     # A program may write each new document into one message, so the likely ones are read now.
     opening = [request.convert(source).text for source in request.sources[:1]]
-    identity = request.kind, request.model, user_text, opening, list(request.sources)
-    return Clue(identity, call_id, user_text=user_text)
+    sources = list(request.sources)
+    identity = request.kind, request.model, user_text, opening, sources
+    prompt = sources if request.kind == "model" else ()
+    return Clue(identity, call_id, user_text=user_text, sources=prompt)

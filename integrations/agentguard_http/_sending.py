@@ -2,15 +2,23 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Generic, NamedTuple, TypeVar
 
 from agentguard import CircuitBreakerException
-from agentguard.adapter import Api, contained, in_thread, on_event_loop, sleep
-from agentguard_http._exchange import Exchange, api_to_watch, open_exchange
+from agentguard.adapter import (
+    apart,
+    contained,
+    in_thread,
+    on_event_loop,
+    sleep,
+    thread_or_task,
+)
+from agentguard_http._exchange import Exchange, open_exchange
+from agentguard_http._outgoing import Watched, watch
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -39,10 +47,15 @@ def _trip_type(bases: tuple[type, ...]) -> type[CircuitBreakerException]:
     return type("CircuitBreakerException", (CircuitBreakerException, *bases), {})
 
 
+@contained
+def _metering(step: Callable[[], T]) -> T:
+    return step()
+
+
 def _ours(step: Callable[[], T]) -> T | None:
     """Only a trip, or the host's own exception, gets out of our code."""
     try:
-        return contained(step)()
+        return _metering(step)
     except CircuitBreakerException as error:
         bases = [
             getattr(sys.modules.get(module), name, None) for module, name in _PASSED_ON.items()
@@ -50,19 +63,31 @@ def _ours(step: Callable[[], T]) -> T | None:
         raise _trip_type(tuple(filter(None, bases)))(error.trip) from error.__cause__
 
 
-def watched_api(method: str, path: str) -> Api | None:
+def watched(method: str, path: str) -> Watched | None:
     if method != "POST" or _transmitting.get():
         return None
-    return _ours(lambda: api_to_watch(method, path))
+    return _ours(lambda: watch(method, path))
 
 
-def begin(api: Api | None, url: str, body: object, authorization: object = "") -> Exchange | None:
+def is_in_pieces(body: object, headers: Mapping[str, str]) -> bool:
+    """Whether it may be a model's request, which has to be read into memory to be sure."""
+    is_whole = body is None or isinstance(body, str | bytes | bytearray)
+    return not is_whole and "json" in headers.get("content-type", "json")
+
+
+def whole(pieces: Iterable[str | bytes]) -> bytes:
+    return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+
+
+def begin(
+    seen: Watched | None, url: str, body: object, authorization: object = ""
+) -> Exchange | None:
     """None for a body that is no request to a model, or that only its client can read."""
-    if api is None or not isinstance(body, str | bytes | bytearray):
+    if seen is None or not isinstance(body, str | bytes | bytearray):
         return None
     content = body.encode(errors="replace") if isinstance(body, str) else bytes(body)
     signed = "AWS4-" in str(authorization)[:8]  # That signature covers the body.
-    return _ours(lambda: open_exchange(api, url, content, signed=signed))
+    return _ours(lambda: open_exchange(seen, url, content, signed=signed))
 
 
 def send(exchange: Exchange, transmit: Callable[[bytes | None], Received[R]]) -> R:
@@ -70,30 +95,39 @@ def send(exchange: Exchange, transmit: Callable[[bytes | None], Received[R]]) ->
     with failing(exchange):
         while True:
             # The calls that hold the money could not end while their event loop slept.
-            pauses = exchange.admit(may_wait=not on_event_loop())
+            pauses = exchange.admit(thread_or_task(), may_wait=not on_event_loop())
             while (pause := _ours(partial(next, pauses, None))) is not None:
                 sleep(pause)
             with _one_request():
-                response, status, headers, content = transmit(exchange.body())
-            if _ours(partial(exchange.answered, status, headers, content)) is not False:
+                response, *answer = transmit(exchange.body())
+            if _ours(partial(_charging, exchange, exchange.answered, *answer)) is not False:
                 return response
 
 
 async def send_async(
     exchange: Exchange, transmit: Callable[[bytes | None], Awaitable[Received[R]]]
 ) -> R:
+    trio = None if on_event_loop() else sys.modules.get("trio")
+    sender = trio.lowlevel.current_task() if trio else thread_or_task()
     with failing(exchange):
         while True:
-            pauses = exchange.admit(may_wait=True)
+            pauses = exchange.admit(sender, may_wait=True)
             while (pause := await _step(exchange, partial(next, pauses, None))) is not None:
-                await asyncio.sleep(pause)
+                await (trio or asyncio).sleep(pause)
             with _one_request():
-                response, status, headers, content = await transmit(exchange.body())
-            if (
-                await _step(exchange, partial(exchange.answered, status, headers, content))
-                is not False
-            ):
+                response, *answer = await transmit(exchange.body())
+            answered = partial(_charging, exchange, exchange.answered, *answer)
+            if await _step(exchange, answered) is not False:
                 return response
+
+
+def _charging(exchange: Exchange, step: Callable[..., T], *args: object) -> T:
+    """A reply that an error of ours keeps us from reading is charged as one that was lost."""
+    try:
+        return step(*args)
+    except Exception as error:
+        exchange.fail(error)
+        raise
 
 
 async def _step(exchange: Exchange, step: Callable[[], T]) -> T | None:
@@ -124,6 +158,12 @@ def failing(exchange: Exchange) -> Iterator[None]:
     """Around all that waits for the provider. Whatever it raises ends the exchange."""
     try:
         yield
+    except GeneratorExit as error:
+        if exchange.is_streaming:
+            close_stream(exchange)
+        else:
+            _ours(partial(exchange.fail, error))
+        raise
     except BaseException as error:
         _ours(partial(exchange.fail, error))
         raise
@@ -134,10 +174,15 @@ def feed(exchange: Exchange, data: bytes) -> None:
 
 
 def end_stream(exchange: Exchange) -> None:
-    _ours(exchange.end_stream)
+    _ours(partial(_charging, exchange, exchange.end_stream))
 
 
 def close_stream(exchange: Exchange) -> None:
     """Closing must not raise. A run that has tripped says so at its next call, or its end."""
-    with suppress(CircuitBreakerException):
-        _ours(partial(exchange.end_stream, closed=True))
+
+    def close() -> None:
+        with suppress(CircuitBreakerException):
+            _ours(partial(_charging, exchange, partial(exchange.end_stream, closed=True)))
+
+    if exchange.is_streaming:
+        apart(close)  # The collector closes a stream that was dropped.

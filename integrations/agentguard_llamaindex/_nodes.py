@@ -112,9 +112,15 @@ def innermost() -> Node | None:
     if streams:
         ticket = _internals.stream_being_pulled()
         pulled = ticket.node if isinstance(ticket, Ticket) else None
-        if pulled is not None and (node is None or pulled.order > node.order):
+        if pulled is not None and not _began_inside(node, pulled):
             return pulled
     return node
+
+
+def _began_inside(node: Node | None, outer: Node) -> bool:
+    while node is not None and node is not outer:
+        node = node.above
+    return node is outer
 
 
 def current_span() -> Span | None:

@@ -13,6 +13,7 @@ from agentguard.adapter import (
     Role,
     ToolCall,
     asks_cache,
+    contained,
     digest,
     fields,
     flatten_tools,
@@ -111,6 +112,11 @@ def provider(component: type) -> str | None:
 
 
 def request(llm: Any, prompt: Any, options: dict[str, Any]) -> ModelRequest:
+    return _request(llm, prompt, options) or ModelRequest.unread(prompt)
+
+
+@contained
+def _request(llm: Any, prompt: Any, options: dict[str, Any]) -> ModelRequest:
     own = vars(llm)
     sent = {**options, **(own.get("additional_kwargs") or {})}
     model = sent.get("model") or own.get("model")

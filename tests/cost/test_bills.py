@@ -29,7 +29,9 @@ def book(**own):
 def bill(model, body, prices=None, hour_cache=False, **asked):
     reply = read_response(body)
     request = ModelRequest(model, [], read_message, **asked)
-    return bill_for(prices or book(), request, reply, reply.usage, hour_cache)
+    prices = prices or book()
+    asked = prices.lookup(request.model, request.provider, request.base_url)
+    return bill_for(prices, asked, request, reply, reply.usage, hour_cache)
 
 
 def chat(usage=(), **top):

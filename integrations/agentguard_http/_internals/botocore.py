@@ -9,6 +9,15 @@ from agentguard_http._internals.urllib3 import receive
 from agentguard_http._sending import Received
 
 
+def _whole(body: Any) -> Any:
+    """A file is left where it was. It can be, since it has been read once to be signed."""
+    if not hasattr(body, "seek"):
+        return body
+    start, content = body.tell(), body.read()
+    body.seek(start)
+    return content
+
+
 def hook(module: Any) -> None:
     endpoint = module.Endpoint
     their_create, their_send = endpoint.create_request, endpoint._send
@@ -26,8 +35,8 @@ def hook(module: Any) -> None:
     @wraps(their_send)
     def send(self: Any, request: Any) -> Any:
         sign = getattr(request, "_agentguard_signed_with", None)
-        api = _sending.watched_api(request.method, urlsplit(request.url).path) if sign else None
-        exchange = _sending.begin(api, request.url, request.body)
+        seen = _sending.watched(request.method, urlsplit(request.url).path) if sign else None
+        exchange = _sending.begin(seen, request.url, seen and _whole(request.body))
         if sign is None or exchange is None:
             return their_send(self, request)
 

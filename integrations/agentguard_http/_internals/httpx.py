@@ -6,6 +6,7 @@ from typing import Any
 
 from agentguard_http import _sending
 from agentguard_http._exchange import Exchange
+from agentguard_http._outgoing import Watched
 from agentguard_http._sending import Received
 
 
@@ -36,9 +37,11 @@ class _Body:
             return
         with _sending.failing(self._exchange):
             try:
+                self._exchange.note_reading()
                 for raw in self._stream:
                     self._watch(raw)
                     yield raw
+                    self._exchange.note_reading()
                 _sending.end_stream(self._exchange)
             finally:
                 self._stream.close()
@@ -50,9 +53,11 @@ class _Body:
             return
         with _sending.failing(self._exchange):
             try:
+                self._exchange.note_reading()
                 async for raw in self._stream:
                     self._watch(raw)
                     yield raw
+                    self._exchange.note_reading()
                 _sending.end_stream(self._exchange)
             finally:
                 await self._stream.aclose()
@@ -71,17 +76,20 @@ def _body_type(httpx: Any) -> type[_Body]:
     return type("Body", (_Body, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
 
-def _begin(request: Any) -> Exchange | None:
-    if api := _sending.watched_api(request.method, request.url.path):
-        body = getattr(request, "_content", None)  # One that is uploaded in pieces has none.
-        return _sending.begin(api, str(request.url), body, request.headers.get("authorization"))
-    return None
+def _is_in_pieces(request: Any) -> bool:
+    return _sending.is_in_pieces(getattr(request, "_content", request.stream), request.headers)
+
+
+def _begin(seen: Watched, request: Any) -> Exchange | None:
+    body = getattr(request, "_content", None)
+    return _sending.begin(seen, str(request.url), body, request.headers.get("authorization"))
 
 
 def _with_body(httpx: Any, request: Any, body: bytes | None) -> Any:
     if body is None:
         return request
     headers = request.headers.copy()
+    headers.pop("transfer-encoding", None)
     headers["content-length"] = str(len(body))
     return httpx.Request(
         "POST", request.url, headers=headers, content=body, extensions=request.extensions
@@ -114,7 +122,10 @@ def hook(httpx: Any) -> None:
 
     @wraps(their_send)
     def send(self: Any, request: Any) -> Any:
-        if (exchange := _begin(request)) is None:
+        seen = _sending.watched(request.method, request.url.path)
+        if seen and _is_in_pieces(request):
+            request.read()
+        if seen is None or (exchange := _begin(seen, request)) is None:
             return their_send(self, request)
 
         def transmit(content: bytes | None) -> Received[Any]:
@@ -127,7 +138,10 @@ def hook(httpx: Any) -> None:
 
     @wraps(their_async_send)
     async def async_send(self: Any, request: Any) -> Any:
-        if (exchange := _begin(request)) is None:
+        seen = _sending.watched(request.method, request.url.path)
+        if seen and _is_in_pieces(request):
+            await request.aread()
+        if seen is None or (exchange := _begin(seen, request)) is None:
             return await their_async_send(self, request)
 
         async def transmit(content: bytes | None) -> Received[Any]:

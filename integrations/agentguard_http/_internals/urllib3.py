@@ -24,6 +24,7 @@ class _WatchedStream:
 
     def read(self, *args: Any, **kwargs: Any) -> bytes:
         with _sending.failing(self._exchange):
+            self._exchange.note_reading()
             data: bytes = self._raw.read(*args, **kwargs)
             _sending.feed(self._exchange, data)
             if self._raw.closed:
@@ -33,9 +34,11 @@ class _WatchedStream:
     def _watch(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         with _sending.failing(self._exchange):
             try:
+                self._exchange.note_reading()
                 for data in pieces:
                     _sending.feed(self._exchange, data)
                     yield data
+                    self._exchange.note_reading()
                 _sending.end_stream(self._exchange)
             except Exception:
                 self._raw.close()  # Or the provider would go on writing.

@@ -28,19 +28,25 @@ def _options(client, options):
 
 
 def gpt(server, **options):
-    return openai.OpenAI(base_url=server.url, **_options(httpx2.Client, options))
+    return openai.OpenAI(base_url=server.url, **_options(openai.DefaultHttpxClient, options))
 
 
 def async_gpt(server, **options):
-    return openai.AsyncOpenAI(base_url=server.url, **_options(httpx2.AsyncClient, options))
+    return openai.AsyncOpenAI(
+        base_url=server.url, **_options(openai.DefaultAsyncHttpxClient, options)
+    )
 
 
 def claude(server, **options):
-    return anthropic.Anthropic(base_url=server.origin, **_options(httpx2.Client, options))
+    return anthropic.Anthropic(
+        base_url=server.origin, **_options(anthropic.DefaultHttpxClient, options)
+    )
 
 
 def async_claude(server, **options):
-    return anthropic.AsyncAnthropic(base_url=server.origin, **_options(httpx2.AsyncClient, options))
+    return anthropic.AsyncAnthropic(
+        base_url=server.origin, **_options(anthropic.DefaultAsyncHttpxClient, options)
+    )
 
 
 def ask(client, text="Hello.", **options):

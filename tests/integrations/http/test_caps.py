@@ -119,6 +119,17 @@ async def test_a_fan_out_that_costs_a_third_of_its_cap_completes(server, limit, 
     assert (run.cost, len(server.requests)) == (rig.bill(server), 40)
 
 
+async def test_calls_that_waited_share_what_comes_free(server):
+    """Each worst case is 16 cents. If the first to wake took that, the others would wait again."""
+    server.script = [Reply("Yes.", delay=0.2)]
+    client = rig.async_gpt(server)
+    with Guard(max_cost=0.17).run():
+        await asyncio.gather(*(rig.ask(client, f"Item {n}") for n in range(20)))
+    limits = [request.max_tokens for request in server.requests]
+    assert limits[0] is None
+    assert None not in limits[1:10]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_the_bill_never_passes_the_cap(server, seed):
     dice = random.Random(seed)
