@@ -154,6 +154,16 @@ class Conversations:
         if exchange.task is not None:
             _keep(self._by_task, exchange.task, exchange, _KEPT_TASKS)
 
+    def is_report(self, result: str, asker: Exchange | None) -> bool:
+        """Whether a tool's result passes on an answer that came after `asker` proposed the call.
+
+        Where tools are not seen to run, this is the only sign that one of them called a model.
+        """
+        latest = self.latest
+        if latest is None or latest is asker or latest.turn is None or latest.turn.actions:
+            return False
+        return len(latest.reply) >= _SHORTEST_TASK and latest.reply in result
+
     def take_over(self, answer: Exchange) -> None:
         """Begin with the last answer of another run, whose steps stay that run's."""
         if answer.turn is not None and not answer.turn.actions:
@@ -170,11 +180,12 @@ class Conversations:
         if latest is not None and not (continued is latest and new.first == latest.first):
             new.assignment = _assignment(new, tail, latest)
             new.read_report = new.holds(latest)
-        before = latest if new.read_report else continued
+        written = _written_on(new, tail, latest) if latest else ""
+        before = latest if new.read_report or written else continued
         if before is None:
             return self._same_task(new, request)
-        heard = _input(request.added or tail[-1:])
-        new.follow(before, heard, relayed=new.read_report)
+        heard = [written] if written else _input(request.added or tail[-1:])
+        new.follow(before, heard, relayed=new.first != before.first if written else new.read_report)
         if _could_not_use(before, request, heard):
             new.unusable = before.unusable + 1
         # To whoever reads an agent's answer, all the work behind it is one step.
@@ -217,6 +228,22 @@ def _input(messages: Sequence[Message]) -> list[str]:
         for each in messages
         if each.role in ("user", "system")
     ]
+
+
+def _written_on(new: Exchange, tail: list[Message], before: Exchange) -> str:
+    """What a transcript has gained, if it quotes the reply to `before` in a message of the user's.
+
+    The program keeps it as one growing text, or as a group's messages with their speakers' names.
+    """
+    if not before.reply or not before.last:
+        return ""
+    if new.size == before.size and new.last.startswith(before.last):
+        gained = new.last[len(before.last) :]
+    elif new.size == before.size + 1 > 1 and tail[-2].text == before.last:
+        gained = new.last if tail[-1].role == "user" and new.last.strip() != before.reply else ""
+    else:
+        return ""
+    return gained if before.reply in gained else ""
 
 
 def _could_not_use(before: Exchange, request: Request, heard: list[str]) -> bool:

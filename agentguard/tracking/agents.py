@@ -216,6 +216,8 @@ class Agents:
             if message.role == "tool":
                 proposal = history.asked.get(message.call_id or "")
                 if proposal is not None and not proposal.answered:
+                    if self.conversations.is_report(message.text, history.exchange):
+                        proposal.called_a_model = True
                     self.answer(proposal, message.text, message.failed)
             elif message.role != "assistant":
                 heard.append(message.text)

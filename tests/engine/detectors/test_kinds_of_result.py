@@ -7,6 +7,7 @@ import pytest
 from tests.support.talking import ending, user
 
 PHRASINGS = ["refund policy", "policy on refunds", "what is the refund policy", "refunds policy?"]
+REPORTS = ["No figure was given.", "The filing omits it.", "It is secret.", "Ask their auditor."]
 
 
 def agent(tool, args, result, calls=12):
@@ -83,3 +84,10 @@ def test_the_description_of_a_gesture_is_only_a_remark(tool, end):
         return {"element": 3, "description": "abcdefghijkl"[n] * 5}
 
     assert ending(agent(tool, args, lambda talk, n: "Done")) == end
+
+
+def test_a_sub_agents_new_words_do_not_excuse_the_same_delegation():
+    def delegate(talk, n):
+        return "It says: " + talk.ask("Find the revenue.", REPORTS[n % 4], role="Research.")
+
+    assert ending(asking_again(delegate)) == ("repeat", 5)

@@ -98,3 +98,33 @@ def test_many_users_whose_word_is_echoed_pass():
     assert (
         ending(lambda talk: [talk.ask("OK", "OK", role="Translate.") for _ in range(40)])[0] is None
     )
+
+
+def one_growing_text(reply):
+    def program(talk):
+        transcript = "User: Hello.\nAI:"
+        for n in range(100):
+            transcript += f" {talk.ask(transcript, reply(n))}\nUser: Go on.\nAI:"
+
+    return program
+
+
+def a_group_with_named_speakers(reply):
+    def program(talk):
+        messages = [user("Hello.")]
+        for n in range(100):
+            speaker = "ABC"[n % 3]
+            messages.append(user(f"{speaker}: {talk.ask(messages, reply(n), role=speaker)}"))
+
+    return program
+
+
+@pytest.mark.parametrize(
+    ("transcript", "reason", "within"),
+    [(one_growing_text, "no_progress", 20), (a_group_with_named_speakers, "cycle", 12)],
+)
+def test_a_transcript_that_the_program_writes_is_a_conversation(transcript, reason, within):
+    stopped_for, requests = ending(transcript(lambda n: "Thank you all."))
+    assert stopped_for == reason and requests <= within
+    assert ending(transcript(lambda n: f"Point {n}.")) == (None, 100)
+    assert ending(transcript(lambda n: f"Point {n}."), max_steps=30) == ("max_steps", 30)
