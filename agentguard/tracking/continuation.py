@@ -130,11 +130,11 @@ class _Continuations:
         # Some providers give every conversation the same ids, so the nearest run comes first.
         for ended in (*inherited, last, proposer):
             if ended and now_ns - ended.at_ns < PROPOSAL_NS and _answers(clue, ended.run):
-                return ended.run
+                return None if _tripped(ended.run, "paused") else ended.run
         if last and now_ns - last.at_ns < IDENTICAL_NS and same(last.clue.identity, clue.identity):
-            return last.run
+            return None if _tripped(last.run, "paused", "budget") else last.run
         if last and now_ns - last.at_ns < PROPOSAL_NS and _adds_a_result(clue, last):
-            return last.run
+            return None if _tripped(last.run, "paused") else last.run
         return None
 
     def keep(self, run: Run, clue: Clue, caller: object) -> None:
@@ -157,6 +157,11 @@ class _Continuations:
             if run is not None:
                 self._suspended.remove(run)
         return run
+
+
+def _tripped(run: Run, *reasons: str) -> bool:
+    """A pause or a budget may have been lifted. If not, it refuses the retry's new run too."""
+    return run.trip is not None and run.trip.enforced and run.trip.reason in reasons
 
 
 def _answers(clue: Clue, run: Run) -> bool:
