@@ -121,7 +121,8 @@ class Primary:
             role, *details = client.role()
             if role == b"slave":
                 return details[0].decode(), details[1]
-            self._replicas = [(host.decode(), int(port)) for host, port, _ in details[1]]
+            if details[1]:  # Its last replica may have left because it was promoted.
+                self._replicas = [(host.decode(), int(port)) for host, port, _ in details[1]]
         return None
 
     def _client(self, address: Address) -> Any:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from redis import ResponseError
 
-from agentguard.ledger import client
+from agentguard.ledger import client, redis_primary
 from tests.support.money import CENT, books, caps, eventually, redis_server, wallet
 from tests.support.redis_server import free_port
 
@@ -34,10 +34,12 @@ def call(guard):
 
 
 @pytest.mark.parametrize("old_primary", ["demoted", "dead"])
-def test_calls_follow_a_promoted_replica(start, old_primary):
+def test_calls_follow_a_promoted_replica(start, old_primary, monkeypatch):
+    monkeypatch.setattr(redis_primary, "_REVIEW_SECONDS", 0)  # Also between the two events.
     old = start()
     new = start("--replicaof", "127.0.0.1", str(old.port))
     follows(new)
+    eventually(lambda: old.client.role()[2])  # The primary lists it a moment later.
     guard = caps(daily_budget=1, ledger=old.url)
     call(guard)
     new.client.replicaof("NO", "ONE")
