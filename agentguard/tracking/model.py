@@ -4,31 +4,21 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from msgspec import field
-from msgspec.structs import replace
 
 from agentguard.engine.messages import ModelReply, ToolCall
 from agentguard.engine.records import Outcome, SpanRecord
-from agentguard.engine.trips import TRIPS, CircuitBreakerException, Verdict
-from agentguard.providers.billing import may_be_billed
+from agentguard.engine.trips import TRIPS, CircuitBreakerException
 from agentguard.providers.requests import ModelRequest, as_text, tail_of
 from agentguard.runtime import faults
-from agentguard.runtime.waiting import thread_or_task
 from agentguard.tracking import sightings
 from agentguard.tracking.agents import Agent, AgentHistory
-from agentguard.tracking.attempt import Attempt, OutputRange
 from agentguard.tracking.continuation import Clue
-from agentguard.tracking.meter import Meter, meter_for
+from agentguard.tracking.metered import MeteredSpan
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt, read_prompt
 from agentguard.tracking.run import Run
-from agentguard.tracking.span import LATER, Placement, Span
+from agentguard.tracking.span import Placement, Span
 from agentguard.tracking.steering import SteeredAgent, steered_agent
-
-_UNPRICED = Verdict(
-    "max_cost",
-    "an error inside agentguard kept a call from being priced",
-    "Please report the error that was logged. With mode='observe', such a call goes ahead.",
-)
 
 
 def start_model(
@@ -58,128 +48,6 @@ def start_model(
     except BaseException as error:
         span.fail_to_start(error)
     return span
-
-
-class MeteredSpan(Span, kw_only=True):
-    """The money of a call, which its adapter announces and its HTTP requests then take over."""
-
-    request: ModelRequest
-    _meter: Meter = LATER
-    """For the call as its adapter described it. The first HTTP request takes its money over."""
-    _expects_request: bool = False
-    _attempts: list[Attempt] = field(default_factory=list)
-    """Its HTTP requests that may still be due, and its latest."""
-    _channel: object = None
-
-    # Reserving.
-
-    def _reserve(self, run: Run, prompt: Prompt) -> None:
-        self._meter = meter_for(run, self.request, prompt, self.labels, thread_or_task())
-        if self._expects_request:
-            self._meter.reserve_provisionally()
-        else:
-            self._meter.reserve()
-
-    def cost_of(self, more_input: int, output: int | None = None) -> int:
-        """The nanos that a later call may need. With no `output`, enough to be admitted."""
-        return self._meter.cost_of(more_input, output)
-
-    def refuse_unpriced(self, error: Exception) -> None:
-        """Raise if any Guard enforces a limit on money, which cannot be checked now."""
-        faults.bug("a reservation", error)
-        for policy in self.run.policies if self.run else ():
-            if self.run and (policy.settings.max_cost is not None or policy.settings.all_budgets):
-                self.run.apply(policy.own(_UNPRICED))
-
-    # Its HTTP requests.
-
-    @property
-    def is_waiting(self) -> bool:
-        """No part of the reply has come, so its caller's code cannot be running."""
-        return self.is_open and self._channel is None
-
-    @property
-    def has_request(self) -> bool:
-        """One is under way, or has been answered."""
-        return self._meter.reservation is None and (
-            not self._attempts or any(attempt.is_live for attempt in self._attempts)
-        )
-
-    def share_request(self) -> None:
-        """Another call's request holds this one's prompt too, and is charged for both."""
-        self._meter.release()
-        self._expects_request = False
-
-    @property
-    def uses_ledger(self) -> bool:
-        return self.run is not None and self.run.budget.uses_ledger
-
-    def accounts_for(self, body_bytes: int) -> bool:
-        """Whether a body of this size holds little but the prompt that the adapter showed us."""
-        return self.kind == "model" and self._meter.prompt.accounts_for(body_bytes)
-
-    def start_attempt(
-        self, request: ModelRequest, output: OutputRange, holder: object, *, known_prompt: bool
-    ) -> Attempt:
-        """`request` is as the provider gets it. With `known_prompt`, its sources are not read.
-
-        `holder` is the thread or task that sends it.
-        """
-        run, record, first = self.run, self.record, self._meter
-        assert run is not None and record is not None
-        run.check_controls()
-        run.raise_if_tripped()
-        if first.prices.has_own(self.name) or request.model in (self.name, ""):
-            request = replace(
-                request, model=self.name, provider=self.request.provider or request.provider
-            )
-        prompt = first.prompt if known_prompt else read_prompt(request, None)
-        attempt = Attempt(meter_for(run, request, prompt, self.labels, holder), record, output)
-        with run.lock:
-            attempt.meter.reservation, first.reservation = first.reservation, None
-            unread = [each for each in self._attempts if each.awaits_framework]
-            self._attempts = [*(each for each in self._attempts if each.meter.reservation), attempt]
-        for each in unread:
-            each.meter.settle_unfinished(record, None, billed=True)
-        return attempt
-
-    # The reply.
-
-    def stream(self, text: str, channel: object = "") -> None:
-        """Take a piece of the reply (text, reasoning or arguments). Raises to cut the stream.
-
-        Where several handlers or events each report every piece, the first `channel` counts.
-        """
-        if self.run is None or not self.is_open:
-            return
-        meter = self._attempts[-1].meter if self._attempts else self._meter
-        if meter.stream is None:
-            self._channel = channel
-        if text and channel == self._channel:
-            try:
-                meter.add_streamed(text)
-            except CircuitBreakerException as trip:
-                self.close(trip)
-                raise self.run.restated(trip) from None
-
-    def _end(self, error: BaseException | None, outcome: Outcome) -> None:
-        try:
-            if self._meter is not None:
-                self._settle_unfinished(error)
-        finally:
-            super()._end(error, outcome)
-
-    def _settle_unfinished(self, error: BaseException | None) -> None:
-        """A call whose request we expected to see, and did not, was never sent."""
-        meter = self._attempts[-1].meter if self._attempts else self._meter
-        if meter.stream is not None and (error is not None or meter.reservation):
-            self.note("output", meter.stream.message())
-        for attempt in self._attempts:
-            if attempt.meter.reservation is not None:
-                attempt.meter.settle_unfinished(self.record, error, billed=attempt.is_sent)
-        if self._meter.reservation is not None:
-            lost = error is not None and not self._expects_request and may_be_billed(error)
-            self._meter.settle_unfinished(self.record, error, billed=lost or error is None)
 
 
 class ModelSpan(MeteredSpan, kw_only=True):
