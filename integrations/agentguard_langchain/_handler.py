@@ -204,6 +204,7 @@ class AgentGuardHandler(BaseCallbackHandler):
             name, labels = kwargs.get("name") or "retriever", _translate.labels(metadata or {})
             span = start_span(parent, guard, name, "retrieval", entry=entry, labels=labels)
             _spans.put(run_id, span)
+            _spans.last_retrieval.set(ref(span))
             span.bind(Clue((name, query)))
             span.note("input", query)
 

@@ -1,5 +1,6 @@
 """LangChain's run ids, the spans that they stand for, and where a new one belongs."""
 
+from contextvars import ContextVar
 from functools import partial
 from threading import get_ident
 from typing import Any
@@ -26,6 +27,9 @@ _forget = _by_id.pop
 
 # A caller may choose its own `run_id`, and may spell it as a string.
 _spelt: dict[object, Span] = {}
+
+last_retrieval: ContextVar["ref[Span] | None"] = ContextVar("agentguard_retrieval", default=None)
+"""LangChain sets no config around a retriever's body, whose embeddings must still be metered."""
 
 
 def get(run_id: Any) -> Span | None:
@@ -72,6 +76,8 @@ def put(run_id: object, span: Span) -> None:
 
 
 def current_span() -> Span | None:
-    """The span of the chain or tool whose body is running."""
-    config = var_child_runnable_config.get()
-    return get(getattr(config.get("callbacks"), "parent_run_id", None)) if config else None
+    """The span of the chain, tool or retriever whose body is running."""
+    if config := var_child_runnable_config.get():
+        return get(getattr(config.get("callbacks"), "parent_run_id", None))
+    span = (reference := last_retrieval.get()) and reference()
+    return span if span and span.is_open else None

@@ -20,6 +20,7 @@ from agentguard.adapter import (
     as_text,
     asks_cache,
     billed_text,
+    contained,
     flatten_tools,
     is_local_fingerprint,
     items,
@@ -83,6 +84,13 @@ def message(source: BaseMessage | str) -> Message:
 
 
 def request(
+    serialized: Mapping[str, Any] | None, sources: Sequence[BaseMessage | str], *about: Any
+) -> ModelRequest:
+    return _request(serialized, sources, *about) or ModelRequest.unread(sources)
+
+
+@contained
+def _request(
     serialized: Mapping[str, Any] | None,
     sources: Sequence[BaseMessage | str],
     metadata: Mapping[str, Any],
