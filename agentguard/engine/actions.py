@@ -11,9 +11,9 @@ from zlib import crc32
 
 import orjson
 
-from agentguard.engine.attempts import Attempt, are_rewordings
 from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
+from agentguard.engine.recent_calls import RecentCall, are_rewordings
 from agentguard.engine.results import SHORT, read_result
 from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.turns import MAX_PERIOD, RECENT_CALLS, Action, Turn
@@ -40,12 +40,12 @@ class TurnReader:
         self._forget_calls()
 
     def _forget_calls(self) -> None:
-        self._recent: deque[Attempt] = deque(maxlen=RECENT_CALLS)
-        self._turns: deque[list[Attempt]] = deque()
-        self._by_call: dict[bytes, Attempt] = {}
+        self._recent: deque[RecentCall] = deque(maxlen=RECENT_CALLS)
+        self._turns: deque[list[RecentCall]] = deque()
+        self._by_call: dict[bytes, RecentCall] = {}
         """The latest attempt at each call in `_turns`."""
         self._came_back = False
-        self._fruitless: deque[Attempt] = deque(maxlen=_KEPT_INPUTS)
+        self._fruitless: deque[RecentCall] = deque(maxlen=_KEPT_INPUTS)
         """The calls in a row that got one empty or failing result."""
 
     def hear(self, text: str) -> None:
@@ -98,18 +98,18 @@ class TurnReader:
             is_error = self._limits.rule(action.tool).is_error
             action.failed = bool(is_error(result)) if is_error else looks_failed
 
-    def _read_call(self, call: ToolCall) -> Attempt:
+    def _read_call(self, call: ToolCall) -> RecentCall:
         args, ignored = _decoded(call.args) if isinstance(call.args, str) else call.args, 0
         if rule := self._limits.tools.get(call.name):
             args, ignored = reduce(_without, rule.ignore, args), ignore_mark(rule)
         action = Action(call.label, digest(args, call.name), None, not call.known, ignored)
         values = _values(args)
-        attempt = Attempt(action, args, values, _WORD.findall(" ".join(values).lower()))
+        attempt = RecentCall(action, args, values, _WORD.findall(" ".join(values).lower()))
         if found := without_remarks(call.name, args):
             action.gist, attempt.remark = digest(found[0], call.name), found[1]
         return attempt
 
-    def _rehashes(self, new: Attempt) -> bool:
+    def _rehashes(self, new: RecentCall) -> bool:
         """Whether a call is a recent one again, or adds words to the last or to one that failed.
 
         Work through a list replaces words (the next id, file or page), so it is never a rehash.
@@ -122,7 +122,7 @@ class TurnReader:
                     return True
         return new.action.key in map(_key, recent)
 
-    def _rewordings(self, attempts: list[Attempt]) -> int:
+    def _rewordings(self, attempts: list[RecentCall]) -> int:
         """How many fruitless calls these put in other words. One turn's calls are one try."""
         streak, last, tool = self._fruitless, self._turns[-1], attempts[0].action.tool
         for old in last:
@@ -137,7 +137,7 @@ class TurnReader:
         latest = list(streak)[-_COMPARED_TRIES:]
         return len(streak) if all(are_rewordings([*latest, new]) for new in attempts) else 0
 
-    def _look_back(self, attempts: list[Attempt]) -> None:
+    def _look_back(self, attempts: list[RecentCall]) -> None:
         """Say what came of each call the last time, wherever a rule may ask."""
         in_a_loop, self._came_back = self._came_back, True
         for new in attempts:
@@ -151,13 +151,13 @@ class TurnReader:
             if old.before is not None:
                 old.before.before = None  # Or a long poll would keep all its results.
 
-    def _neighbour(self, attempt: Attempt) -> Attempt | None:
+    def _neighbour(self, attempt: RecentCall) -> RecentCall | None:
         for one, other in pairwise(self._recent):
             if other is attempt and one.action.tool == attempt.action.tool:
                 return one
         return None
 
-    def _remember(self, attempts: list[Attempt]) -> None:
+    def _remember(self, attempts: list[RecentCall]) -> None:
         self._recent += attempts
         self._turns.append(attempts)
         for new in attempts:

@@ -17,7 +17,7 @@ from agentguard.engine.turns import UNKNOWN, Action, LastTime
 _KEPT_WORDS = 20_000
 
 
-class Attempt(Struct, eq=False):
+class RecentCall(Struct, eq=False):
     action: Action
     args: object
     values: list[str]
@@ -26,13 +26,13 @@ class Attempt(Struct, eq=False):
     remark: wording.Remark | None = None
     result: str = ""
     called_a_model: bool = False
-    before: "Attempt | None" = None
+    before: "RecentCall | None" = None
     """The same call, the time before."""
     _content: Content | None = None
     _seen: set[str] | None = None
     """The words of the results before it."""
 
-    def outcome(self, neighbour: "Attempt | None") -> LastTime:
+    def outcome(self, neighbour: "RecentCall | None") -> LastTime:
         """The first time, it is compared with `neighbour`: the same tool's call just before it."""
         if self.action.result is None:
             return LastTime.UNSEEN
@@ -52,7 +52,7 @@ class Attempt(Struct, eq=False):
         self._content = self._content or read_content(self.result)
         return self._content
 
-    def _changes(self, before: "Attempt") -> LastTime:
+    def _changes(self, before: "RecentCall") -> LastTime:
         self._seen = seen = before._seen or set()
         if self.action.result == before.action.result:
             return UNKNOWN
@@ -72,7 +72,7 @@ class Attempt(Struct, eq=False):
         """A result may quote its call, which is no news."""
         return words_of(" ".join(self.values))
 
-    def _is_reworded(self, before: "Attempt", outcome: LastTime) -> bool:
+    def _is_reworded(self, before: "RecentCall", outcome: LastTime) -> bool:
         if wording.adds_no_term(" ".join(self.values), " ".join(before.values)):
             return True
         if self.remark == "reason":
@@ -91,13 +91,13 @@ class Attempt(Struct, eq=False):
             return False
         return action.failed or wording.finds_nothing(self.result, action.tool, self.args)
 
-    def got_the_same_as(self, other: "Attempt") -> bool:
+    def got_the_same_as(self, other: "RecentCall") -> bool:
         if self.action.result == other.action.result:
             return True
         return self._read().words ^ other._read().words <= self._own_words() | other._own_words()
 
 
-def are_rewordings(attempts: Sequence[Attempt]) -> bool:
+def are_rewordings(attempts: Sequence[RecentCall]) -> bool:
     constant = set.intersection(*(set(attempt.values) for attempt in attempts))
     varying = [" ".join(v for v in each.values if v not in constant) for each in attempts]
     return wording.are_rewordings(varying)
