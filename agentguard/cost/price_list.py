@@ -1,8 +1,9 @@
 """Which of genai-prices' lists is in use: the host's, one saved in `home`, or the installed one."""
 
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -50,11 +51,18 @@ def load(home: Path) -> None:
     price_list()
 
 
-def price_list() -> "DataSnapshot":
+@cache
+def _library() -> tuple[Callable[[], "DataSnapshot"], object]:
+    """What gives genai-prices' present list, and the providers that it was installed with."""
     from genai_prices import data, data_snapshot
 
-    current = data_snapshot.get_snapshot()
-    return _saved if _saved and current.providers is data.providers else current
+    return data_snapshot.get_snapshot, data.providers
+
+
+def price_list() -> "DataSnapshot":
+    present, installed = _library()
+    current = present()
+    return _saved if _saved and current.providers is installed else current
 
 
 def origin(home: Path) -> Origin:
