@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -24,6 +25,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTGUARD_PAYLOADS", "false")
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "home"
+    if llamaindex := sys.modules.get("llama_index.core"):  # A handler there guards every run.
+        vars(llamaindex.Settings).update(vars(type(llamaindex.Settings)()))
     sightings._seen.clear()
     orders.stop_polling()
     sqlite._close_all()  # Each home's files would stay open, past a user's limit on them.

@@ -7,7 +7,7 @@ ON_EACH_DATABASE = True
 
 
 def test_a_ledgers_hash_is_named_as_the_runs_show_it_and_is_not_stored(recorder, stored, holds):
-    values = ["acme", "ada.lovelace@example.com"]
+    values = ["acme", "only.in.this.test@example.com"]  # Other tests share the server's log.
     runs = [Script(recorder, labels={"customer": value}).end() for value in values]
     store, hashes = stored(), [hash_label(value) for value in values]
     shown = [store.run(run.id).labels["customer"] for run in runs]

@@ -1,5 +1,6 @@
 """httpx and httpx2. `_send_single_request` lies above any transport, mock or instrumented."""
 
+import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import cache, wraps
 from typing import Any
@@ -60,7 +61,10 @@ class _Body:
                     self._exchange.note_reading()
                 _sending.end_stream(self._exchange)
             finally:
-                await self._stream.aclose()
+                # An event loop that ends closes all its generators at once, and one that awaits
+                # then is closed twice. A reader that stops early closes the response itself.
+                if not isinstance(sys.exception(), GeneratorExit):
+                    await self._stream.aclose()
 
     def close(self) -> None:
         _sending.close_stream(self._exchange)

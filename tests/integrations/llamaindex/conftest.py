@@ -1,7 +1,6 @@
 import warnings
 
 import pytest
-from llama_index.core import Settings
 
 from agentguard.tracking.continuation import continuations
 from tests.integrations.llamaindex.rig import Rig
@@ -19,4 +18,3 @@ def rig():
     continuations.reset()  # Or a call could continue the identical one of the test before.
     with ModelServer() as server:
         yield Rig(server)
-    vars(Settings).update(vars(type(Settings)()))
