@@ -8,7 +8,6 @@ fails if a guarded fan-out takes over three times as long, or loses or cuts a re
 
 import argparse
 import asyncio
-import contextvars
 import os
 import statistics
 import tempfile
@@ -17,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 from langchain_openai import ChatOpenAI
-from openai import AsyncOpenAI, OpenAI
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient, OpenAI
 
 from agentguard import Guard
 from agentguard.runtime import faults
@@ -52,22 +51,25 @@ def langchain_threads(url, model, questions):
 
 
 async def langchain_asyncio(url, model, questions):
-    chat = ChatOpenAI(model=model, base_url=url, api_key="x")
-    return [reply.text for reply in await chat.abatch(questions)]
+    async with DefaultAsyncHttpxClient() as client:  # LangChain would keep its own open for good.
+        chat = ChatOpenAI(
+            model=model, base_url=url, api_key="x", http_async_client=client, timeout=60
+        )
+        return [reply.text for reply in await chat.abatch(questions)]
 
 
 def _messages(question):
     return [{"role": "user", "content": question}]
 
 
-def seconds_for(checks, fan_out, scope, loop, options):
+def seconds_for(checks, fan_out, scope, options):
     questions = [f"Sum up review {n}: {'word ' * 100}" for n in range(options.calls)]
     with ModelServer([Reply(ANSWER, delay=options.delay)], limit=10 * options.calls) as server:
         started = time.perf_counter()
         with scope:
             answers = fan_out(server.url, options.model, questions)
             if asyncio.iscoroutine(answers):
-                answers = loop.run(answers, context=contextvars.copy_context())
+                answers = asyncio.run(answers)
         seconds = time.perf_counter() - started
     if answers != [ANSWER] * options.calls or len(server.requests) != options.calls:
         checks.expect(False, f"{answers.count(ANSWER)} whole replies of {len(server.requests)}")
@@ -82,13 +84,13 @@ def main():
     options, checks = parser.parse_args(), Checks()
     forget_settings()
     checks.topic(f"{options.calls} calls to {options.model}, each answered in {options.delay:g} s")
-    with tempfile.TemporaryDirectory() as os.environ["AGENTGUARD_HOME"], asyncio.Runner() as loop:
+    with tempfile.TemporaryDirectory() as os.environ["AGENTGUARD_HOME"]:
         guard = Guard(payloads=False)
         for fan_out in (sdk_threads, sdk_asyncio, langchain_threads, langchain_asyncio):
             bare, guarded = [], []
             for _ in range(ROUNDS):
-                bare.append(seconds_for(checks, fan_out, nullcontext(), loop, options))
-                guarded.append(seconds_for(checks, fan_out, guard.run(), loop, options))
+                bare.append(seconds_for(checks, fan_out, nullcontext(), options))
+                guarded.append(seconds_for(checks, fan_out, guard.run(), options))
             alone, ours = statistics.median(bare), statistics.median(guarded)
             figure = f"{ours:.1f} s, against {alone:.1f} s unguarded: {ours / alone:.1f} times"
             checks.expect(ours <= MAX_SLOWDOWN * alone, f"{fan_out.__name__}: {figure}")
