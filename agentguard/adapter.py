@@ -45,7 +45,7 @@ from agentguard.runtime.state import on_event_loop
 from agentguard.runtime.waiting import apart, in_thread, sleep, thread_or_task
 from agentguard.scopes import RunScope
 from agentguard.settings import Options
-from agentguard.tracking import model, steering, tool
+from agentguard.tracking import steering
 from agentguard.tracking.ambient import (
     current,
     locators,
@@ -86,13 +86,13 @@ def start_model(
     **at: Unpack[Placement],
 ) -> ModelSpan:
     """`watched` is for the HTTP adapter, which admits each attempt itself."""
-    return model.start_model(parent, guard.policy if guard else None, request, watched, **at)
+    return ModelSpan(parent, **at, request=request).start(guard.policy if guard else None, watched)
 
 
 def start_tool(
     parent: Span | None, guard: Guard | None, call: ToolCall, **at: Unpack[Placement]
 ) -> ToolSpan:
-    return tool.start_tool(parent, guard.policy if guard else None, call, **at)
+    return ToolSpan(parent, **at, call=call).start(guard.policy if guard else None)
 
 
 def add_guard(span: Span, guard: Guard | None) -> None:

@@ -16,10 +16,10 @@ from agentguard.providers.requests import ModelRequest
 from agentguard.providers.wire import read_message
 from agentguard.runtime.faults import contained
 from agentguard.tracking import ambient
-from agentguard.tracking.model import ModelSpan, start_model
+from agentguard.tracking.model import ModelSpan
 from agentguard.tracking.run import Run
 from agentguard.tracking.span import Span
-from agentguard.tracking.tool import ToolSpan, start_tool
+from agentguard.tracking.tool import ToolSpan
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -181,7 +181,7 @@ class RunScope:
             service_tier=service_tier,
             kind="embedding" if embedding else "model",
         )
-        call = start_model(self._parent(), None, request, entry=True)
+        call = ModelSpan(self._parent(), entry=True, request=request).start(None)
         with inside(call):
             yield ModelScope(call)
         _close(call)
@@ -191,7 +191,8 @@ class RunScope:
         self, name: str, args: object = None, *, call_id: str | None = None
     ) -> Iterator[ToolScope]:
         """Guard one tool call: the block does not start if the call would complete a loop."""
-        call = start_tool(self._parent(), None, ToolCall(call_id or "", name, args), entry=True)
+        asked = ToolCall(call_id or "", name, args)
+        call = ToolSpan(self._parent(), entry=True, call=asked).start(None)
         scope = ToolScope()
         with inside(call):
             yield scope

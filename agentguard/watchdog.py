@@ -6,7 +6,7 @@ from agentguard.settings import Settings
 from agentguard.settings.table import READERS
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.span import Span
-from agentguard.tracking.tool import start_tool
+from agentguard.tracking.tool import ToolSpan
 
 
 class AgentWatchdog:
@@ -25,7 +25,7 @@ class AgentWatchdog:
 
     def inspect_action(self, tool_name: str, arguments: object = None) -> None:
         """Raise `CircuitBreakerException` if this call must not run, and for every later one."""
-        start_tool(self._root, None, ToolCall("", tool_name, arguments)).close()
+        ToolSpan(self._root, call=ToolCall("", tool_name, arguments)).start(None).close()
 
 
 def _read(argument: str, setting: str, value: object) -> int | None:

@@ -1,5 +1,7 @@
 """Which API a request or a response belongs to. A new API is a module here, and a line in _APIS."""
 
+from functools import lru_cache
+
 from agentguard.engine.messages import Message, ModelReply
 from agentguard.providers.anthropic import Messages
 from agentguard.providers.api import Api
@@ -23,6 +25,7 @@ _APIS = (
 )
 
 
+@lru_cache(256)
 def api_for(method: str, path: str) -> Api | None:
     """By the path alone: gateways serve these APIs from any host."""
     if method.upper() != "POST":

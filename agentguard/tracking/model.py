@@ -1,7 +1,7 @@
 """One call of a model, or of an embedding model, from its admission to its reply."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Self
 
 from msgspec import field
 
@@ -17,37 +17,7 @@ from agentguard.tracking.metered import MeteredSpan
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt, read_prompt
 from agentguard.tracking.run import Run
-from agentguard.tracking.span import Placement, Span
 from agentguard.tracking.steering import SteeredAgent, steered_agent
-
-
-def start_model(
-    parent: Span | None,
-    policy: Policy | None,
-    request: ModelRequest,
-    watched: bool = False,
-    **place: Unpack[Placement],
-) -> "ModelSpan":
-    """Raise unless the request may be sent. `watched` says that the HTTP adapter has seen it."""
-    span = ModelSpan(parent, request.model, request.kind, **place, request=request).open(policy)
-    span._expects_request = watched or (span.invocation.watches_http and sightings.expect(request))
-    try:
-        span._take_over_from_wrapper()
-        run = span.join_run(None if span.invocation.run else _clue(request))
-        with run.lock:
-            span._step = span.next_step() if request.kind == "model" else None
-            run.admit(span._step, span.may_exit)
-            span._history, prompt = span._read_prompt(run)
-            if span._history is not None:
-                span._steered = steered_agent(span) if run.steering else None
-                run.apply(span._history.before_step(), softly=span._steered is not None)
-        span._reserve(run, prompt)  # It may wait, and a sibling may trip meanwhile.
-        with run.lock:
-            run.raise_if_tripped()
-            span._begin_request(run)
-    except BaseException as error:
-        span.fail_to_start(error)
-    return span
 
 
 class ModelSpan(MeteredSpan, kw_only=True):
@@ -64,10 +34,35 @@ class ModelSpan(MeteredSpan, kw_only=True):
 
     # Starting.
 
-    def _take_over_from_wrapper(self) -> None:
+    def start(self, policy: Policy | None, watched: bool = False) -> Self:
+        """Raise unless the request may be sent. `watched`: the HTTP adapter has seen it."""
+        request = self.request
+        self.name, self.kind = request.model, request.kind
+        invocation = self.open(policy).invocation
+        self._expects_request = watched or (invocation.watches_http and sightings.expect(request))
+        try:
+            if type(self.parent) is ModelSpan:
+                self._take_over_from(self.parent)
+            run = self.join_run(None if invocation.run else _clue(request))
+            with run.lock:
+                self._step = self.next_step() if request.kind == "model" else None
+                run.admit(self._step, self.may_exit)
+                self._history, prompt = self._read_prompt(run)
+                if self._history is not None:
+                    self._steered = steered_agent(self) if run.steering else None
+                    if verdict := self._history.before_step():
+                        run.apply(verdict, softly=self._steered is not None)
+            self._reserve(run, prompt)  # It may wait, and a sibling may trip meanwhile.
+            with run.lock:
+                run.raise_if_tripped()
+                self._begin_request(run)
+        except BaseException as error:
+            self.fail_to_start(error)
+        return self
+
+    def _take_over_from(self, wrapper: "ModelSpan") -> None:
         """A wrapper stays the agent's turn, but the inner call is the one billed and counted."""
-        wrapper = self.parent
-        if type(wrapper) is ModelSpan and wrapper.kind == self.kind and wrapper._may_wrap():
+        if wrapper.kind == self.kind and wrapper._may_wrap():
             self._wrapper = wrapper
             if wrapper.record is not None:
                 wrapper._meter.release()

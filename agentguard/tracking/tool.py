@@ -1,6 +1,6 @@
 """A tool call: one that a model proposed, or else a step and a turn of its own."""
 
-from typing import Unpack
+from typing import Self
 
 from agentguard.cost.reservations import Reservation
 from agentguard.engine.conversations import Exchange
@@ -12,33 +12,10 @@ from agentguard.tracking.agents import Agent, AgentHistory, Proposal
 from agentguard.tracking.continuation import Clue
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Run
-from agentguard.tracking.span import Placement, Span, error_text
+from agentguard.tracking.span import Span, error_text
 
 MAX_RETRIES = 25
 """Past this, running a failed call again is a loop, not a framework's retry."""
-
-
-def start_tool(
-    parent: Span | None, policy: Policy | None, call: ToolCall, **place: Unpack[Placement]
-) -> "ToolSpan":
-    """Raise unless the tool's body may run."""
-    if not isinstance(call.name, str):
-        raise TypeError(f"Pass the tool's name, not a {type(call.name).__name__}.")
-    span = ToolSpan(parent, call.label, "tool", **place, call=call).open(policy)
-    try:
-        run = span.join_run(None if span.invocation.run else _clue(call))
-        with run.lock:
-            if proposal := span._find_proposal(run):
-                span._admit_proposed(run, proposal)
-            else:
-                proposal = span._admit_as_a_turn(run)
-            proposal.attempts += 1
-            proposal.running = True
-        span._proposal = proposal
-        span._reserve_fee(run)
-    except BaseException as error:
-        span.fail_to_start(error)
-    return span
 
 
 class ToolSpan(Span, kw_only=True):
@@ -49,6 +26,28 @@ class ToolSpan(Span, kw_only=True):
     _exchange: Exchange | None = None
     """For a call that the program makes by itself, the model's reply that came before it."""
     _fee: Reservation | None = None
+
+    def start(self, policy: Policy | None) -> Self:
+        """Raise unless the tool's body may run."""
+        if not isinstance(self.call.name, str):
+            raise TypeError(f"Pass the tool's name, not a {type(self.call.name).__name__}.")
+        self.name, self.kind = self.call.label, "tool"
+        self.open(policy)
+        try:
+            run = self.join_run(None if self.invocation.run else _clue(self.call))
+            with run.lock:
+                if proposal := self._find_proposal(run):
+                    self._admit_proposed(run, proposal)
+                else:
+                    proposal = self._admit_as_a_turn(run)
+                proposal.attempts += 1
+                proposal.running = True
+            self._proposal = proposal
+            if run.fees:
+                self._reserve_fee(run)
+        except BaseException as error:
+            self.fail_to_start(error)
+        return self
 
     def _find_proposal(self, run: Run) -> Proposal | None:
         call = self.call

@@ -43,10 +43,9 @@ def _of_scope(scope: Scope) -> list[type[Detector]]:
 
 
 @cache
-def _listeners(event: str) -> list[int]:
-    """The places of the detectors that override `event`. Most judge only one of the three."""
-    kinds = enumerate(_of_scope("agent") + _of_scope("run"))
-    return [at for at, kind in kinds if getattr(kind, event) is not getattr(Detector, event)]
+def _overriding(event: str) -> frozenset[type[Detector]]:
+    """Most detectors judge only one of the three events."""
+    return frozenset(k for k in DETECTORS if getattr(k, event) is not getattr(Detector, event))
 
 
 class Detectors:
@@ -61,12 +60,16 @@ class Detectors:
 
     def _start_afresh(self) -> None:
         self._recent = RecentTurns(self._limits)
-        self._detectors = [kind(self._recent) for kind in _of_scope("agent")] + self._shared
+        detectors = [kind(self._recent) for kind in _of_scope("agent")] + self._shared
+        steps, turns, results = map(_overriding, ("before_step", "on_turn", "on_results"))
+        self._before_step = [each.before_step for each in detectors if type(each) in steps]
+        self._on_turn = [each.on_turn for each in detectors if type(each) in turns]
+        self._on_results = [each.on_results for each in detectors if type(each) in results]
 
     def before_step(self, cue: Cue = NO_CUE) -> Verdict | None:
         """Whether what has happened so far forbids another step."""
-        for at in _listeners("before_step"):
-            if verdict := self._detectors[at].before_step(cue):
+        for judge in self._before_step:
+            if verdict := judge(cue):
                 return verdict
         return None
 
@@ -76,13 +79,13 @@ class Detectors:
             self._start_afresh()
         # Results may come late or twice, so they are final only when the next turn begins.
         if (last := self._recent.open) is not None:
-            for at in _listeners("on_results"):
-                self._detectors[at].on_results(last)
+            for note in self._on_results:
+                note(last)
         self._recent.add(turn)
         first = None
-        for at in _listeners("on_turn"):
-            verdict = self._detectors[at].on_turn(turn)
-            first = first or verdict
+        for judge in self._on_turn:
+            if verdict := judge(turn):
+                first = first or verdict
         return first
 
 
