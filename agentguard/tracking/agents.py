@@ -20,6 +20,7 @@ from agentguard.providers.requests import ModelRequest, tail_of
 from agentguard.runtime import faults
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import Prompt, read_prompt
+from agentguard.tracking.spawning import Lineage, lineage_of
 
 HAND_OVER_NS = 5 * 10**9
 """A run that starts this soon after another, in its thread, may be the reply to its answer."""
@@ -74,6 +75,9 @@ class AgentHistory:
         """A model call is in flight."""
         self.side: Agent | None = None
         """For tools that the program calls by itself between a proposal and the next turn."""
+        self.lineage: Lineage | None = None
+        self.spawned_steps = 0
+        """Taken since its latest turn, by the sub-agents whose `lineage` it is the root of."""
         self._rules: dict[Policy, _Rules] = {}
         self._shared = shared
 
@@ -196,6 +200,10 @@ class Agents:
         history.prompt, history.busy = prompt, True
         added = prompt.change.added
         goes_on = request.same_agent or answered is not None or (prompt.extends and bool(added))
+        if not goes_on and request.sources:
+            history.lineage = lineage_of(prompt.message(-1).text, self.by_call_id)
+        if history.lineage is not None:
+            standing.spawned = max(standing.spawned, history.lineage.count_step())
         asked = Request(
             len(request.sources),
             prompt.message,
@@ -293,6 +301,7 @@ class Agents:
             if old.call.id and len(found := by_call_id.pop(old.call.id)) > 1:
                 by_call_id[old.call.id] = [other for other in found if other is not old]
         history.reply, history.side, history.proposals, history.asked = reply, None, [], {}
+        history.spawned_steps = 0
         for index, call in enumerate(calls):
             tool = turn.actions[index].tool
             proposal = Proposal(call, tool, turn, index, history, agent, span, history.prompt)

@@ -22,9 +22,10 @@ from agentguard.runtime.waiting import thread_or_task
 from agentguard.tracking.agents import Agent
 from agentguard.tracking.continuation import Clue, callers, continuations
 from agentguard.tracking.invocation import Invocation
-from agentguard.tracking.lines import Line, Progress, holder_of_steps
+from agentguard.tracking.lines import Line, Progress
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.run import Path, Run
+from agentguard.tracking.spawning import holder_of_steps
 
 NO_LABELS: Mapping[str, str] = MappingProxyType({})
 

@@ -1,9 +1,11 @@
 """Agents that emit no callbacks are priced, traced and stopped from their requests alone."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -11,6 +13,7 @@ import agentguard
 from agentguard import CircuitBreakerException, Guard
 from tests.integrations.http import rig
 from tests.support.server import Call, Reply
+from tests.support.talking import ending
 
 LOOP = Reply(calls=[Call("fetch", {"url": "a"})])
 
@@ -129,3 +132,65 @@ def test_the_variable_guards_a_program_that_knows_nothing_of_us(server, before, 
         assert len(server.requests) == 3
     else:
         assert (done.stdout, done.stderr) == ("False\n", "")
+
+
+def delegating(width, request):
+    if request.turn or request.index > 400:
+        return f"Report {request.index}."
+    tasks = [f"Research part {request.index}.{part} of the question." for part in range(width)]
+    return Reply(calls=[Call("delegate", {"task": task}) for task in tasks])
+
+
+def tree_by_hand(server):
+    client = rig.async_gpt(server)
+
+    async def work(task):
+        messages = [{"role": "user", "content": f"Your task: {task}"}]
+        while True:
+            said = await client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+            if not (calls := said.choices[0].message.tool_calls):
+                return said.choices[0].message.content
+            tasks = [json.loads(call.function.arguments)["task"] for call in calls]
+            messages.append(said.choices[0].message)
+            for call, report in zip(calls, await asyncio.gather(*map(work, tasks)), strict=True):
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": report})
+
+    asyncio.run(work("Go."))
+
+
+def tree_of_pydantic_agents(server):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    async def delegate(task: str) -> str:
+        return (await agent.run(task)).output
+
+    provider = OpenAIProvider(openai_client=rig.async_gpt(server))
+    agent = Agent(OpenAIChatModel("gpt-4o-mini", provider=provider), tools=[delegate])
+    asyncio.run(agent.run("Go."))
+
+
+@pytest.mark.parametrize(
+    ("tree", "width"),
+    [*((tree_by_hand, width) for width in (1, 3, 40)), (tree_of_pydantic_agents, 3)],
+)
+def test_sub_agents_that_keep_spawning_are_stopped(server, tree, width):
+    server.script, server.limit = partial(delegating, width), 1000
+    stopped = pytest.raises(CircuitBreakerException, match="more of their own kind")
+    with stopped, Guard(max_steps=50, max_cost=1000).run():
+        tree(server)
+    assert len(server.requests) <= 100
+
+
+def test_rows_that_pass_through_stages_of_structured_output_are_no_tree():
+    def rows(talk):
+        for row in range(40):
+            text = f"Row {row} of the table."
+            for stage in range(4):
+                result = f"Stage {stage} has rewritten row {row}."
+                call = {"id": f"c{row}.{stage}", "name": "final_result", "args": {"text": result}}
+                talk.ask(text, calls=[call])
+                text = result
+
+    assert ending(rows, max_steps=10) == (None, 160)
