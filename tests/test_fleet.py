@@ -20,6 +20,7 @@ from agentguard.engine.messages import Message, PromptChange
 from agentguard.payloads.texts import Texts
 from agentguard.reports import GROUPINGS
 from agentguard.settings import load
+from agentguard.store import losses
 from agentguard.store.recorder import recorder_for
 from agentguard.store.rows import to_datetime
 from tests.support.dashboard import client_of, serving
@@ -152,6 +153,7 @@ def answers(folder):
 
 @pytest.mark.parametrize("how", ["recorded", "imported"])
 def test_every_reader_gives_the_same_answers_on_both_databases(request, home, tmp_path, how):
+    losses.take()  # Those of earlier tests would show on the first overview.
     record(home)
     local = answers(tmp_path / "local")
     request.getfixturevalue("fleet")

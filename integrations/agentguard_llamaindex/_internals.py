@@ -348,16 +348,17 @@ def report_embedded_texts(embedder: type, done: Callable[[Any], object]) -> None
 
     def reporting(theirs: Any) -> Any:
         def request(self: Any, *args: Any, **kwargs: Any) -> Any:
-            vectors = theirs(self, *args, **kwargs)
+            vectors = theirs.__get__(self)(*args, **kwargs)
             done(next(iter([*args, *kwargs.values()])))
             return vectors
 
         async def arequest(self: Any, *args: Any, **kwargs: Any) -> Any:
-            vectors = await theirs(self, *args, **kwargs)
+            vectors = await theirs.__get__(self)(*args, **kwargs)
             done(next(iter([*args, *kwargs.values()])))
             return vectors
 
         return arequest if inspect.iscoroutinefunction(theirs) else request
 
     for name in _PROVIDER_REQUESTS:
-        setattr(embedder, name, reporting(getattr(embedder, name)))
+        # Unbound, since an older wrapt fails on a method that is given `self` by hand.
+        setattr(embedder, name, reporting(inspect.getattr_static(embedder, name)))
