@@ -1,6 +1,6 @@
 """The middleware, which can answer a looping call and give its agent one last turn."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired, TypeAlias, TypedDict, Unpack
@@ -17,6 +17,9 @@ from agentguard_langchain._chains import Chain
 from agentguard_langchain._handler import reporting
 
 Request: TypeAlias = "ModelRequest[Any]"  # It is not generic in our oldest LangChain.
+
+_OF_TOOLS = frozenset({"tools", "tool_choice", "parallel_tool_calls"})
+"""OpenAI rejects the last two in a request that has no tools."""
 
 _hooks.follow_every_call()
 
@@ -105,7 +108,16 @@ class AgentGuardMiddleware(AgentMiddleware[Any, Any]):
 def _as_last_turn(request: Request) -> Request:
     """Only this request holds the note, so the next question is free to use tools."""
     messages = [*request.messages, HumanMessage(LAST_TURN_NOTE)]
-    return request.override(messages=messages, tools=[], tool_choice=None)
+    model, settings = request.model, _without_tools(request.model_settings)
+    if _OF_TOOLS.intersection(own := getattr(model, "model_kwargs", None) or {}):
+        model = model.model_copy(update={"model_kwargs": _without_tools(own)})
+    return request.override(
+        model=model, messages=messages, tools=[], tool_choice=None, model_settings=settings
+    )
+
+
+def _without_tools(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _OF_TOOLS}
 
 
 def _answer_of_stopped_call(

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelRetryMiddleware,
     SummarizationMiddleware,
     before_model,
+    wrap_model_call,
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.callbacks import BaseCallbackHandler
@@ -85,6 +87,21 @@ WAYS = {
     "stream": _stream,
     "astream": lambda agent: asyncio.run(_astream(agent)),
 }
+
+
+@pytest.mark.parametrize("where", ["the model", "a middleware"])
+def test_the_last_turn_has_no_parameter_that_needs_tools(rig, where):
+    @wrap_model_call
+    def one_at_a_time(request, handler):
+        return handler(request.override(model_settings=serial if where != "the model" else {}))
+
+    rig.server.script, serial = stubborn, {"parallel_tool_calls": False}
+    model = rig.model(model_kwargs=serial if where == "the model" else {})
+    agent = create_agent(model, [rig.fetch], middleware=[one_at_a_time, AgentGuardMiddleware()])
+
+    assert agent.invoke(QUESTION)["messages"][-1].text == ANSWER
+    *earlier, last = ("parallel_tool_calls" in each.body for each in rig.server.requests)
+    assert (set(earlier), last) == ({True}, False)
 
 
 def test_a_refused_call_does_not_run_and_the_agent_recovers(rig):
