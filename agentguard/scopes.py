@@ -71,6 +71,8 @@ class ModelScope:
         `reasoning_tokens`.
         """
         given: dict[str, Any] = {k: _tokens(k, n) for k, n in usage.items() if n is not None}
+        if self._call.drop_if_booked(response):
+            return
         reply = read_response(response)
         if given:
             reply = ModelReply(reply.message, Usage(**given), reply.model)

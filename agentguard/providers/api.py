@@ -86,6 +86,10 @@ class StreamReader:
         """The last event has been fed. Gemini marks none as the last: its body just ends."""
         return self._draft.finished
 
+    @property
+    def has_calls(self) -> bool:
+        return self._draft.calls > 0
+
     def reply(self) -> ModelReply:
         """Call it once, when the stream has ended or was cut."""
         self.feed(b"\n\n")  # The last event may lack its blank line.

@@ -2,14 +2,14 @@
 
 Python has no hook for a new thread or a pool's task, and copies no context into them, so we wrap
 the methods that start them. Outside a run, each passes straight through. And only the stack tells
-which generator is running.
+which generator is running, or which tool.
 """
 
 import gc
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from types import AsyncGeneratorType, FrameType
@@ -51,6 +51,15 @@ def running_frame(among: Container[int]) -> int:
     while frame is not None and id(frame) not in among:
         frame = frame.f_back
     return id(frame) if frame else 0
+
+
+def running_functions(names: Container[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and the variables of each of these on the stack, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_name in names:
+            yield frame.f_code.co_name, dict(frame.f_locals)
+        frame = frame.f_back
 
 
 def awaited_frame(task: Any, among: Container[int]) -> int:

@@ -1,8 +1,9 @@
 """When an invocation continues an earlier run, so that hand-written loops are guarded.
 
-A call with no parent does so in three cases only: it carries or answers a tool call that the run
-proposed; it adds a tool's result, as plain text, to the previous such call of its thread or task;
-or it is identical to that call and follows it at once. A graph does so when it is resumed.
+A call with no parent does so in these cases only: it carries, answers or is made by a tool call
+that the run proposed; it adds a tool's result, as plain text, to the previous such call of its
+thread or task; or it is identical to that call and follows it at once. A graph does so when it is
+resumed.
 """
 
 import re
@@ -15,9 +16,11 @@ from weakref import WeakKeyDictionary, ref
 
 from agentguard.runtime.state import after_fork
 from agentguard.runtime.waiting import thread_or_task
+from agentguard.tracking import _internals
 from agentguard.tracking.policy import Policy
 from agentguard.tracking.prompts import same
 from agentguard.tracking.run import Run
+from agentguard.tracking.unseen_tools import is_running_as, tasks_of, unseen_calls
 
 PROPOSAL_NS = 300 * 10**9
 IDENTICAL_NS = 5 * 10**9
@@ -26,9 +29,13 @@ RESUME_NS = 7 * 86_400 * 10**9
 T = TypeVar("T")
 
 _MAX_RUNS = 2_000
+_MAX_TOOLS = 1_000
 _MAX_BYTES = 8 * 2**20
 _RUN_BYTES = 8_000
 _SPAN_BYTES = 700
+
+_SHARED = 12
+_NUMBER = re.compile(r"\d+")
 
 # How agents that use no tool messages introduce a tool's result.
 _RESULT = re.compile(r"(?i)\W*(observation|call id|(tool|function)[ _](result|output|response))\b")
@@ -84,6 +91,9 @@ class ResumableRuns(Generic[T]):
         run, value = self._values.get(key, (None, None))
         return value if run is not None and now_ns < self._places[run].until_ns else None
 
+    def newest_first(self, now_ns: int) -> list[Run]:
+        return [run for run, place in reversed(self._places.items()) if now_ns < place.until_ns]
+
     def put(self, run: Run, keys: Sequence[Hashable], value: T, now_ns: int) -> None:
         self.remove(run)
         if keys:
@@ -116,6 +126,8 @@ class _Continuations:
         self._by_caller: WeakKeyDictionary[object, _Ended] = WeakKeyDictionary()
         self._by_call_id: ResumableRuns[_Ended] = ResumableRuns(PROPOSAL_NS)
         self._suspended: ResumableRuns[Run] = ResumableRuns(RESUME_NS)
+        self._tools: set[str] = set()
+        """The names of those that have been proposed, and not seen to run."""
 
     def find(
         self, clue: Clue, callers: Sequence[object], policy: Policy, now_ns: int
@@ -130,11 +142,31 @@ class _Continuations:
         # Some providers give every conversation the same ids, so the nearest run comes first.
         for ended in (*inherited, last, proposer):
             if ended and now_ns - ended.at_ns < PROPOSAL_NS and _answers(clue, ended.run):
-                return None if _tripped(ended.run, "paused") else ended.run
+                return _beside_the_others(ended.run)
+        if caller := self._of_running_tool(clue, last, now_ns):
+            return _beside_the_others(caller)
         if last and now_ns - last.at_ns < IDENTICAL_NS and same(last.clue.identity, clue.identity):
             return None if _tripped(last.run, "paused", "budget") else last.run
         if last and now_ns - last.at_ns < PROPOSAL_NS and _adds_a_result(clue, last):
             return None if _tripped(last.run, "paused") else last.run
+        return None
+
+    def _of_running_tool(self, clue: Clue, last: _Ended | None, now_ns: int) -> Run | None:
+        """The run whose tool makes this call: it is on the stack, or it has set the task."""
+        functions = _internals.running_functions(self._tools) if self._tools else ()
+        with self.lock:
+            for function, variables in functions:
+                runs = self._by_call_id.newest_first(now_ns)
+                for run in [last.run, *runs] if last and last.run in runs else runs:
+                    for proposal in unseen_calls(run):
+                        if is_running_as(proposal, function, variables):
+                            proposal.called_a_model = True
+                            return run
+            if (task := clue.user_text) and (ended := self._by_call_id.get(("task", task), now_ns)):
+                for proposal in unseen_calls(ended.run):
+                    if task in tasks_of(proposal):
+                        proposal.called_a_model = True
+                        return ended.run
         return None
 
     def keep(self, run: Run, clue: Clue, caller: object) -> None:
@@ -145,7 +177,11 @@ class _Continuations:
                 clue = last.clue  # It ran what a model proposed, and that model may be asked again.
             ended = _Ended(run, clue, run.clock())
             self._by_caller[caller] = ended
-            self._by_call_id.put(run, list(run.agents.by_call_id), ended, ended.at_ns)
+            calls = unseen_calls(run)
+            tasks = [("task", task) for each in calls for task in tasks_of(each)]
+            self._by_call_id.put(run, [*run.agents.by_call_id, *tasks], ended, ended.at_ns)
+            if len(self._tools) < _MAX_TOOLS:
+                self._tools.update(each.call.name for each in calls if each.call.known)
 
     def suspend(self, run: Run, keys: Sequence[Hashable]) -> None:
         with self.lock:
@@ -157,6 +193,14 @@ class _Continuations:
             if run is not None:
                 self._suspended.remove(run)
         return run
+
+
+def _beside_the_others(run: Run) -> Run | None:
+    """A call that belongs to a proposal counts on from that, whatever else the run has done."""
+    if _tripped(run, "paused"):
+        return None
+    run.agents.left_at = 0
+    return run
 
 
 def _tripped(run: Run, *reasons: str) -> bool:
@@ -171,10 +215,22 @@ def _answers(clue: Clue, run: Run) -> bool:
     found = run.agents.by_call_id.get(clue.call_id or "")
     if not found or clue.user_text is None:
         return bool(found)
-    # A new user message starts a new run; the same nudge after every result is not new.
+    # A new user message starts a new run. The program's own note after every result is not new.
     prompt = found[-1].prompt
     before = prompt.change.added[-1:] if prompt and run.trip is None else []
-    return any(message.text == clue.user_text for message in before)
+    is_answer = found[-1].call.name.startswith("final_")  # As Pydantic AI's output tool is named.
+    return any(
+        message.text == clue.user_text or (not is_answer and _alike(message.text, clue.user_text))
+        for message in before
+    )
+
+
+def _alike(first: str, second: str) -> bool:
+    """Whether one template may have made both: but for their numbers, they begin or end alike."""
+    one, other = (
+        _NUMBER.sub("", text[: _SHARED * 4] + text[-_SHARED * 4 :]) for text in (first, second)
+    )
+    return one[:_SHARED] == other[:_SHARED] or one[-_SHARED:] == other[-_SHARED:]
 
 
 def _adds_a_result(clue: Clue, last: _Ended) -> bool:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from agentguard.engine.records import Outcome
 from agentguard.engine.trips import CircuitBreakerException, Verdict
 from agentguard.providers.billing import may_be_billed
+from agentguard.providers.fields import pick, string
 from agentguard.providers.requests import ModelRequest
 from agentguard.runtime import faults
 from agentguard.runtime.waiting import thread_or_task
@@ -105,6 +106,25 @@ class MeteredSpan(Span, kw_only=True):
 
     # The reply.
 
+    def note_response(self, response: object) -> None:
+        """Nobody announced this call, but its caller may yet report the response by hand."""
+        if self.run is not None and (response_id := _id_of(response)):
+            self.run.booked_responses.append(response_id)
+
+    def drop_if_booked(self, response: object) -> bool:
+        """End this span as no call, if it only reports a response that its run has booked."""
+        run, response_id = self.run, _id_of(response)
+        if run is None or self.record is None or self._attempts:
+            return False
+        with run.lock:
+            if response_id not in run.booked_responses:
+                return False
+            run.booked_responses.remove(response_id)
+        self._meter.release()
+        self.record.kind = "custom"
+        self.close(None, "ok")
+        return True
+
     def stream(self, text: str, channel: object = "") -> None:
         """Take a piece of the reply (text, reasoning or arguments). Raises to cut the stream.
 
@@ -140,3 +160,9 @@ class MeteredSpan(Span, kw_only=True):
         if self._meter.reservation is not None:
             lost = error is not None and not self._expects_request and may_be_billed(error)
             self._meter.settle_unfinished(self.record, error, billed=lost or error is None)
+
+
+def _id_of(response: object) -> str:
+    return string(
+        pick(response, "id") or pick(response, "responseId") or pick(response, "response_id")
+    )

@@ -130,6 +130,12 @@ class ModelSpan(MeteredSpan, kw_only=True):
 
     # The reply.
 
+    @property
+    def follows_a_repeat(self) -> bool:
+        """Its agent's last turn only made earlier calls again, so this one may complete a loop."""
+        proposals = self._history.proposals if self._history else ()
+        return any(proposal.turn.rehash for proposal in proposals[:1])
+
     def finish(self, reply: ModelReply, *, judge: bool = True) -> None:
         """Settle the call, and raise if its reply completes a loop.
 

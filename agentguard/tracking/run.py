@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 MAX_REFUSALS = 1_000
 MAX_LABELS = 64
 
+_KEPT_RESPONSES = 1_000
 _BASE32 = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 
@@ -69,6 +71,8 @@ class Run:
         """Why the next turn of each steered agent is its last."""
         self.steering: Steering | None = None
         self.unfinished: set[str] = set()
+        self.booked_responses: deque[str] = deque(maxlen=_KEPT_RESPONSES)
+        """The ids of the latest that were seen only at the HTTP client."""
         self.path = Path()
         self.agents = Agents(self.record.turns)
         self.fees: dict[str, int] = {}

@@ -115,12 +115,13 @@ class Exchange:
                 self.span.close(HTTPStatusError(status))
         elif not self._request.streams:
             only_bill = not self._own and attempt.limit is None  # The framework reads the rest.
-            reply = self._api.read_reply(parse_json(content), headers, only_bill=only_bill)
+            reply = self._api.read_reply(body := parse_json(content), headers, only_bill=only_bill)
             if not attempt.finish(reply, framework_reports=not self._own):
                 self._cut_at = attempt.limit or 0
                 return False
             self._attempt = None
             if self._own:
+                self.span.note_response(body)
                 self.span.finish(reply)
         return True
 
@@ -144,6 +145,12 @@ class Exchange:
     @property
     def is_streaming(self) -> bool:
         return self._reader is not None
+
+    @property
+    def holds_back(self) -> bool:
+        """A caller may run a call as soon as it has come, but only a whole reply is judged."""
+        has_calls = self._own and self._reader is not None and self._reader.has_calls
+        return has_calls and self.span.follows_a_repeat
 
     def note_reading(self) -> None:
         """The caller has asked for the next piece of a stream."""

@@ -17,6 +17,7 @@ class _Body:
     def __init__(self, response: Any, decoder: Any, exchange: Exchange) -> None:
         self._stream, self._decoder, self._exchange = response.stream, decoder, exchange
         self.read_ahead: list[bytes] | None = None
+        self._held: list[bytes] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__dict__.get("_stream"), name)
@@ -28,9 +29,15 @@ class _Body:
         except Exception:  # The client will meet the same fault, and report it.
             return b""
 
-    def _watch(self, raw: bytes) -> None:
+    def _watch(self, raw: bytes) -> list[bytes]:
+        """Returns the pieces that the caller may have now."""
         if self._exchange.is_streaming:
             _sending.feed(self._exchange, self.decoded(raw))
+        self._held.append(raw)
+        if self._exchange.holds_back:
+            return []
+        ready, self._held = self._held, []
+        return ready
 
     def __iter__(self) -> Iterator[bytes]:
         if self.read_ahead is not None:
@@ -40,10 +47,10 @@ class _Body:
             try:
                 self._exchange.note_reading()
                 for raw in self._stream:
-                    self._watch(raw)
-                    yield raw
+                    yield from self._watch(raw)
                     self._exchange.note_reading()
                 _sending.end_stream(self._exchange)
+                yield from self._held
             finally:
                 self._stream.close()
 
@@ -56,10 +63,12 @@ class _Body:
             try:
                 self._exchange.note_reading()
                 async for raw in self._stream:
-                    self._watch(raw)
-                    yield raw
+                    for piece in self._watch(raw):
+                        yield piece
                     self._exchange.note_reading()
                 _sending.end_stream(self._exchange)
+                for piece in self._held:
+                    yield piece
             finally:
                 # An event loop that ends closes all its generators at once, and one that awaits
                 # then is closed twice. A reader that stops early closes the response itself.

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from agentguard import CircuitBreakerException, Guard
 from tests.integrations.http import rig
-from tests.support.server import Reply
+from tests.support.server import Call, Reply
 
 HELLO = [{"role": "user", "content": "Hello there."}]
 USAGE = {"stream_options": {"include_usage": True}}
@@ -121,6 +121,20 @@ def test_a_scope_around_an_sdk_call_is_one_call(server):
     with Guard().run() as run, run.model_call("gpt-4o", "Hello.") as call:
         call.record(rig.ask(rig.gpt(server)))
     assert (len(calls_of(run)), run.cost) == (1, rig.bill(server))
+
+
+def test_a_response_that_is_reported_after_the_call_is_one_call(server):
+    server.script = [Reply(calls=[Call("fetch", {"url": url})]) for url in "aabb"]
+    messages = [{"role": "user", "content": "Go."}]
+    with Guard().run() as run:
+        for _ in range(4):
+            response = rig.gpt(server).chat.completions.create(model="gpt-4o", messages=messages)
+            with run.model_call("gpt-4o", messages) as call:
+                call.record(response)
+            said = response.choices[0].message
+            result = {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": "A page."}
+            messages += [said, result]
+    assert (len(calls_of(run)), run.cost, run.outcome) == (4, rig.bill(server), "ok")
 
 
 @pytest.mark.parametrize("method", ["generate", "agenerate"])

@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -12,7 +14,7 @@ import pytest
 import agentguard
 from agentguard import CircuitBreakerException, Guard
 from tests.integrations.http import rig
-from tests.support.server import Call, Reply
+from tests.support.server import Call, Reply, Tokens
 from tests.support.talking import ending
 
 LOOP = Reply(calls=[Call("fetch", {"url": "a"})])
@@ -194,3 +196,120 @@ def test_rows_that_pass_through_stages_of_structured_output_are_no_tree():
                 text = result
 
     assert ending(rows, max_steps=10) == (None, 160)
+
+
+def test_a_loop_that_acts_on_a_call_as_soon_as_it_has_streamed(server, fetch):
+    server.script = [Reply(calls=LOOP.calls, pace=0.002)]
+    client, messages = rig.claude(server), [{"role": "user", "content": "Go."}]
+    with pytest.raises(CircuitBreakerException, match="3 times"), Guard().run() as run:
+        while True:
+            with client.messages.stream(model=rig.CLAUDE, messages=messages, max_tokens=99) as said:
+                for event in said:
+                    if event.type == "content_block_stop":
+                        call = event.content_block
+                        page = fetch(**call.input)
+            result = {"type": "tool_result", "tool_use_id": call.id, "content": page}
+            messages += [{"role": "assistant", "content": [call.model_dump(exclude_none=True)]}]
+            messages += [{"role": "user", "content": [result]}]
+    assert (fetch.ran, run.cost) == (2, rig.bill(server))
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    yield agentguard.install
+    agentguard.uninstall()
+
+
+def reading_pages(pages):
+    """The agent, which has tools, fetches one new page after another."""
+
+    def script(request):
+        if not (request.body.get("tools") or request.model == rig.CLAUDE):
+            return Reply("A summary.", usage=Tokens(input=10, output=1000))
+        fetch = Call("fetch", {"url": f"page-{request.index}"})
+        return Reply(calls=[fetch]) if request.turn < pages else "Done."
+
+    return script
+
+
+def summarising(server, times=1):
+    def fetch(url: str) -> str:
+        """Fetch a page."""
+        client = rig.gpt(server)
+        for part in range(times):
+            rig.ask(client, f"Sum up part {part} of {url}.", max_tokens=1000)
+        return f"A summary of {url}."
+
+    return fetch
+
+
+@AGENTS
+def test_with_no_block_a_tools_own_requests_are_under_its_agents_cap(server, installed, agent):
+    installed(max_cost=0.05)
+    server.script = reading_pages(9)
+    with pytest.raises(CircuitBreakerException, match="max_cost"):
+        agent(server, summarising(server))
+    assert [run.cost for run in agentguard.runs()] == [rig.bill(server)]
+    assert rig.bill(server) <= 0.05
+
+
+def test_a_tools_own_requests_do_not_add_up_as_steps(server, installed):
+    installed(max_steps=5)
+    server.script = reading_pages(3)
+    anthropic_by_hand(server, summarising(server, times=8))
+    assert [(run.outcome, run.cost) for run in agentguard.runs()] == [("ok", rig.bill(server))]
+
+
+def test_each_users_tool_is_charged_to_that_user(server, installed):
+    installed()
+    server.script, together = reading_pages(1), threading.Barrier(4)
+
+    def user(times):
+        def fetch(url):
+            together.wait(10)
+            for part in range(times):
+                rig.ask(rig.gpt(server), f"Sum up part {part} of {url}.")
+            return "A summary."
+
+        def in_another_thread(url):
+            with ThreadPoolExecutor() as pool:
+                return pool.submit(fetch, url).result()
+
+        anthropic_by_hand(server, in_another_thread)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(user, [1, 2, 3, 4]))
+    assert sorted(run.output_tokens // 1000 for run in agentguard.runs()) == [1, 2, 3, 4]
+
+
+def test_with_no_block_a_sub_agent_joins_the_run_that_set_its_task(server, installed):
+    installed(max_steps=50, max_cost=1000)
+    server.script, server.limit = partial(delegating, 3), 1000
+    with pytest.raises(CircuitBreakerException, match="more of their own kind"):
+        tree_of_pydantic_agents(server)
+    assert len(agentguard.runs()) == 1
+
+
+def test_requests_whose_calls_run_elsewhere_stay_runs_of_their_own(server, installed):
+    installed()
+    server.script = lambda request: Reply(calls=[Call("fetch", {"topic": "opening hours"})])
+    for question in ["opening hours", "When?", "How late?"]:
+        rig.ask(rig.gpt(server), question)
+    assert len(agentguard.runs()) == 3
+
+
+@pytest.mark.parametrize(
+    ("notes", "runs"),
+    [("Step {} of 70.", 2), ("The browser now shows {}", 2), ("{}", 5)],
+    ids=["a counter", "a state", "a person's questions"],
+)
+def test_a_changing_note_after_each_result_does_not_start_a_new_run(server, installed, notes, runs):
+    installed(max_repeats=None)
+    server.script, messages = [LOOP], [{"role": "user", "content": "Go."}]
+    for n, page in enumerate(["home", "cart", "login", "search", "help"]):
+        reply = rig.gpt(server).chat.completions.create(model="gpt-4o", messages=messages)
+        said = reply.choices[0].message
+        messages += [said, {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": "."}]
+        messages += [{"role": "user", "content": notes.format(n if "70" in notes else page)}]
+    assert len(agentguard.runs()) == runs
