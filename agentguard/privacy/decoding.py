@@ -41,7 +41,7 @@ class Decoded:
     def __init__(self, original: str) -> None:
         self.text = original
         self._ends = self._original_ends = _UNCHANGED
-        if _ESCAPE.search(original):
+        if not original.isascii() or any(map(original.__contains__, "\\%&\x1b")):
             self._decode(original)
 
     def _decode(self, original: str) -> None:

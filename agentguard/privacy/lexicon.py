@@ -50,6 +50,8 @@ class Entry(NamedTuple):
     """Known not to be a name, whatever the model says."""
     common: bool = False
     """One of the commonest English words, and no usual name in English."""
+    region: bool = False
+    """A country or a state, though it may be someone's name too."""
 
 
 _SEEDS = (
@@ -197,6 +199,7 @@ class Lexicon:
             word in self._frequent
             and sort < Sort.LIKELY
             and not (personal or word in self._surnames),
+            word in self._places,
         )
 
     def _sort(self, word: str, personal: bool, placed: bool, technical: bool) -> Sort:

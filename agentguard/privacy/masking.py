@@ -9,6 +9,7 @@ from itertools import pairwise
 
 CJK = "\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff61-\uff9f"
 _CJK_RUN = re.compile(f"[{CJK}]+")
+_LETTERS = "".join(c if c.isalpha() else " " for c in map(chr, range(0x20000)))
 
 _LONGEST_HASH = 128
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -36,9 +37,14 @@ def blanked(text: str, spans: Iterable[tuple[int, int]], blank: str) -> str:
     return "".join(pieces) + text[position:]
 
 
-def without_cjk(text: str) -> str:
+def without_cjk(text: str, blank: str = "\t") -> str:
     """These scripts put no space before a Latin word or a number, so none would stand free."""
-    return text if text.isascii() else _CJK_RUN.sub(lambda run: "\t" * len(run[0]), text)
+    return text if text.isascii() else _CJK_RUN.sub(lambda run: blank * len(run[0]), text)
+
+
+def only_letters(text: str) -> str:
+    """To split this copy is several times faster than to search the text for words."""
+    return text.translate(_LETTERS)
 
 
 def is_id(text: str) -> bool:

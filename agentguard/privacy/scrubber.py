@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from presidio_anonymizer import AnonymizerEngine
-from presidio_anonymizer.entities import OperatorConfig, RecognizerResult
+from presidio_anonymizer.core import TextReplaceBuilder
 
 from agentguard.privacy.analysis import Analyzer
 from agentguard.privacy.caching import fingerprint, keep_recent
@@ -19,7 +18,7 @@ __all__ = ["Placeholders", "Scrubber"]
 
 _CACHED_TEXTS = 10_000
 _CACHED_FINDINGS = 100_000
-_FINDINGS_AT_ONCE = 8  # Presidio's anonymizer takes quadratic time in the number that it is given.
+_FINDINGS_AT_ONCE = 32  # Presidio copies the text for each one.
 
 _Field = tuple[str, Hint | None]
 
@@ -29,7 +28,6 @@ class Scrubber:
 
     def __init__(self, options: ScrubOptions) -> None:
         self._analyzer = Analyzer(options)
-        self._anonymizer = AnonymizerEngine()  # type: ignore[no-untyped-call]
         self._found: dict[tuple[bytes, Hint | None], tuple[Finding, ...]] = {}
         self._found_count = 0
 
@@ -87,7 +85,7 @@ class Scrubber:
         pieces, position = [], 0
         for index in range(0, len(changes), _FINDINGS_AT_ONCE):
             batch = changes[index : index + _FINDINGS_AT_ONCE]
-            pieces.append(self._anonymize(text, position, batch))
+            pieces.append(_anonymized(text, position, batch))
             position = batch[-1].end
         return (
             "".join(pieces)
@@ -95,12 +93,14 @@ class Scrubber:
             + (CUT_MARK if len(text) > max(keep, position) else "")
         )
 
-    def _anonymize(self, text: str, offset: int, changes: list[Finding]) -> str:
-        """The text from `offset` to the last change. Each change's kind is its placeholder."""
-        results = [
-            RecognizerResult(new, start - offset, end - offset, 1.0) for start, end, new in changes
-        ]
-        operators = {new: OperatorConfig("replace", {"new_value": new}) for _, _, new in changes}
-        return self._anonymizer.anonymize(
-            text[offset : changes[-1].end], results, operators, merge_entities_with_spaces=False
-        ).text
+
+def _anonymized(text: str, offset: int, changes: list[Finding]) -> str:
+    """The text from `offset` to the last change. Each change's kind is its placeholder.
+
+    Presidio's `AnonymizerEngine` would first copy, sort, log and reconcile findings that are
+    already settled, at ten times the cost of the builder that it then calls.
+    """
+    builder = TextReplaceBuilder(text[offset : changes[-1].end])
+    for start, end, placeholder in reversed(changes):
+        builder.replace_text_get_insertion_index(placeholder, start - offset, end - offset)
+    return builder.output_text

@@ -1,11 +1,13 @@
 """The values that a run has found once, and that may come again with nothing to mark them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import compress
 from typing import TypeVar
 
 from agentguard.privacy.caching import keep_recent
 from agentguard.privacy.forms import NUMBERS, forms_of
+from agentguard.privacy.masking import CJK, only_letters, without_cjk
 from agentguard.privacy.recognizers.base import MONTH, Finding
 
 MAX_WATCHED = 10_000
@@ -17,8 +19,7 @@ _LONGEST = 200
 _SHORTEST = dict.fromkeys((*NUMBERS, "USERNAME"), 6) | {"SECRET": 4}
 _MOST_WITH_ONE_TOKEN = 16
 
-_UNSPACED = r"\u2e80-\ud7ff"  # Chinese, Japanese and Korean, whose words touch a Latin name.
-_WORD = re.compile(rf"[^\W\d_{_UNSPACED}]{{2,}}+|[{_UNSPACED}]{{2,}}+")
+_CJK_WORD = re.compile(f"[{CJK}]{{2,}}+")
 # Dots and hyphens join, so that no value is found inside a UUID or a decimal.
 _TOKEN = re.compile(r"(?a:\w++(?:[-.]\w++)*+)|[^\W\x00-\x7f]++")
 _START, _END = r"(?<![0-9A-Za-z_])(?<![0-9A-Za-z][-.])", r"(?![0-9A-Za-z_]|[-.][0-9A-Za-z])"
@@ -86,10 +87,9 @@ class Watchlist:
         keep_recent(table, key, entry, MAX_WATCHED)
 
     def _repeated_names(self, text: str) -> Iterator[Finding]:
-        for match in _WORD.finditer(text) if self._names else ():
-            any_case = self._names.get(match[0].lower())
-            if any_case or (any_case is False and _stands_as_name(match)):
-                yield Finding(*match.span(), "PERSON")
+        for start, end in _find_words(text, self._names) if self._names else ():
+            if self._names[text[start:end].lower()] or _stands_as_name(text, start, end):
+                yield Finding(start, end, "PERSON")
 
     def _repeated_values(self, text: str) -> Iterator[Finding]:
         if self._values and not self._values.keys().isdisjoint(_TOKEN.findall(text)):
@@ -107,9 +107,20 @@ class Watchlist:
                     yield Finding(*match.span(), kind)
 
 
-def _stands_as_name(match: re.Match[str]) -> bool:
+def _find_words(text: str, wanted: Container[str]) -> Iterator[tuple[int, int]]:
+    """Where the text has any of these lower-case words, in any case."""
+    letters = only_letters(text)
+    spaced, end = f" {without_cjk(letters, ' ')} ", 0
+    for word in compress(spaced.split(), map(wanted.__contains__, spaced.lower().split())):
+        start = spaced.index(f" {word} ", end)
+        yield start, (end := start + len(word))
+    if not letters.isascii():
+        yield from (word.span() for word in _CJK_WORD.finditer(letters) if word[0] in wanted)
+
+
+def _stands_as_name(text: str, start: int, end: int) -> bool:
     """For a name that is also a word: "Will said", but not "will", "Will you" or "May 5"."""
-    following = match.string[match.end() : match.end() + 8]
-    return match[0].istitle() and not re.match(
+    following = text[end : end + 8]
+    return text[start:end].istitle() and not re.match(
         r"[\d_(]| (?:\d|(?:I|you|we|he|she|it|they|the|this|be)\b)", following
     )

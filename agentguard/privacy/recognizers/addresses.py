@@ -104,7 +104,7 @@ _INTRODUCTION = (
     r"|(?:ship(?:ped)?|deliver(?:ed)?|mail(?:ed)?|moved?|sen[dt])(?: it| this| them)? to)"
 )
 _INTRODUCED = re.compile(
-    rf"\b{_INTRODUCTION}\s{{1,3}}({_HOUSE}(?: {_PART}){{1,6}}|(?:{_PROPER} ){{1,4}}{_HOUSE})"
+    rf"(?=[AaLlRrSsDdMm])\b{_INTRODUCTION}\s{{1,3}}({_HOUSE}(?: {_PART}){{1,6}}|(?:{_PROPER} ){{1,4}}{_HOUSE})"
 )
 _AT = re.compile(
     rf"\b(?:at|on) ((?:{_HOUSE} ){{1,2}}{_PROPER}(?: {_PROPER}){{0,3}}"
@@ -148,14 +148,14 @@ class Addresses:
                 needs, lambda text: (m.span(group) for m in pattern.finditer(text) if check(m))
             )
 
-        house = r"\d[A-Za-z]?"
+        house, some_words = r"\d[A-Za-z]?", r"([^\s,;:()]+ )*"
         return [
             self._search(
                 r"(?i)(box|postfach|postbus|bag|apt\.?|suite|apartment) #?\d|[adf]po,? a", _certain
             ),
             self._search(rf"({_TYPES_APART}|{_TYPES_JOINED}) \d", self._numbers_last),
             layout(
-                rf"{house},? \S",
+                rf"{house},? {some_words}({_PLAIN_TYPES}|{_OTHER_TYPES})\b",
                 _NUMBER_FIRST,
                 0,
                 self._is_english_street,

@@ -83,7 +83,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         "(applicant|candidate|student|requester|reporter|tenant|buyer|beneficiary|travell?er)s?",
     ),
 }
-_COMPILED = {hint: re.compile(f"(?:^| )(?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
+_COMPILED = {hint: re.compile(f" (?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
 # Keys in other languages are read as the English ones.
 _TRANSLATIONS = {
     "password": "passwort|kennwort|mot de passe|senha|contraseña|wachtwoord|hasło|пароль"
@@ -97,7 +97,7 @@ _TRANSLATIONS = {
     "national id": "身份证(?:号码?)?|身分證(?:字號)?|护照号码?|マイナンバー|주민등록번호",
     "street": "(?:收货|家庭)地址|住址|住所",
 }
-_FOREIGN = {key: re.compile(f"(?i:{words})$") for key, words in _TRANSLATIONS.items()}
+_FOREIGN = {key: re.compile(f"(?:{words})$") for key, words in _TRANSLATIONS.items()}
 _FLAG = re.compile(r"(?:is|has|use|show|require|requires|num|n) ")
 _LONGEST = 64
 _SELF_DESCRIBING = frozenset({"type", "kind", "format", "description", "title", "id", "provider"})
@@ -165,10 +165,11 @@ def hint_of(key: str) -> Hint | None:
 
 @lru_cache(maxsize=4096)
 def _hint_of(key: str) -> Hint | None:
-    english = (word for word, foreign in _FOREIGN.items() if foreign.search(key.replace("_", " ")))
+    spaced = key.lower().replace("_", " ")
+    english = (word for word, foreign in _FOREIGN.items() if foreign.search(spaced))
     phrase = next(english, None) or " ".join(parts_of(key))
     if _FLAG.match(phrase) and " " not in key:
         return None
     if key.endswith(("_PASS", "_PW")):  # In lower case it is as often a verb: `second_pass`.
         return Hint("SECRET", True)
-    return next((hint for hint, pattern in _COMPILED.items() if pattern.search(phrase)), None)
+    return next((hint for hint, pattern in _COMPILED.items() if pattern.search(f" {phrase}")), None)

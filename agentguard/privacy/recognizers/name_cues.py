@@ -69,7 +69,8 @@ THING_AFTER = re.compile(
     r"|Act|(?:Country |Golf )?Club|(?:and|&) Sons)\b| v?\d+\.\d+\.\d+\b(?<!\d{4})"
 )
 PLACE_BEFORE = re.compile(
-    r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel) \Z"
+    r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel"
+    r"|North|South|East|West) \Z"
 )
 LOCATED = re.compile(
     rf"\b{either('in at near')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) "
@@ -166,24 +167,36 @@ def signed_initials(text: str, lexicon: Lexicon) -> Iterator[Finding]:
         yield Finding(*signed.span(1), "PERSON")
 
 
-_JOINED = re.compile(rf"({LETTER}(?<!{LETTER}.){LETTER}{{2,19}}+)[._+-](?=({LETTER}{{2,20}}+))")
-_CAMEL = re.compile(r"([A-Z](?<![A-Za-z].)[a-z]{2,20}+)([A-Z][a-z]{2,20}+)")
+_JOINT = re.compile(rf"[._+-](?<={LETTER}{{3}}.)({LETTER}{{2,20}}+)")
+_WORD_REVERSED = re.compile(rf"{LETTER}{{3,20}}+(?!{LETTER})")
+_CAMEL = re.compile(r"[A-Z](?<![A-Za-z].)[a-z]{2,20}+([A-Z][a-z]{2,20}+)")
+
+
+def _word_pairs(text: str) -> Iterator[tuple[int, str, re.Match[str]]]:
+    """Where each pair starts, its first word, and a match whose group is the second."""
+    backwards = text[::-1]
+    for joint in _JOINT.finditer(text):  # A joint is far quicker to find than a word.
+        if word := _WORD_REVERSED.match(backwards, len(text) - joint.start()):
+            yield len(text) - word.end(), word[0][::-1], joint
+    for pair in _CAMEL.finditer(text):
+        yield pair.start(), text[pair.start() : pair.start(1)], pair
 
 
 def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
     """A full name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`."""
-    for pattern in (_JOINED, _CAMEL):
-        for match in pattern.finditer(text):
-            first, second = lexicon.entry(match[1]), lexicon.entry(match[2])
-            dotted = match.string[match.end(1)] == "."
-            if _is_full_name(match[1], first, second, dotted) or (
-                (first.family or first.personal)
-                and second.personal
-                and _is_full_name(match[2], second, first, dotted)
-            ):
-                yield Finding(match.start(1), match.end(2), "PERSON")
-            elif first.given and first.sort == Sort.NAME and first.personal and len(match[1]) > 3:
-                yield Finding(*match.span(1), "PERSON")
+    for start, word, rest in _word_pairs(text):
+        first = lexicon.entry(word)
+        if not (first.given or first.family or first.personal):
+            continue
+        second, dotted = lexicon.entry(rest[1]), rest[0][0] == "."
+        if _is_full_name(word, first, second, dotted) or (
+            (first.family or first.personal)
+            and second.personal
+            and _is_full_name(rest[1], second, first, dotted)
+        ):
+            yield Finding(start, rest.end(), "PERSON")
+        elif first.given and first.sort == Sort.NAME and first.personal and len(word) > 3:
+            yield Finding(start, start + len(word), "PERSON")
 
 
 def _is_full_name(word: str, given: Entry, family: Entry, dotted: bool) -> bool:

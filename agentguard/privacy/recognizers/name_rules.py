@@ -68,6 +68,10 @@ class Passage:
         beside, preceding = self._capitals_beside(index), self._before(word)
         if any(other.named for other in beside) or cues.ARTICLE.search(preceding):
             return False
+        if word.entry.region and not word.named:
+            return False
+        if beside and cues.PLACE_BEFORE.search(f"{word.text} "):
+            return word.named
         if word.named or cues.LOCATED.search(preceding):
             return word.named and bool(cues.LOCATED.search(preceding))
         if word.sort == Sort.UNKNOWN:
@@ -175,7 +179,8 @@ class Passage:
             and cues.OBJECT_AFTER.match(self._text, word.end)
         ):
             return cues.reads_as_word(self._text, word.start, word.end)
-        if word.label in _PLACES:
+        alone = not (beside or self._text.startswith(("'", "’"), word.end))
+        if word.label in _PLACES or (entry.region and alone):
             ordinary = (w for w in beside if w.sort < Sort.POSSIBLE and len(w.text) > 1)
             if any(w.label == word.label for w in ordinary) or cues.LOCATED.search(preceding):
                 return True
