@@ -38,7 +38,12 @@ class Slots:
         return "TRUE" if worker_is_gone else "FALSE"
 
     def write(self, db: Connection, leaves: Sequence[Leaf]) -> list[int]:
-        return [_store(db, *leaf) for leaf in leaves]
+        # Most texts come twice: as a result, and in the next prompt.
+        expiries: dict[tuple[int, bytes], int] = {}
+        for run, expires_ns, json in leaves:
+            expiries[run, json] = max(expires_ns, expiries.get((run, json), 0))
+        slots = {(run, json): _store(db, run, ns, json) for (run, json), ns in expiries.items()}
+        return [slots[run, json] for run, _, json in leaves]
 
     def read(
         self, db: Connection, run: int, numbers: Collection[int] | None = None

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from presidio_analyzer import RecognizerResult
@@ -57,7 +57,7 @@ class Analyzer:
         results = self._less_code(text, [each for each in results if each.entity_type != THING])
         results += self._yours.analyze(text)
         results.sort(key=lambda result: (result.start, -result.end, -result.score))
-        found = (Finding(result.start, result.end, result.entity_type) for result in results)
+        found = [Finding(result.start, result.end, result.entity_type) for result in results]
         return _merged(self._less_allowed(text, found))
 
     def _read(self, text: str, hint: Hint | None) -> list[RecognizerResult]:
@@ -113,9 +113,12 @@ class Analyzer:
                 placeholders.watch_name(word, any_case=sure and distinct)
 
     def with_repeats(
-        self, text: str, findings: Iterable[Finding], placeholders: Placeholders
+        self, text: str, findings: Sequence[Finding], placeholders: Placeholders
     ) -> list[Finding]:
-        repeats = self._less_allowed(text, _less_identifiers(text, [*placeholders.repeats(text)]))
+        repeats = _less_identifiers(text, [*placeholders.repeats(text, findings)])
+        if not (findings or repeats):
+            return []
+        repeats = self._less_allowed(text, repeats)
         joined: list[Finding] = []
         for finding in _merged(sorted([*findings, *repeats], key=lambda f: (f.start, -f.end))):
             last = joined[-1] if joined else None
@@ -129,8 +132,10 @@ class Analyzer:
                 joined.append(finding)
         return joined
 
-    def _less_allowed(self, text: str, findings: Iterable[Finding]) -> Iterable[Finding]:
+    def _less_allowed(self, text: str, findings: list[Finding]) -> list[Finding]:
         """Allowing "Acme" keeps that word, but not the e-mail address or password that holds it."""
+        if not findings:
+            return findings
         spans = [placeholder.span() for placeholder in PLACEHOLDER.finditer(text)]
         spans += self._allowed.spans(text) if self._allowed else ()
         if not spans:

@@ -198,7 +198,7 @@ class Lexicon:
             sort < Sort.RARE and (technical or word in self._places),
             word in self._frequent
             and sort < Sort.LIKELY
-            and not (personal or word in self._surnames),
+            and not ((personal and sort > Sort.RARE) or word in self._surnames),
             word in self._places,
         )
 

@@ -81,7 +81,7 @@ class Scrubber:
             if (first := decoded.original_offset(start)) < keep:
                 placeholder = placeholders.of(kind, decoded.text[start:end])
                 changes.append(Finding(first, decoded.original_offset(end), placeholder))
-        changes = list(quoting_numbers(text, changes))
+        changes = list(quoting_numbers(text, changes)) if changes else []
         pieces, position = [], 0
         for index in range(0, len(changes), _FINDINGS_AT_ONCE):
             batch = changes[index : index + _FINDINGS_AT_ONCE]

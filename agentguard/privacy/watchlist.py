@@ -1,13 +1,13 @@
 """The values that a run has found once, and that may come again with nothing to mark them."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import compress
 from typing import TypeVar
 
 from agentguard.privacy.caching import keep_recent
 from agentguard.privacy.forms import NUMBERS, forms_of
-from agentguard.privacy.masking import CJK, only_letters, without_cjk
+from agentguard.privacy.masking import CJK, blanked, only_letters, without_cjk
 from agentguard.privacy.recognizers.base import MONTH, Finding
 
 MAX_WATCHED = 10_000
@@ -76,8 +76,10 @@ class Watchlist:
         news, self._news = self._news, set()
         return news
 
-    def repeats(self, text: str) -> Iterator[Finding]:
-        yield from self._repeated_names(text)
+    def repeats(self, text: str, found: Iterable[Finding]) -> Iterator[Finding]:
+        """Where the text has these values, apart from the names within what is already `found`."""
+        if self._names:
+            yield from self._repeated_names(blanked(text, (each[:2] for each in found), "|"))
         yield from self._repeated_values(text)
         yield from self._repeated_numbers(text)
 
@@ -87,7 +89,7 @@ class Watchlist:
         keep_recent(table, key, entry, MAX_WATCHED)
 
     def _repeated_names(self, text: str) -> Iterator[Finding]:
-        for start, end in _find_words(text, self._names) if self._names else ():
+        for start, end in _find_words(text, self._names):
             if self._names[text[start:end].lower()] or _stands_as_name(text, start, end):
                 yield Finding(start, end, "PERSON")
 

@@ -20,7 +20,9 @@ from agentguard.privacy.recognizers.keys import (
 from agentguard.privacy.recognizers.values import keyed_value
 
 _QUOTE = f"[{QUOTES}]"
-_SEPARATOR = re.compile(r"(?:=>|:=|={1,3}|:(?!//|:)(?<!::))(?:\*\*(?= ))?[ \t]{0,40}+")
+_SEPARATOR = re.compile(
+    r"(?:=>|:=|=={0,2}|:(?!//|:|(?<=\d\d:)\d\d[:Z.])(?<!::))(?:\*\*(?= ))?[ \t]{0,40}+"
+)
 # Matched against the reversed text, to read a key leftwards from its separator.
 _KEY_REVERSED = re.compile(
     rf"[ \t*]{{0,24}}+(?:rts ?:)?\]?{_QUOTE}?([\w.-]{{1,64}}+(?: [A-Za-z']{{1,16}}+){{0,2}})(.?)"

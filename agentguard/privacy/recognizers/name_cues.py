@@ -37,6 +37,9 @@ _RELATIONS = words(
 )
 _NOBLE = words("bin ibn von van")
 _INTRODUCING = words("is was name's me by am i'm it's as with")
+STRONG_CUES = _TITLES | _OFFICES | _GREETINGS | _SIGN_OFFS | _NOBLE
+STRONG_CUES |= words("name surname me signed")
+"""After these, even an ordinary word may be a name."""
 _CUES = _TITLES | _OFFICES | _GREETINGS | _SIGN_OFFS | _RELATIONS | _NOBLE | _INTRODUCING
 _LAST_WORD_REVERSED = re.compile(r"([\s.,:!>-]{1,12})([\w'’]+)")
 _INTRODUCTION = re.compile(
@@ -68,9 +71,10 @@ THING_AFTER = re.compile(
     r"|Bay|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award"
     r"|Act|(?:Country |Golf )?Club|(?:and|&) Sons)\b| v?\d+\.\d+\.\d+\b(?<!\d{4})"
 )
+COMPASS = words("North South East West")
 PLACE_BEFORE = re.compile(
     r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel"
-    r"|North|South|East|West) \Z"
+    rf"|{'|'.join(COMPASS)}) \Z"
 )
 LOCATED = re.compile(
     rf"\b{either('in at near')} \Z|\b(?:moved?|fl[eoy]w?n?|flights?|trip|going|went|travel\w*) "

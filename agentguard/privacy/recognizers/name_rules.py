@@ -68,10 +68,8 @@ class Passage:
         beside, preceding = self._capitals_beside(index), self._before(word)
         if any(other.named for other in beside) or cues.ARTICLE.search(preceding):
             return False
-        if word.entry.region and not word.named:
+        if (word.entry.region and not word.named) or self._is_direction(index):
             return False
-        if beside and cues.PLACE_BEFORE.search(f"{word.text} "):
-            return word.named
         if word.named or cues.LOCATED.search(preceding):
             return word.named and bool(cues.LOCATED.search(preceding))
         if word.sort == Sort.UNKNOWN:
@@ -114,6 +112,11 @@ class Passage:
     def _capitals_beside(self, index: int) -> list[Word]:
         beside = (self._next_to(index, -1), self._next_to(index, 1))
         return [word for word in beside if word and word.capital and word.sort != Sort.GRAMMAR]
+
+    def _is_direction(self, index: int) -> bool:
+        """As in "North Dakota", though both words are given names too."""
+        following = self._words[index].text in cues.COMPASS and self._next_to(index, 1)
+        return bool(following and following.capital)
 
     def _before(self, word: Word) -> str:
         return self._text[max(0, word.start - 24) : word.start]
@@ -170,6 +173,8 @@ class Passage:
         word, beside = self._words[index], self._capitals_beside(index)
         entry, preceding = word.entry, self._before(word)
         if cues.THING_AFTER.match(self._text, word.end) or cues.PLACE_BEFORE.search(preceding):
+            return True
+        if self._is_direction(index):
             return True
         if not (beside or entry.given or entry.personal) and cues.JOURNEY.search(preceding):
             return True

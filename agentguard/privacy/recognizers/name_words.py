@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from agentguard.privacy.lexicon import LONGEST_WORD, Entry, Lexicon, Sort
 from agentguard.privacy.recognizers.base import LETTER
-from agentguard.privacy.recognizers.name_cues import PARTICLES, SUFFIXES
+from agentguard.privacy.recognizers.name_cues import PARTICLES, STRONG_CUES, SUFFIXES
 
+_NEXT_STRING = r"""[:,\]})] ?["'\[{(\d]"""
 # A line, or one string of serialised data. A long one is taken in pieces that end at a sentence.
 PASSAGE = re.compile(
-    r"""[^\W\d_](?:[^\n"']|["'](?![:,\]})] ?["'\[{(\d])){0,400}+"""
-    r"""(?:[^\n."']|\.(?! )|'\w){0,300}+[^\s"']{0,40}+"""
+    rf"""{LETTER}(?:[^\n"']{{0,400}}+(?=\n|["']{_NEXT_STRING})"""  # The usual case is quicker so.
+    rf"""|(?:[^\n"']|["'](?!{_NEXT_STRING})){{0,400}}+"""
+    r"""(?:[^\n."']|\.(?! )|'\w){0,300}+[^\s"']{0,40}+)"""
 )
 _JOINING = PARTICLES | SUFFIXES | {"and", "or"}
 _GLUED_BEFORE = r"(?<=[a-z\d)\]][./])[a-z]|(?<=[./])\w{1,40}[./]\w|(?<=<)\w{1,40}>"
@@ -51,6 +53,15 @@ class Word:
         return self.gap in (" ", "  ") or (len(other.text) == 1 and self.gap in (". ", "."))
 
 
+def is_plain(token: str, lexicon: Lexicon) -> bool:
+    """Whether what stands between two spaces can neither be a name nor make one of a plain word."""
+    return all(
+        lexicon.entry(word).sort < (Sort.UNKNOWN if word.islower() else Sort.PLACE)
+        and word.lower() not in STRONG_CUES
+        for word in _FREE_WORD.findall(token)
+    )
+
+
 def is_barren(passage: str, lexicon: Lexicon) -> bool:
     """Whether it is a key, a status or a number, as most strings of serialised data are."""
     words = _FREE_WORD.findall(passage)
@@ -87,6 +98,8 @@ def used_as_things(text: str) -> frozenset[str]:
     """The words that this text also writes in lower case or as code, as it would no person's."""
     plain = re.findall(r"(?<![\w@])(?<!@\w)[a-z]{2,40}+(?![\w.-]{0,64}@)", text)
     code = re.findall(
-        r"(?:class |import |\w\.|`)([A-Z][a-z]{1,40}+)\b|\b([A-Z][a-z]{1,40}+)[(\[]", text
+        r"[A-Z](?:(?:(?<=class .)|(?<=import .)|(?<=\w\..)|(?<=`.))[a-z]{1,40}+\b"
+        r"|(?<!\w.)[a-z]{1,40}+(?=[(\[]))",
+        text,
     )
-    return frozenset((*plain, *("".join(pair).lower() for pair in code)))
+    return frozenset((*plain, *map(str.lower, code)))

@@ -9,12 +9,13 @@ from agentguard.privacy.model import Model
 from agentguard.privacy.recognizers import name_cues as cues
 from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.recognizers.name_rules import Passage
-from agentguard.privacy.recognizers.name_words import PASSAGE, free_words, is_barren, used_as_things
+from agentguard.privacy.recognizers.name_words import PASSAGE, free_words, is_barren, is_plain, used_as_things
 
 _PASSAGES_AT_ONCE = 200
 _CONTEXT = re.compile(r"\S{0,40}+(?:\s{1,4}+\S{1,40}+){0,2}")
 _SHORT = 24  # Strings this short recur in serialised data.
 _REACH = 180
+_CUE_REACH = 24
 
 
 class Names:
@@ -22,6 +23,7 @@ class Names:
         self._model = model
         self._lexicon = model.lexicon
         self._is_barren = lru_cache(maxsize=4096)(partial(is_barren, lexicon=model.lexicon))
+        self._is_plain = lru_cache(maxsize=16_384)(partial(is_plain, lexicon=model.lexicon))
 
     def __call__(self, text: str) -> Iterator[Finding]:
         passages = self._passages(text)
@@ -37,9 +39,17 @@ class Names:
         for passage in PASSAGE.finditer(text):
             if len(passage[0]) <= _SHORT and self._is_barren(passage[0]):
                 continue
+            if self._lexicon.english and self._is_all_plain(passage):
+                continue
             words, prose = free_words(passage, self._lexicon)
             if words or not self._lexicon.english:
                 yield Passage(passage, words, prose, self._lexicon.english, things)
+
+    def _is_all_plain(self, passage: re.Match[str]) -> bool:
+        text, (start, end) = passage.string, passage.span()
+        if text[start - 1 : start] not in ('"', ""):  # A cue may end the line before.
+            start = max(0, start - _CUE_REACH)
+        return all(map(self._is_plain, text[start:end].split()))
 
     def _excerpts(self, text: str, passage: Passage) -> list[tuple[int, int]]:
         """The model is most of the cost, and sees only a few words each way: give it only those."""

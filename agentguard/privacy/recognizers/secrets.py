@@ -129,7 +129,7 @@ def _known_to_kingfisher(token: re.Match[str]) -> Iterator[tuple[int, int]]:
 
 def _opaque_tokens(text: str) -> Iterator[Finding]:
     for token in _TOKEN.finditer(text):
-        if _IS_OPAQUE(token[0]) and not is_id(token[0]):
+        if not is_id(token[0]) and _IS_OPAQUE(token[0]):
             spans = list(_known_to_kingfisher(token)) if len(token[0]) <= _LONGEST_ISSUED else []
             for pattern, check in ((_PREFIXED, _prefixed), (_BASE64, _random)):
                 spans += (m.span() for m in pattern.finditer(text, *token.span()) if check(m))

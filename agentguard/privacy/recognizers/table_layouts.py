@@ -29,6 +29,7 @@ _CODE = re.compile(
     r"\A\s*(?:SELECT|select|import|return) |[_.]\w++\(|\w\([^()]*+(?:\(|\Z)|\w\(\w*, |, [^,]*+,\Z"
 )
 _PUNCTUATION = re.compile(r"\s*+(?:[^\s,;]| (?! ))++(?:[,;] |(?<=[a-z]{3}\.))")
+_CLAUSE = re.compile(r"(?: [^\s,;]++){10}")
 UNDER_TITLES = re.compile(rf"\n(?={_RULE}*?[-=─━═]{{2}}){_RULE}++\r?(?=\n)|\s*</th>")
 _RECORD = re.compile(r"\[ RECORD \d+ \][-+]*\r?\n *\Z")
 # Blank lines and rules are passed over, and a quoted cell may hold line breaks.
@@ -44,8 +45,8 @@ _WORD = re.compile(r"[^\s\"]++")
 
 
 def delimiter_of(line: re.Match[str]) -> str | None:
-    most = max(_DELIMITERS, key=line[0].strip().count)
-    return most if most in line[0].strip() else None
+    bare = line[0].strip()
+    return max(filter(bare.__contains__, _DELIMITERS), key=bare.count, default=None)
 
 
 def is_header(line: re.Match[str]) -> bool:
@@ -56,6 +57,11 @@ def is_header(line: re.Match[str]) -> bool:
 def is_sentence(line: re.Match[str]) -> bool:
     """Whether its two cells are parted by no more than punctuation, as words and variables are."""
     return delimiter_of(line) in (",", ";", None) and bool(_PUNCTUATION.match(line[0]))
+
+
+def is_prose(line: re.Match[str]) -> bool:
+    """Whether it has a clause that is too long for any title."""
+    return bool(_CLAUSE.search(line[0])) and is_sentence(line)
 
 
 def continues(line: re.Match[str], earlier: re.Match[str] | None) -> bool:

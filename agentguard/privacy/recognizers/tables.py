@@ -64,7 +64,11 @@ class Tables:
         """Tables in lines of text. A line of two cells may instead hold a field and its value."""
         position, previous = 0, None
         while line := layouts.FIRST_LINE.search(text, position):
-            position, titles = line.end(), layouts.titles(line)
+            position = line.end()
+            if layouts.is_prose(line):
+                previous = None
+                continue
+            titles = layouts.titles(line)
             filled = [cell for cell in titles if _text(text, cell)]
             if len(filled) < 2:
                 continue
