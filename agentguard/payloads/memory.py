@@ -83,11 +83,11 @@ class RunScrubber:
             return options, hashlib.sha256(json).digest()
 
         def leaf(value: object, schema: bool = False) -> bytes:
-            if (key := key_of(value, schema)) not in run.scrubbed:
+            if (json := run.scrubbed.get(key := key_of(value, schema))) is None:
                 clean = scrub_schema(value, scrub) if schema else scrub(value)
                 run.scrubbed[key] = json = _as_json(clean)
                 run.scrubbed_bytes += len(json) + _BYTES_PER_ENTRY
-            return run.scrubbed[key]
+            return json
 
         try:
             checked = check_names(orjson.loads(payload), run.tools)

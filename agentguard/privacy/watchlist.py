@@ -76,7 +76,7 @@ class Watchlist:
         news, self._news = self._news, set()
         return news
 
-    def repeats(self, text: str, found: Iterable[Finding]) -> Iterator[Finding]:
+    def repeats(self, text: str, found: Iterable[Finding] = ()) -> Iterator[Finding]:
         """Where the text has these values, apart from the names within what is already `found`."""
         if self._names:
             yield from self._repeated_names(blanked(text, (each[:2] for each in found), "|"))

@@ -104,7 +104,7 @@ _INTRODUCTION = (
     r"|(?:ship(?:ped)?|deliver(?:ed)?|mail(?:ed)?|moved?|sen[dt])(?: it| this| them)? to)"
 )
 _INTRODUCED = re.compile(
-    rf"(?=[AaLlRrSsDdMm])\b{_INTRODUCTION}\s{{1,3}}({_HOUSE}(?: {_PART}){{1,6}}|(?:{_PROPER} ){{1,4}}{_HOUSE})"
+    rf"\b{_INTRODUCTION}\s{{1,3}}({_HOUSE}(?: {_PART}){{1,6}}|(?:{_PROPER} ){{1,4}}{_HOUSE})"
 )
 _AT = re.compile(
     rf"\b(?:at|on) ((?:{_HOUSE} ){{1,2}}{_PROPER}(?: {_PROPER}){{0,3}}"
@@ -164,7 +164,10 @@ class Addresses:
             layout(rf"{house} [^\n,;:()]* \d", _UNTYPED, 0, self._is_bare_street),
             layout(r"\b(at|on) (\d\S* |[^\n,;:()]* \d)", _AT, 1, self._is_bare_street),
             layout(
-                rf"\b{_INTRODUCTION}\s+[^\n,;:()]*\d", _INTRODUCED, 1, self._is_introduced_street
+                rf"\b{_INTRODUCTION}\s+(\d|[^\n,;:()]*[^\sa-z]\S* \d)",
+                _INTRODUCED,
+                1,
+                self._is_introduced_street,
             ),
             layout(rf" {_STREET}\b", _NAMED_STREET, 1, bool),
             layout(

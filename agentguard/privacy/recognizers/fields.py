@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 
 from agentguard.privacy.decoding import QUOTES
@@ -201,7 +201,7 @@ class Fields:
         backwards, done = text[::-1], 0
         for separator in _SEPARATOR.finditer(text):
             key = _KEY_REVERSED.match(backwards, len(text) - separator.start())
-            if key is None or separator.start() < done or not (hint := hint_of(key[1][::-1])):
+            if not (key and (hint := _hint_of_reversed(key[1]))) or separator.start() < done:
                 continue
             if key[1] == "ssap" and _USER.search(before(separator, 100)):
                 hint = Hint("SECRET", True)  # Beside a user, `pass` is no test's result.
@@ -292,6 +292,11 @@ class Fields:
             start, end = _secret_span(text, position, len(text))
             words = _SEVERAL_WORDS.match(text, start) if hint.sure else None
             yield Finding(start, start + len(words[0].rstrip()) if words else end, "SECRET")
+
+
+@lru_cache(maxsize=4096)
+def _hint_of_reversed(key: str) -> Hint | None:
+    return hint_of(key[::-1])
 
 
 def _labels_and_values(text: str) -> Iterator[tuple[list[str], int]]:

@@ -92,7 +92,7 @@ def least_sort(text: str, start: int, end: int, capital: bool) -> Sort | None:
     """How much like a name the word must be, if its context calls for one."""
     preceding = text[max(0, start - 32) : start]
     last = _LAST_WORD_REVERSED.match(preceding[::-1])
-    if last and (cue := last[2][::-1]).lower().replace("’", "'") in _CUES:
+    if last and (cue := last[2][::-1].lstrip("'")).lower().replace("’", "'") in _CUES:
         ends = bool(_ENDS_NAME.match(text, end))
         least = _after_cue(preceding, cue, last[1][::-1], text[start:end], ends)
         if least is not None:

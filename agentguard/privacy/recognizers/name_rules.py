@@ -79,7 +79,8 @@ class Passage:
             uncommon = any(other.sort >= Sort.PLACE and not other.entry.common for other in beside)
             worthwhile = uncommon or (self._prose and word.entry.given)
         else:
-            worthwhile = self._prose and word.sort < Sort.LIKELY
+            heading = self._text[slice(*self.span)].istitle()  # There a capital is no sign.
+            worthwhile = self._prose and word.sort < Sort.LIKELY and not heading
         return worthwhile and not self._is_something_else(index)
 
     def names(self) -> Iterator[Finding]:

@@ -9,7 +9,13 @@ from agentguard.privacy.model import Model
 from agentguard.privacy.recognizers import name_cues as cues
 from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.recognizers.name_rules import Passage
-from agentguard.privacy.recognizers.name_words import PASSAGE, free_words, is_barren, is_plain, used_as_things
+from agentguard.privacy.recognizers.name_words import (
+    PASSAGE,
+    free_words,
+    is_barren,
+    is_plain,
+    used_as_things,
+)
 
 _PASSAGES_AT_ONCE = 200
 _CONTEXT = re.compile(r"\S{0,40}+(?:\s{1,4}+\S{1,40}+){0,2}")

@@ -1,8 +1,9 @@
 """Phone numbers. Some layouts speak for themselves; the rest need words around them."""
 
 import re
+from collections.abc import Iterator
 
-from agentguard.privacy.recognizers.base import after, before, either, rule
+from agentguard.privacy.recognizers.base import Finding, Search, after, before, either, rule
 from agentguard.privacy.recognizers.numbers import digits
 
 _START = r"(?=[\d+(])(?<![A-Za-z\d])(?<![\d][.,:/-])"
@@ -10,6 +11,12 @@ _EXTENSION = r"(?: ?(?i:x|ext\.?) ?\d{1,6})?"
 _END = rf"{_EXTENSION}(?![A-Za-z\d]|[.:-]\d)"
 _GROUPS = (
     r"(?:\(\d{1,5}\)[ .-]?)?\d{1,15}+(?:(?:[ .-]| ?\(\d{1,4}\) ?| - )\d{1,12}+(?![:/]\d)){0,6}"
+)
+# A pattern that opens with a set of characters is much quicker to search for.
+_OPENS_NATIONAL = re.compile(r"[0-9(](?<![A-Za-z0-9].)(?=[0-9 ().-]{5})")
+_NATIONAL = re.compile(
+    rf"{_START}(?!\d+\.\d++(?![ .-]\d))(?!20\d\d-[01]\d-[0-3]\d\b)"  # Prices and dates are many.
+    rf"{_GROUPS}{_END}"
 )
 _NORTH_AMERICAN = (
     r"(?:(?:00)?1[ .-])?"
@@ -55,7 +62,16 @@ def _outside_array(match: re.Match[str]) -> bool:
     return not (re.fullmatch(r"[\d ]+", match[0]) and re.search(r"\[ *$|\d +$", before(match, 6)))
 
 
-def _national(match: re.Match[str]) -> bool:
+def _nationals(text: str) -> Iterator[Finding]:
+    position = 0
+    while opening := _OPENS_NATIONAL.search(text, position):
+        number = _NATIONAL.match(text, opening.start())
+        if number and _is_national(number):
+            yield Finding(*number.span(), "PHONE")
+        position = (number or opening).end()
+
+
+def _is_national(match: re.Match[str]) -> bool:
     number, count = match[0], _count(match)
     if not 6 <= count <= 15 or _NOT_A_PHONE.fullmatch(number):
         return False
@@ -100,14 +116,7 @@ SEARCHES = (
         _outside_array,
         needs=r"\d{3}[ )./-]+\d{3}[ .-]*\d{4}",
     ),
-    rule(
-        "PHONE",
-        rf"{_START}(?=[\d ().-]{{6}})"
-        r"(?!\d+\.\d++(?![ .-]\d))(?!20\d\d-[01]\d-[0-3]\d\b)"  # Prices and dates are many.
-        rf"{_GROUPS}{_END}",
-        _national,
-        needs=r"(\d[ ().-]*){6}",
-    ),
+    Search(r"(\d[ ().-]*){6}", _nationals),
     rule(
         "PHONE",
         r"\b(?:(?i:ext\.?|extension) ?|x(?=\d-|\d{5}\b))(\d-?\d{3,4})\b",
