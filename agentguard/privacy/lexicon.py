@@ -81,7 +81,8 @@ _TRADE = words(
     mongodb elasticsearch kibana pytorch tensorflow pydantic pytest scipy matplotlib jupyter
     typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce facebook
     wget hubspot paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin
-    wikipedia cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt"""
+    wikipedia cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt
+    jenkins signup signin logout"""
 )
 _NICKNAMES = words(
     """al art barb bill bo bob bud butch chip chuck cliff curt deb don drew dusty ed grant hal hank
@@ -181,6 +182,8 @@ class Lexicon:
                 else Entry(Sort.WORD)
             )
         row = self._row(word) if self._leanings else None
+        if self._leanings and row is None and self._is_login(word):
+            return Entry(Sort.NAME, given=True, personal=True, unheard_of=True)
         personal = placed = technical = False
         if self._leanings and row is not None:
             given, family, place, product, plain = self._leanings[row]
@@ -220,6 +223,16 @@ class Lexicon:
         if technical:
             return Sort.POSSIBLE if listed else Sort.WORD
         return Sort.NAME if listed and len(word) > 3 else Sort.UNKNOWN
+
+    def _is_login(self, word: str) -> bool:
+        """An initial and a surname, as in `dpetrosyan`."""
+        if len(word) < 7 or word in self._family or word in self._given:
+            return False
+        if word[1:] not in self._family and self._row(word[1:]) is None:
+            return False
+        surname = self.entry(word[1:])
+        named = surname.family and surname.sort == Sort.NAME
+        return named or (surname.personal and surname.sort >= Sort.UNKNOWN and len(word) > 7)
 
     def _is_derived(self, word: str) -> bool:
         bare = (

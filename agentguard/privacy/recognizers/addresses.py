@@ -88,7 +88,7 @@ _STREET_BEFORE_NUMBER = re.compile(
 )
 _TYPE_AT_END = re.compile(rf"(?:{_TYPES_APART}|{_TYPES_JOINED})\Z")
 # 5850 Nerudova 894
-_UNTYPED = re.compile(rf"(?=\d){_EDGE}{_HOUSE} ((?:{_ANY} ){{1,4}}){_HOUSE}")
+_UNTYPED = re.compile(rf"(?=\d)(?<![r-][w-][x-] ){_EDGE}{_HOUSE} ((?:{_ANY} ){{1,4}}){_HOUSE}")
 # on Elm Street
 _STREET = "(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane)"
 _NAMED_STREET = re.compile(rf"\b(?:on|at|off|to) ((?:{_PROPER} ){{1,3}}{_STREET}\b)")

@@ -17,17 +17,21 @@ from agentguard.privacy.recognizers.keys import (
     hint_of_labels,
     hint_within,
 )
-from agentguard.privacy.recognizers.values import keyed_value
+from agentguard.privacy.recognizers.values import keyed_value, looks_chosen
+from agentguard.privacy.spelling import words
 
 _QUOTE = f"[{QUOTES}]"
 _SEPARATOR = re.compile(
-    r"(?:=>|:=|=={0,2}|:(?!//|:|(?<=\d\d:)\d\d[:Z.])(?<!::))(?:\*\*(?= ))?[ \t]{0,40}+"
+    r"(?:=>(?:\s{1,40}+string\(\d+\))?|:=|=={0,2}|:(?!//|:|(?<=\d\d:)\d\d[:Z.])(?<!::))"
+    rf"(?:\*\*(?= )| &?[\w.<>?]{{1,20}}+ =(?= {_QUOTE}))?[ \t]{{0,40}}+"  # Markdown's bold, or a type.
 )
 # Matched against the reversed text, to read a key leftwards from its separator.
 _KEY_REVERSED = re.compile(
     rf"[ \t*]{{0,24}}+(?:rts ?:)?\]?{_QUOTE}?([\w.-]{{1,64}}+(?: [A-Za-z']{{1,16}}+){{0,2}})(.?)"
 )
-_ELEMENT = re.compile(r"<([\w:.-]{2,64}+)(?: [^<>]{0,200}+)?>([^<>]{1,16000}+)</")
+_ELEMENT = re.compile(r"<([\w:.-]{1,64}+)( [^<>]{0,200}+)?>([^<>]{1,16000}+)</")
+_NAMING_ATTRIBUTE = re.compile(rf" (?:name|key|id|itemprop|data-field)={_QUOTE}([\w.-]{{2,80}}+)")
+_CAPTIONS = words("a button label legend option th h1 h2 h3 h4 string")
 # What may stand in a record that names a field under one key and gives its value under another.
 _IN_A_RECORD = re.compile(
     rf"(?<![\w/.-])(?=[\w-]{{2,40}}+{_QUOTE}? {{0,20}}+[:=>])"
@@ -39,15 +43,18 @@ _IN_A_RECORD = re.compile(
 )
 _LABEL = rf"(?P<quote>{_QUOTE})(?P<label>(?:(?!(?P=quote)).){{2,120}}+)(?P=quote)"
 _TYPES = r"(?:fill|type|send_?[kK]eys|set_?[vV]alue|press_?[sS]equentially|input_?[tT]ext|val)"
+_TAKES = "(?:[sS]et|[wW]ith|check|verify|hash|make|change|update)"
 _LABELS_BEFORE_VALUES = {
     # page.fill("#password", …)
     rf"{_TYPES}\(": rf"\b{_TYPES}\({_LABEL}, ?(?={_QUOTE})",
     "fill_in ": rf"fill_in {_LABEL}, with: ",
-    # config.setPassword(…)
-    r"\.(set|with)[A-Z]\w+\(": rf"\.(?:set|with)(?P<label>[A-Z]\w{{1,64}}+)\((?={_QUOTE})",
-    # secret: string = …, env.PASSWORD || …
-    rf"(: \w+ =|\|\||\?\?) {_QUOTE}": r"\b(?P<label>\w{2,64}+)"
-    rf"(?:: (?i:string) =|{_QUOTE}?[\])]? (?:\|\||\?\?)) (?={_QUOTE})",
+    # config.setPassword(…), check_password(…), builder.apiKey(…)
+    rf"({_TAKES}\w+|\.(password|apiKey|token)\w*)\(b?{_QUOTE}": rf"(?:\b{_TAKES}(?=[A-Z_])|\.(?=password|apiKey|token))"
+    rf"(?P<label>\w{{2,64}}+)\((?=b?{_QUOTE})",
+    # env.PASSWORD || …
+    rf"(\|\||\?\?) {_QUOTE}": rf"\b(?P<label>\w{{2,64}}+){_QUOTE}?[\])]? (?:\|\||\?\?) (?={_QUOTE})",
+    # Key (passport)=(…) already exists
+    r"\)=\(": r"\((?P<label>\w{2,64}+)\)=\(",
     "#define ": rf"#define (?P<label>\w{{2,64}}+)[ \t]{{1,40}}+(?={_QUOTE})",
     "form-data; ": rf"form-data; name={_LABEL}\r?\n\r?\n",
     # A hash, as redis-cli prints it.
@@ -70,8 +77,8 @@ _TYPED_INTO = re.compile(
     rf"(?:into|in|as) (?:the )?{_QUOTE}?([\w#-]{{1,40}}+(?: [\w-]{{1,20}}+){{0,3}}+)"
 )
 _TUPLE = re.compile(
-    rf"(?:\(|\[\[|\], ?\[)b?{_QUOTE}([\w.-]{{2,64}}+){_QUOTE}, ?"
-    rf"(?=b?{_QUOTE}[^\n{QUOTES}]{{1,4000}}+{_QUOTE}[)\]])"
+    rf"(?:\( ?|\[\[|\], ?\[)b?{_QUOTE}([\w.-]{{2,64}}+){_QUOTE}, ?"
+    rf"(?=b?{_QUOTE}[^\n{QUOTES}]{{1,4000}}+{_QUOTE} ?[)\]])"
 )
 # As in redis.conf and .netrc, where only a space parts a key from the value that ends its line.
 _DIRECTIVE = re.compile(
@@ -91,6 +98,16 @@ _SAID = re.compile(
     r"|\?\s{1,2}\w{1,20}:(?: it's| it is)?)?"  # The next turn may answer a question.
     r"(?: {1,4}|(?<=\n))"
 )
+_ABOUT_A_LOGIN = re.compile(
+    r"(?i:pass(?:word|wd|phrase|code)|\b(?:pwd?|secret|creds|community)\b|credentials?\W"
+    r"|(?:log ?in|auth(?:enticate)?|connect(?:ion)?|bind|mysqli|pdo)\()|\bAUTH "
+)
+_NEARBY = 90
+# It stands alone or fills a string, and no other key names it.
+_LOOSE_TOKEN = re.compile(
+    rf"(?:(?<=[\s{QUOTES}`])(?<![:=][ {QUOTES}])(?<!: {_QUOTE})|(?<=value={_QUOTE}))"
+    rf"[\w!#$%^&*?@+~-]{{7,40}}+(?=[.,;]?(?:\s|\Z)|[{QUOTES}`](?!:))"
+)
 
 _QUOTED = re.compile(QUOTED)
 _JSON_TOKEN = re.compile(rf"[{{}}]|(\d++)|{_QUOTED.pattern}")
@@ -105,7 +122,7 @@ _PARAMETER = re.compile(rf"[^\s&#<>){QUOTES}]++")
 _BARE = re.compile(r"(?:(?!  # )[^\n\r\"”‟{}<|=]){1,400}+")
 _ONE_WORD = re.compile(r"[\w.-]{1,64}+(?![@(])")
 _BARE_SECRET = re.compile(
-    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|&\w{{1,40}}=|</|(?<=[!-~])[{CJK}])"
+    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|[&,][\w.]{{1,40}}=|</|(?<=[!-~])[{CJK}])"
     rf"[^\s{QUOTES}]"
     rf"|{_QUOTE}\w)++)"
 )
@@ -114,7 +131,7 @@ _REST_OF_LINE = re.compile(rf"[^\r\n{QUOTES}]++")
 _EXPRESSION = re.compile(
     r"[A-Za-z_.]{0,60}+[(\[{](?!\w{1,40}+(?:[)\]}]\w|[!@#$%^&*]|(?<=\d)(?:[\s\"]|\Z)))"
     r"|[a-z]\w{1,30}+\.[a-z_]{3,40}+\([a-z_]{0,40}+\)(?!\w)"
-    r"|(?:self|cls|this|os|env|args|settings|config|request|process)\.|/home/|/Users/"
+    r"|(?:self|cls|this|os|env|args|settings|config|request|process)\.|/(?:home|Users|srv|var|opt|usr|etc|tmp|run|app|root|mnt)\b"
 )
 _SEVERAL_WORDS = re.compile(rf"(?<=: )[^\r\n=:,#(){QUOTES}]{{1,80}}+(?=[\r\n\"]|\Z)")
 _VARIABLE = re.compile(
@@ -130,12 +147,13 @@ class Fields:
     def searches(self) -> list[Search]:
         return [
             Search("[:=]", self._pairs),
-            Search(r"<[\w:.-]{2,}( [^<>]*)?>[^<>]+</", self._elements),
+            Search(r"<[\w:.-]+( [^<>]*)?>[^<>]+</", self._elements),
             Search(rf"\b({VALUE_KEY}|input)({_QUOTE}? *[:=]|>)", self._records),
-            Search(rf"[(\[]b?{_QUOTE}[\w.-]+{_QUOTE}, ?b?{_QUOTE}", self._tuples),
+            Search(rf"[(\[] ?b?{_QUOTE}[\w.-]+{_QUOTE}, ?b?{_QUOTE}", self._tuples),
             Search(rf"{_QUOTE} (into|in|as) ", self._typed),
             Search(rf"(?i)\b({_SAID_KEY})[ \n?]", self._sentences),
             Search(r"(?m)(pass|passw(or)?d|pw|secret)[ \t]+\S+\r?$", self._directives),
+            Search(_ABOUT_A_LOGIN.pattern, self._nearby),
             Search(rf" (?i:in) \({_QUOTE}", self._among),
             *(
                 Search(needs, partial(self._labelled, re.compile(pattern)))
@@ -145,8 +163,10 @@ class Fields:
 
     def _elements(self, text: str) -> Iterator[Finding]:
         for element in _ELEMENT.finditer(text):
-            if hint := hint_of(element[1]):
-                yield from self._within(hint, element, 2)
+            # A form's label or button is named for the field, and holds only its title.
+            named = element[1] not in _CAPTIONS and _NAMING_ATTRIBUTE.search(element[2] or "")
+            if hint := (named and hint_of(named[1])) or hint_of(element[1]):
+                yield from self._within(hint, element, 3)
 
     def _tuples(self, text: str) -> Iterator[Finding]:
         for pair in _TUPLE.finditer(text):
@@ -174,6 +194,16 @@ class Fields:
         for said in _SAID.finditer(text):
             if hint := hint_of(said[1]):
                 yield from self._said(hint, said)
+
+    def _nearby(self, text: str) -> Iterator[Finding]:
+        """In any layout, what looks like a password is one if the word came just before it."""
+        for cue in _ABOUT_A_LOGIN.finditer(text):
+            line_end = text.find("\n", cue.end() + 2, cue.end() + _NEARBY)
+            for token in _LOOSE_TOKEN.finditer(text, cue.end(), cue.end() + _NEARBY + 40):
+                if token.start() > (line_end if line_end > 0 else cue.end() + _NEARBY):
+                    break
+                if looks_chosen(token[0]):
+                    yield Finding(*token.span(), "SECRET")
 
     def _directives(self, text: str) -> Iterator[Finding]:
         for line in _DIRECTIVE.finditer(text):
@@ -290,8 +320,8 @@ class Fields:
             keyed_value(self._lexicon, hint, text, start, end)
         ):
             start, end = _secret_span(text, position, len(text))
-            words = _SEVERAL_WORDS.match(text, start) if hint.sure else None
-            yield Finding(start, start + len(words[0].rstrip()) if words else end, "SECRET")
+            phrase = _SEVERAL_WORDS.match(text, start) if hint.sure else None
+            yield Finding(start, start + len(phrase[0].rstrip()) if phrase else end, "SECRET")
 
 
 @lru_cache(maxsize=4096)

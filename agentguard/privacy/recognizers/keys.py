@@ -28,6 +28,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     None: (
         "(page|next|prev|continuation|sync|eos|bos|pad|unk|sep|stop|start|end|max|per) token",
         "(cache|idempotency|dedup|partition|primary|foreign|sort|row|object|issue|project) key",
+        "(ch|ht|smb|ldap|mk)passwd",
         "(ip|ipv|mac|e ?mail|memory|base|server|host|bind|listen|remote|local|web) addr(ess)?",
     ),
     Hint("SECRET", True): (
@@ -38,7 +39,8 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         rf"(\w*api|access|secret|private|signing|encryption|licen[cs]e|account) ?keys?{_WHICH}",
         "(auth|master|app|subscription|routing|client|shared|ssh) ?keys?|psk|masterauth",
         f"(access|refresh|auth|api|bearer|session|id|bot|security|csrf|oauth) ?tokens?{_WHICH}",
-        "authorization|cookies?|credentials?|cv[vc]|t?otp|seed phrase|mnemonic|security answer",
+        "authorization|cookies?|credentials?|cv[vc]|t?otp|seed phrase|mnemonic",
+        "(security|secret) answer|memorable (word|answer)|(snmp|ro|rw) ?community",
         "(security|verification|recovery|backup|pin|otp|mfa|fa|one time|door|access) codes?",
     ),
     Hint("SECRET", False): (
@@ -48,7 +50,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     Hint("GOVERNMENT_ID", True): (
         f"(passport|(drivers?|driver s|driving) licen[cs]e|national insurance)( ({_NUMBER}|id))?",
         f"(tax|taxpayer|national|government|gov|nhs|ni|dl|medicare|medical record) (id|{_NUMBER})",
-        f"licen[cs]e ({_NUMBER}|plate)|(id card|identity|policy|insurance) {_NUMBER}",
+        f"licen[cs]e ({_NUMBER}|plate)|(id card|identity|document|policy|insurance) {_NUMBER}",
         "i?tin|ein|nino|nin|mrn|cpf|dni|pesel|bsn|aadhaa?r",
     ),
     Hint("BANK_ACCOUNT", True): (
@@ -73,7 +75,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         "(company|organi[sz]ation|airline|carrier|city|country)( name)?",
     ),
     Hint("PERSON", True): (
-        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|lname",
+        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|[el]name",
         "(patient|passenger|guest|employee|person|holder|legal) name|(card|account) ?holder",
     ),
     Hint("PERSON", False): (
@@ -81,6 +83,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         "(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger)s?",
         "(guest|attendee|participant|employee|reviewer|member|signer|holder|payee|payer)s?",
         "(applicant|candidate|student|requester|reporter|tenant|buyer|beneficiary|travell?er)s?",
+        "given|family|guardian|parent|doctor|physician|driver|caller|approver|committer|creator",
     ),
 }
 _COMPILED = {hint: re.compile(f" (?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
@@ -95,6 +98,7 @@ _TRANSLATIONS = {
     "phone": "teléfono|téléphone|телефон"
     "|(?:电话|電話|手机|手機)(?:号码?|號碼|番号)?|전화번호|연락처",
     "national id": "身份证(?:号码?)?|身分證(?:字號)?|护照号码?|マイナンバー|주민등록번호",
+    "account number": "kontonummer|numéro de compte|número de cuenta|账号|口座番号",
     "street": "(?:收货|家庭)地址|住址|住所",
 }
 _FOREIGN = {key: re.compile(f"(?:{words})$") for key, words in _TRANSLATIONS.items()}

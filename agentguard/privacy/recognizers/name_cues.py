@@ -69,11 +69,13 @@ THING_AFTER = re.compile(
     rf"(?: (?:& )?{UPPER}{LETTER}+)?,? (?:Inc|Incorporated|LLC|Ltd|Corp|Corporation|GmbH|LLP|PLC)\b"
     r"| (?:University|College|Institute|Hospital|Airport|Stadium|County|City|River|Island|Islands"
     r"|Bay|Beach|Valley|Hotel|Museum|Bank|Group|Company|Foundation|School|Center|Centre|Award"
-    r"|Act|(?:Country |Golf )?Club|(?:and|&) Sons)\b| v?\d+\.\d+\.\d+\b(?<!\d{4})"
+    r"|Act|(?:Country |Golf )?Club|(?:and|&) Sons)\b| v?\d+\.\d+\.\d+\b(?<!\d{4})| v\d| \d\d?\.\d\b"
+    r"|(?:['’]s)? (?:algorithm|theorem|equation|filter|optimi[sz]er|distribution|transform|cluster"
+    r"|library|framework|plugin|GPU|SDK|API|CLI)s?\b"
 )
 COMPASS = words("North South East West")
 PLACE_BEFORE = re.compile(
-    r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel"
+    r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel|Apache|Azure"
     rf"|{'|'.join(COMPASS)}) \Z"
 )
 LOCATED = re.compile(
@@ -171,8 +173,8 @@ def signed_initials(text: str, lexicon: Lexicon) -> Iterator[Finding]:
         yield Finding(*signed.span(1), "PERSON")
 
 
-_JOINT = re.compile(rf"[._+-](?<={LETTER}{{3}}.)({LETTER}{{2,20}}+)")
-_WORD_REVERSED = re.compile(rf"{LETTER}{{3,20}}+(?!{LETTER})")
+_JOINT = re.compile(rf"[._+-](?<={LETTER}.)({LETTER}{{2,20}}+)")
+_WORD_REVERSED = re.compile(rf"{LETTER}{{3,20}}+(?!{LETTER})|{LETTER}(?![\w.%\\-])")
 _CAMEL = re.compile(r"[A-Z](?<![A-Za-z].)[a-z]{2,20}+([A-Z][a-z]{2,20}+)")
 
 
@@ -190,6 +192,11 @@ def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
     """A full name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`."""
     for start, word, rest in _word_pairs(text):
         first = lexicon.entry(word)
+        if len(word) == 1:  # An initial, as in `g.papadakis`.
+            second = lexicon.entry(rest[1])
+            if second.sort == Sort.NAME and second.family and len(rest[1]) > 4:
+                yield Finding(start, rest.end(), "PERSON")
+            continue
         if not (first.given or first.family or first.personal):
             continue
         second, dotted = lexicon.entry(rest[1]), rest[0][0] == "."
@@ -198,6 +205,8 @@ def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
             and second.personal
             and _is_full_name(rest[1], second, first, dotted)
         ):
+            yield Finding(start, rest.end(), "PERSON")
+        elif first.sort == Sort.NAME and first.family and second.given and second.sort == Sort.NAME:
             yield Finding(start, rest.end(), "PERSON")
         elif first.given and first.sort == Sort.NAME and first.personal and len(word) > 3:
             yield Finding(start, start + len(word), "PERSON")

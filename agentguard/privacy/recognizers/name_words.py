@@ -16,7 +16,7 @@ PASSAGE = re.compile(
 )
 _JOINING = PARTICLES | SUFFIXES | {"and", "or"}
 _GLUED_BEFORE = r"(?<=[a-z\d)\]][./])[a-z]|(?<=[./])\w{1,40}[./]\w|(?<=<)\w{1,40}>"
-_GLUED_AFTER = r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|/[a-z]| = |\+\+"
+_GLUED_AFTER = r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|\.[A-Z]\w{2,40}\.[A-Z]|/[a-z]| = |\+\+"
 _FREE_WORD = re.compile(
     rf"{LETTER}(?<![\w\\$@#%&`].)(?<!(?={_GLUED_BEFORE}).){LETTER}{{0,{LONGEST_WORD}}}+"
     rf"(?:(?:-|['’‛](?![sS]\b)){LETTER}{{1,{LONGEST_WORD}}}+){{0,3}}+(?!\w|{_GLUED_AFTER})"

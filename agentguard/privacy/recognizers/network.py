@@ -30,6 +30,8 @@ def _is_email(match: re.Match[str]) -> bool:
     local, _, domain = match[0].rpartition("@")
     if local == "git" or domain.rpartition(".")[2] in _FILE_ENDINGS:
         return False
+    if len(local) >= 20 and "." not in local and before(match, 3) == "://":
+        return False  # A key and a host.
     if "://" in before(match, 140) and re.search(
         r"://[^\s/:]*:(?:[^\s/]*@[^\s@]*)?$", before(match, 140)
     ):
