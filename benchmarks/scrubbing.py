@@ -83,6 +83,13 @@ SLOW_UNITS = (
     "a:@tcp(",
     "pin IN ('",
     "王小明先生",
+    "pw a1",
+    "auth Aaa-",
+    "select a,",
+    "select a,b from ",
+    "(pin) VALUES (?,",
+    "a.Anna-",
+    "pin: a = ",
 )
 
 

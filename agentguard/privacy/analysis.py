@@ -20,6 +20,7 @@ from agentguard.privacy.recognizers.commands import Commands
 from agentguard.privacy.recognizers.fields import Fields
 from agentguard.privacy.recognizers.keys import THING, Hint
 from agentguard.privacy.recognizers.names import Names
+from agentguard.privacy.recognizers.passwords import Passwords
 from agentguard.privacy.recognizers.tables import Tables
 from agentguard.privacy.recognizers.values import keyed_value
 from agentguard.privacy.spelling import PLACEHOLDER
@@ -41,7 +42,7 @@ class Analyzer:
         self._secrets = Family("secrets", 0.9, secrets.SEARCHES)
         self._shapes = Family("shapes", 0.7, (*network.SEARCHES, *numbers.SEARCHES))
         self._tables = Family("tables", _KEYED, Tables(self._lexicon).searches())
-        keyed = (*Fields(self._lexicon).searches(), *Commands(self._lexicon).searches())
+        keyed = chain(*(each(self._lexicon).searches() for each in (Fields, Commands, Passwords)))
         self._fields = Family("fields", _KEYED, keyed)
         self._phones = Family("phones", 0.5, (*phones.SEARCHES, *dictation.SEARCHES))
         self._addresses = Family("addresses", 0.4, Addresses(self._lexicon).searches())

@@ -19,7 +19,7 @@ from faker.providers.lorem.en_US import Provider as English
 from spacy.language import Language
 from spacy.lookups import Lookups
 
-from agentguard.privacy.spelling import words
+from agentguard.privacy.spelling import without_accents, words
 
 LONGEST_WORD = 40
 
@@ -82,7 +82,16 @@ _TRADE = words(
     typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce facebook
     wget hubspot paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin
     wikipedia cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt
-    jenkins signup signin logout"""
+    signup signin logout birthdate airtable akamai algolia alembic argocd asana atlassian
+    bazel bigquery bitbucket bitwarden buildkite certbot circleci clickhouse cloudwatch cockroachdb
+    couchbase couchdb dagster deepseek deno dependabot digitalocean dynamodb duckdb eslint etcd
+    fastapi fastly figma firebase flink fluentd flyway gradle gunicorn hadoop haproxy hashicorp
+    hetzner influxdb istio jenkins keycloak kubeflow laravel linkerd liquibase logstash mailchimp
+    mailgun mariadb memcached metabase minio mixpanel mlflow netlify nextcloud nuxt openshift
+    opensearch opentelemetry pagerduty pgbouncer podman posthog prisma pulumi qdrant qwen rabbitmq
+    rollbar sendgrid sidekiq sonarqube sqlalchemy streamlit supabase symfony tailscale telegraf
+    tomcat traefik trello trino uvicorn vite vitest weaviate webpack wordpress zabbix zapier
+    zookeeper"""
 )
 _NICKNAMES = words(
     """al art barb bill bo bob bud butch chip chuck cliff curt deb don drew dusty ed grant hal hank
@@ -109,7 +118,9 @@ def _listed(locales: list[str], part: str) -> frozenset[str]:
         for attribute, names in vars(import_module(f"{person.__name__}.{locale}").Provider).items()
         if part in attribute and isinstance(names, tuple | list | dict)
     )
-    return frozenset(name.lower() for names in lists for name in names if isinstance(name, str))
+    listed = frozenset(name.lower() for names in lists for name in names if isinstance(name, str))
+    # An id or an address drops the accents. A short name would then often be an English word.
+    return listed | {without_accents(name) for name in listed if len(name) > 6}
 
 
 def _stems(word: str) -> Iterator[str]:
@@ -232,7 +243,7 @@ class Lexicon:
             return False
         surname = self.entry(word[1:])
         named = surname.family and surname.sort == Sort.NAME
-        return named or (surname.personal and surname.sort >= Sort.UNKNOWN and len(word) > 7)
+        return named or (surname.personal and surname.sort >= Sort.POSSIBLE and len(word) > 7)
 
     def _is_derived(self, word: str) -> bool:
         bare = (

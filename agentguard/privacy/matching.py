@@ -41,6 +41,8 @@ class PatternSet:
 
     def matching(self, text: str) -> list[int]:
         """The indexes of those that match, in order."""
+        if not any(self.sources):  # With nothing to look for, the text need not be read.
+            return [*range(len(self.sources))]
         matched = self._set.Match(text.encode(errors="replace"))
         if not matched:  # RE2 reports its own failure as no match, but the last matches any text.
             raise MemoryError("RE2 could not search the text")

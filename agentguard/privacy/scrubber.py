@@ -39,7 +39,7 @@ class Scrubber:
         # Read everything before replacing anything: a name found late may have come bare earlier.
         decoded = {field: Decoded(field[0][:limit]) for field in fields}
         found = {field: self._find(decoded[field].text, field[1]) for field in fields}
-        for field in fields:
+        for field in filter(found.get, fields):
             self._analyzer.teach(decoded[field].text, found[field], placeholders)
         scrubbed = {
             field: self._replace(field[0], decoded[field], found[field], placeholders, cut)

@@ -1,7 +1,7 @@
 """The values that a run has found once, and that may come again with nothing to mark them."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator, KeysView
 from itertools import compress
 from typing import TypeVar
 
@@ -89,7 +89,7 @@ class Watchlist:
         keep_recent(table, key, entry, MAX_WATCHED)
 
     def _repeated_names(self, text: str) -> Iterator[Finding]:
-        for start, end in _find_words(text, self._names):
+        for start, end in _find_words(text, self._names.keys()):
             if self._names[text[start:end].lower()] or _stands_as_name(text, start, end):
                 yield Finding(start, end, "PERSON")
 
@@ -109,13 +109,14 @@ class Watchlist:
                     yield Finding(*match.span(), kind)
 
 
-def _find_words(text: str, wanted: Container[str]) -> Iterator[tuple[int, int]]:
+def _find_words(text: str, wanted: KeysView[str]) -> Iterator[tuple[int, int]]:
     """Where the text has any of these lower-case words, in any case."""
     letters = only_letters(text)
     spaced, end = f" {without_cjk(letters, ' ')} ", 0
-    for word in compress(spaced.split(), map(wanted.__contains__, spaced.lower().split())):
-        start = spaced.index(f" {word} ", end)
-        yield start, (end := start + len(word))
+    if not wanted.isdisjoint(lower := spaced.lower().split()):
+        for word in compress(spaced.split(), map(wanted.__contains__, lower)):
+            start = spaced.index(f" {word} ", end)
+            yield start, (end := start + len(word))
     if not letters.isascii():
         yield from (word.span() for word in _CJK_WORD.finditer(letters) if word[0] in wanted)
 

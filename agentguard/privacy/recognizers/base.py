@@ -23,7 +23,7 @@ NUMBER_WORD = (
     r"(?i:zero|oh|nought|one|two|three|ten|eleven|twelve|(?:twen|thir|for|fif|six|seven|eigh|nine)ty"
     r"|(?:thir|four|fif|six|seven|eigh|nine)teen|four|five|six|seven|eight|nine)"
 )
-QUOTED = "[bru]?(?:" + "|".join(f"{q}([^{q}]{{0,16000}}+)(?:{q}|\\Z)" for q in QUOTES) + ")"
+QUOTED = "[bruN]?(?:" + "|".join(f"{q}([^{q}]{{0,16000}}+)(?:{q}|\\Z)" for q in QUOTES) + ")"
 UK_OR_CANADIAN_POSTCODE = r"(?i:[a-z]{1,2}\d[a-z\d]? ?\d[a-z][a-z\d])"
 
 

@@ -18,7 +18,8 @@ _JOINED_ONLY = (
 _LETTERS = {
     _JOINED_ONLY: "-p",
     r"sshpass|login|mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell": "-p",
-    r"[xw]l?freerdp3?|schtasks|cmdkey": "/p: /rp /RP /pass:",
+    r"user(?:add|mod)|(?:create|unlock)-keychain": "-p",
+    r"[xw]l?freerdp3?|schtasks|cmdkey|signtool": "/p: /rp /RP /pass:",
     r"(?:redis|valkey|keydb)-(?:cli|benchmark)": "-a",
     r"sqlcmd|bcp|[io]sql|mosquitto_[ps]ub|ipmitool|zip|unzip": "-P",
     r"ldap(?:search|add|modify|delete|whoami|passwd)|security": "-w",
@@ -33,12 +34,12 @@ _POSITIONS = re.compile(
     r"|ConvertTo-SecureString(?: -String)?|mysqladmin .*password|wpa_passphrase \S+) \Z"
 )
 _PROGRAMS = {re.compile(program): letters.split() for program, letters in _LETTERS.items()}
-_SETS = r"set|setx|setenv|put|config|ENV|ARG"
-_USER_OPTIONS = ("-u", "-U", "--user", "--username", "--proxy-user", "--auth", "-a")
+_SETS = r"set|setx|[sS]et[eE]nv|(?:proxy_set|add)_header|put|config|ENV|ARG"
+_USER_OPTIONS = ("-u", "-U", "--user", "--username", "--proxy-user", "--auth", "-a", "-A")
 _OPTION = re.compile(r"--?[A-Za-z][\w-]{2,}")
 _LONG_OPTION = re.compile(r"-[a-z]{2,9}")  # As -port and -passout.
 _NO_PASSWORD = re.compile(r"[-<>/$]|[\d:.]+(?:/\w+)?\Z|\Z")
-_USER_AND_PASSWORD = re.compile(r"[\w.@\\-]{1,64}[:%](?!//|\d+\Z)(?=.)")
+_USER_AND_PASSWORD = re.compile(r"[\w.@\\-]{1,64}[:%](?!(?:\w+:)?//|\d+\Z)(?=.)")
 # Where a program has its own way to join a user and a password.
 _LOGINS = {
     "lftp": re.compile(r"[\w.@-]{1,64},(?=.)"),

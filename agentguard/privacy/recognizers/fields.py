@@ -17,13 +17,13 @@ from agentguard.privacy.recognizers.keys import (
     hint_of_labels,
     hint_within,
 )
-from agentguard.privacy.recognizers.values import keyed_value, looks_chosen
+from agentguard.privacy.recognizers.values import keyed_value
 from agentguard.privacy.spelling import words
 
 _QUOTE = f"[{QUOTES}]"
 _SEPARATOR = re.compile(
     r"(?:=>(?:\s{1,40}+string\(\d+\))?|:=|=={0,2}|:(?!//|:|(?<=\d\d:)\d\d[:Z.])(?<!::))"
-    rf"(?:\*\*(?= )| &?[\w.<>?]{{1,20}}+ =(?= {_QUOTE}))?[ \t]{{0,40}}+"  # Markdown's bold, or a type.
+    rf"(?:\*\*(?= )| &?[\w.<>?]{{1,20}}+ =(?= {_QUOTE}))?[ \t]{{0,40}}+"  # Bold, or a type.
 )
 # Matched against the reversed text, to read a key leftwards from its separator.
 _KEY_REVERSED = re.compile(
@@ -49,12 +49,15 @@ _LABELS_BEFORE_VALUES = {
     rf"{_TYPES}\(": rf"\b{_TYPES}\({_LABEL}, ?(?={_QUOTE})",
     "fill_in ": rf"fill_in {_LABEL}, with: ",
     # config.setPassword(…), check_password(…), builder.apiKey(…)
-    rf"({_TAKES}\w+|\.(password|apiKey|token)\w*)\(b?{_QUOTE}": rf"(?:\b{_TAKES}(?=[A-Z_])|\.(?=password|apiKey|token))"
-    rf"(?P<label>\w{{2,64}}+)\((?=b?{_QUOTE})",
+    rf"{_TAKES}\w+\(b?{_QUOTE}": rf"\b{_TAKES}(?=[A-Z_])(?P<label>\w{{2,64}}+)\((?=b?{_QUOTE})",
+    r"\.(password|apiKey)\(": rf"\.(?P<label>password|apiKey)\((?={_QUOTE})",
     # env.PASSWORD || …
-    rf"(\|\||\?\?) {_QUOTE}": rf"\b(?P<label>\w{{2,64}}+){_QUOTE}?[\])]? (?:\|\||\?\?) (?={_QUOTE})",
+    rf"(\|\||\?\?) {_QUOTE}": r"\b(?P<label>\w{2,64}+)"
+    rf"{_QUOTE}?[\])]? (?:\|\||\?\?) (?={_QUOTE})",
     # Key (passport)=(…) already exists
     r"\)=\(": r"\((?P<label>\w{2,64}+)\)=\(",
+    # storePassword '…'
+    rf"[a-z]Password {_QUOTE}": rf"\b(?P<label>[a-z]{{1,20}}+Password) (?={_QUOTE})",
     "#define ": rf"#define (?P<label>\w{{2,64}}+)[ \t]{{1,40}}+(?={_QUOTE})",
     "form-data; ": rf"form-data; name={_LABEL}\r?\n\r?\n",
     # A hash, as redis-cli prints it.
@@ -98,16 +101,6 @@ _SAID = re.compile(
     r"|\?\s{1,2}\w{1,20}:(?: it's| it is)?)?"  # The next turn may answer a question.
     r"(?: {1,4}|(?<=\n))"
 )
-_ABOUT_A_LOGIN = re.compile(
-    r"(?i:pass(?:word|wd|phrase|code)|\b(?:pwd?|secret|creds|community)\b|credentials?\W"
-    r"|(?:log ?in|auth(?:enticate)?|connect(?:ion)?|bind|mysqli|pdo)\()|\bAUTH "
-)
-_NEARBY = 90
-# It stands alone or fills a string, and no other key names it.
-_LOOSE_TOKEN = re.compile(
-    rf"(?:(?<=[\s{QUOTES}`])(?<![:=][ {QUOTES}])(?<!: {_QUOTE})|(?<=value={_QUOTE}))"
-    rf"[\w!#$%^&*?@+~-]{{7,40}}+(?=[.,;]?(?:\s|\Z)|[{QUOTES}`](?!:))"
-)
 
 _QUOTED = re.compile(QUOTED)
 _JSON_TOKEN = re.compile(rf"[{{}}]|(\d++)|{_QUOTED.pattern}")
@@ -122,7 +115,8 @@ _PARAMETER = re.compile(rf"[^\s&#<>){QUOTES}]++")
 _BARE = re.compile(r"(?:(?!  # )[^\n\r\"”‟{}<|=]){1,400}+")
 _ONE_WORD = re.compile(r"[\w.-]{1,64}+(?![@(])")
 _BARE_SECRET = re.compile(
-    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|[&,][\w.]{{1,40}}=|</|(?<=[!-~])[{CJK}])"
+    rf"(?:(?i:bearer|basic|token|bot) )?((?:(?!;[\w ]{{1,40}}=|[&,][\w.]{{1,40}}=|</"
+    rf"|(?<=[!-~])[{CJK}])"
     rf"[^\s{QUOTES}]"
     rf"|{_QUOTE}\w)++)"
 )
@@ -131,7 +125,8 @@ _REST_OF_LINE = re.compile(rf"[^\r\n{QUOTES}]++")
 _EXPRESSION = re.compile(
     r"[A-Za-z_.]{0,60}+[(\[{](?!\w{1,40}+(?:[)\]}]\w|[!@#$%^&*]|(?<=\d)(?:[\s\"]|\Z)))"
     r"|[a-z]\w{1,30}+\.[a-z_]{3,40}+\([a-z_]{0,40}+\)(?!\w)"
-    r"|(?:self|cls|this|os|env|args|settings|config|request|process)\.|/(?:home|Users|srv|var|opt|usr|etc|tmp|run|app|root|mnt)\b"
+    r"|(?:self|cls|this|os|env|args|settings|config|request|process)\."
+    r"|/(?:home|Users|srv|var|opt|usr|etc|tmp|run|app|root|mnt)/"
 )
 _SEVERAL_WORDS = re.compile(rf"(?<=: )[^\r\n=:,#(){QUOTES}]{{1,80}}+(?=[\r\n\"]|\Z)")
 _VARIABLE = re.compile(
@@ -153,7 +148,6 @@ class Fields:
             Search(rf"{_QUOTE} (into|in|as) ", self._typed),
             Search(rf"(?i)\b({_SAID_KEY})[ \n?]", self._sentences),
             Search(r"(?m)(pass|passw(or)?d|pw|secret)[ \t]+\S+\r?$", self._directives),
-            Search(_ABOUT_A_LOGIN.pattern, self._nearby),
             Search(rf" (?i:in) \({_QUOTE}", self._among),
             *(
                 Search(needs, partial(self._labelled, re.compile(pattern)))
@@ -194,16 +188,6 @@ class Fields:
         for said in _SAID.finditer(text):
             if hint := hint_of(said[1]):
                 yield from self._said(hint, said)
-
-    def _nearby(self, text: str) -> Iterator[Finding]:
-        """In any layout, what looks like a password is one if the word came just before it."""
-        for cue in _ABOUT_A_LOGIN.finditer(text):
-            line_end = text.find("\n", cue.end() + 2, cue.end() + _NEARBY)
-            for token in _LOOSE_TOKEN.finditer(text, cue.end(), cue.end() + _NEARBY + 40):
-                if token.start() > (line_end if line_end > 0 else cue.end() + _NEARBY):
-                    break
-                if looks_chosen(token[0]):
-                    yield Finding(*token.span(), "SECRET")
 
     def _directives(self, text: str) -> Iterator[Finding]:
         for line in _DIRECTIVE.finditer(text):

@@ -18,10 +18,9 @@ THING = "THING"
 """The kind of a value that is nobody's, though it may be named after someone: a product, a plan."""
 
 _NUMBER = "(numbers?|no|num|nr|nbr)"
-_WHICH = (
-    "( (hash|digest|confirm|confirmation|again|repeat|old|new|value|string|plain|plaintext|raw"
-    "|prod|live|data|id|base|b))?"
-)
+_WHICH = "( (hash|digest|confirm|confirmation|again|repeat|old|new|prod|live|data|id|base|b))?"
+# Words at a key's end that say only how its value is written: `dob_iso`, `ssn_last4`.
+_NOTATION = re.compile(r" (?:value|string|str|txt|plain|plaintext|raw|iso|dt|e|last|formatted)$")
 
 # Each pattern is matched against the end of the key's words, and the first to match decides.
 _KEYS: dict[Hint | None, tuple[str, ...]] = {
@@ -35,9 +34,10 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         rf"(\w*pass ?(word|wd|phrase|code)s?|\w*secrets?|pwd|psw|pswd|pword){_WHICH}",
         "(root)?pw|secret key base",
         "(db|database|user|admin|root|smtp|imap|e?mail|s?ftp|redis|mysql|pg|mongo|rabbitmq|ldap|bind"
-        "|proxy|auth|ssh|sudo|become|vpn|wifi|login|default|require|\\w*store|\\w*key) ?(pass|pw)",
+        "|proxy|auth|ssh|sudo|become|vpn|wifi|login|default|require|current|new|old"
+        "|\\w*store|\\w*key) ?(pass|pw)",
         rf"(\w*api|access|secret|private|signing|encryption|licen[cs]e|account) ?keys?{_WHICH}",
-        "(auth|master|app|subscription|routing|client|shared|ssh) ?keys?|psk|masterauth",
+        "(auth|master|app|wi ?fi|wpa|subscription|routing|client|shared|ssh) ?keys?|psk|masterauth",
         f"(access|refresh|auth|api|bearer|session|id|bot|security|csrf|oauth) ?tokens?{_WHICH}",
         "authorization|cookies?|credentials?|cv[vc]|t?otp|seed phrase|mnemonic",
         "(security|secret) answer|memorable (word|answer)|(snmp|ro|rw) ?community",
@@ -59,16 +59,19 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     Hint("BANK_ACCOUNT", False): ("account|acct|routing",),
     Hint("CARD", True): (f"(card|cc) ?{_NUMBER}|(credit|debit) card|pan",),
     Hint("BIRTH_DATE", True): (
-        "dob|d o b|bday|birth( ?(date|day|year|dt))?|(date|year) ?of ?birth|born( on| at)?",
+        "dob|d o b|b ?(day|date)|birth( ?(date|day|year|dt))?",
+        "(date|year) ?of ?birth|born( on| at)?",
     ),
     Hint("PHONE", True): (
         "((tele|cell|mobile)?phones?|tel|telefon|mobile|mob|cell|fax|pager|msisdn|whatsapp)"
         f" ?({_NUMBER}|home|work)?",
-        f"(contact|callback) {_NUMBER}|caller id",
+        f"(contact|callback|ph) {_NUMBER}|(home|work) ph|caller id",
     ),
     Hint("POSTCODE", True): ("zip( ?code)?|post(al)? ?code",),
     Hint("ADDRESS", True): (f"street( (address|name))?|address ?line|(house|apartment) {_NUMBER}",),
-    Hint("ADDRESS", False): ("address(es)?|addr|(ship|deliver|bill) to|residence",),
+    Hint("ADDRESS", False): (
+        "address(es)?|addr|(ship|deliver|bill) to|residence|shipping|billing",
+    ),
     Hint("USERNAME", True): ("user ?name|login( name)?|screen name|s ?am ?account ?name",),
     Hint(THING, True): (
         "(product|item|plan|service|package|library|app|brand|tool|image)( (name|title))?",
@@ -83,7 +86,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         "(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger)s?",
         "(guest|attendee|participant|employee|reviewer|member|signer|holder|payee|payer)s?",
         "(applicant|candidate|student|requester|reporter|tenant|buyer|beneficiary|travell?er)s?",
-        "given|family|guardian|parent|doctor|physician|driver|caller|approver|committer|creator",
+        "nm|first|last|given|family|guardian|parent|doctor|physician|driver|caller|approver|committer|creator",
     ),
 }
 _COMPILED = {hint: re.compile(f" (?:{'|'.join(keys)})$") for hint, keys in _KEYS.items()}
@@ -176,4 +179,5 @@ def _hint_of(key: str) -> Hint | None:
         return None
     if key.endswith(("_PASS", "_PW")):  # In lower case it is as often a verb: `second_pass`.
         return Hint("SECRET", True)
-    return next((hint for hint, pattern in _COMPILED.items() if pattern.search(f" {phrase}")), None)
+    phrase = " " + _NOTATION.sub("", phrase)
+    return next((hint for hint, pattern in _COMPILED.items() if pattern.search(phrase)), None)

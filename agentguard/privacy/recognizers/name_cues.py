@@ -74,6 +74,9 @@ THING_AFTER = re.compile(
     r"|library|framework|plugin|GPU|SDK|API|CLI)s?\b"
 )
 COMPASS = words("North South East West")
+SOFTWARE_AFTER = re.compile(
+    r" (?:workspace|account|pipeline|server|service|instance|dashboard|job|worker|pod|app)s?\b"
+)
 PLACE_BEFORE = re.compile(
     r"\b(?:San|Santa|Los|Las|São|Sao|Saint|St\.|Fort|Lake|Mount|Port|New|Hotel|Apache|Azure"
     rf"|{'|'.join(COMPASS)}) \Z"
@@ -189,27 +192,29 @@ def _word_pairs(text: str) -> Iterator[tuple[int, str, re.Match[str]]]:
 
 
 def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
-    """A full name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`."""
+    """A name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`, `j.okafor`."""
     for start, word, rest in _word_pairs(text):
-        first = lexicon.entry(word)
-        if len(word) == 1:  # An initial, as in `g.papadakis`.
-            second = lexicon.entry(rest[1])
-            if second.sort == Sort.NAME and second.family and len(rest[1]) > 4:
-                yield Finding(start, rest.end(), "PERSON")
+        first, second = lexicon.entry(word), lexicon.entry(rest[1])
+        if not (first.given or first.family or second.given or second.family):
             continue
-        if not (first.given or first.family or first.personal):
-            continue
-        second, dotted = lexicon.entry(rest[1]), rest[0][0] == "."
-        if _is_full_name(word, first, second, dotted) or (
-            (first.family or first.personal)
-            and second.personal
-            and _is_full_name(rest[1], second, first, dotted)
+        dotted = rest[0][0] == "."
+        if (
+            _is_full_name(word, first, second, dotted)
+            or (
+                (first.family or first.personal)
+                and second.personal
+                and _is_full_name(rest[1], second, first, dotted)
+            )
+            or (_is_surname(rest[1], second) and (len(word) == 1 or first.sort >= Sort.UNKNOWN))
+            or (_is_surname(word, first) and second.sort >= Sort.UNKNOWN and rest[1].istitle())
         ):
-            yield Finding(start, rest.end(), "PERSON")
-        elif first.sort == Sort.NAME and first.family and second.given and second.sort == Sort.NAME:
             yield Finding(start, rest.end(), "PERSON")
         elif first.given and first.sort == Sort.NAME and first.personal and len(word) > 3:
             yield Finding(start, start + len(word), "PERSON")
+
+
+def _is_surname(word: str, entry: Entry) -> bool:
+    return entry.family and not entry.given and entry.sort == Sort.NAME and len(word) > 5
 
 
 def _is_full_name(word: str, given: Entry, family: Entry, dotted: bool) -> bool:

@@ -11,6 +11,7 @@ from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.recognizers.name_words import Word
 
 _CODE = re.compile(r"=|\w[(_]")
+_PLAIN_TITLE = re.compile("[A-Z][a-z]{2,}")
 _PLACES = ("GPE", "LOC", "FAC", "NORP")
 
 
@@ -119,6 +120,19 @@ class Passage:
         following = self._words[index].text in cues.COMPASS and self._next_to(index, 1)
         return bool(following and following.capital)
 
+    def _opens_product(self, index: int) -> bool:
+        """As in "Luna Floor Lamp": two plain words follow, and they are no surname or job."""
+        second = self._next_to(index, 1)
+        third = second and self._next_to(index + 1, 1)
+        if not (second and third and (second.sort == Sort.WORD or second.entry.common)):
+            return False
+        return all(
+            _PLAIN_TITLE.fullmatch(word.text)
+            and Sort.GRAMMAR < word.sort <= Sort.POSSIBLE
+            and word.text.lower() not in cues.ROLES
+            for word in (second, third)
+        )
+
     def _before(self, word: Word) -> str:
         return self._text[max(0, word.start - 24) : word.start]
 
@@ -175,7 +189,9 @@ class Passage:
         entry, preceding = word.entry, self._before(word)
         if cues.THING_AFTER.match(self._text, word.end) or cues.PLACE_BEFORE.search(preceding):
             return True
-        if self._is_direction(index):
+        if self._is_direction(index) or self._opens_product(index):
+            return True
+        if not (entry.given or entry.family) and cues.SOFTWARE_AFTER.match(self._text, word.end):
             return True
         if not (beside or entry.given or entry.personal) and cues.JOURNEY.search(preceding):
             return True

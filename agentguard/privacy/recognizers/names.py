@@ -20,6 +20,7 @@ from agentguard.privacy.recognizers.name_words import (
 _PASSAGES_AT_ONCE = 200
 _CONTEXT = re.compile(r"\S{0,40}+(?:\s{1,4}+\S{1,40}+){0,2}")
 _SHORT = 24  # Strings this short recur in serialised data.
+_LINE = 120  # A longer passage nearly always has a word that needs a closer look.
 _REACH = 180
 _CUE_REACH = 24
 
@@ -43,9 +44,9 @@ class Names:
     def _passages(self, text: str) -> Iterator[Passage]:
         things = cache(lambda: used_as_things(text))
         for passage in PASSAGE.finditer(text):
-            if len(passage[0]) <= _SHORT and self._is_barren(passage[0]):
+            if (length := len(written := passage[0])) <= _SHORT and self._is_barren(written):
                 continue
-            if self._lexicon.english and self._is_all_plain(passage):
+            if length <= _LINE and self._lexicon.english and self._is_all_plain(passage):
                 continue
             words, prose = free_words(passage, self._lexicon)
             if words or not self._lexicon.english:

@@ -148,7 +148,7 @@ _NATIONAL_SHAPES = (
 )
 _NATIONAL_INSURANCE = r"\b[A-CEGHJ-PR-TW-Z]{2} ?\d\d ?\d\d ?\d\d ?[A-D]\b"
 _WALLET = r"\b(?:bc1|[13])[A-Za-z0-9]{25,59}\b"
-_BORN = r"\b(?:(?i:born|birth(?:day|date)?|b-?day|d[. ]?o[. ]?b)\b|b\. )"
+_BORN = r"\b(?:(?i:born|birth(?:day|date)?|b['-]?day|d[. ]?o[. ]?b)\b|b\. )"
 
 SEARCHES = (
     Search(r"\d{12}|\d{4}[ .-]+\d{4,6}[ .-]+\d{4}", _cards),

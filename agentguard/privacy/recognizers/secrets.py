@@ -17,7 +17,7 @@ _ISSUERS = (
     r"sk-|[srp]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|gl(?:pat|rt|dt|sa)[-_]|xox[a-z][-.]"
     r"|xapp-|hf_|gsk_|xai-|pplx-|r8_|npm_|pypi-|lsv2_|ls__|llx-|tvly-|pcsk_|nvapi-|dop_v1_|dapi"
     r"|shp(?:at|ss|ca)_|sq0[a-z]{3}-|AIza|ya29\.|GOCSPX-|SG\.|hv[sb]\.|dckr_pat_|lin_api_|ntn_"
-    r"|sk_|key-|secret_|sbp_|ATATT"
+    r"|sk_|key-|secret_|sbp_|ATATT|fw_|fc-"
 )
 # Words, paths and times do not mix letters and digits, or the two cases, as closely as this.
 _OPAQUE = r"[A-Za-z]\d+[A-Za-z]{1,9}\d|[a-z][A-Z]+[a-z]{1,2}[A-Z]|[A-Z]{9}\d"
@@ -29,7 +29,9 @@ _PREFIXED = re.compile(
     r"(?P<body>[A-Za-z0-9]{24,}+)(?![\w/-]|\.\w)"
 )
 _BASE64 = re.compile(r"(?<![A-Za-z0-9+_-])[A-Za-z0-9+_-][A-Za-z0-9+/_-]{31,}+={0,2}")
-_ACCESS_KEYS = r"A[KS]IA[A-Z0-9]{16}|SK[0-9a-f]{32}|[0-9a-f]{32}-us\d\d?"
+_ACCESS_KEYS = (
+    r"A[KS]IA[A-Z0-9]{16}|SK[0-9a-f]{32}|[0-9a-f]{32}-us\d\d?|pat-[a-z]{2}\d-[0-9a-f-]{36}"
+)
 _WEBHOOK = r"(?:hooks\.slack\.com/[a-z]+|discord(?:app)?\.com/api/webhooks)"
 _CRYPT = r"\$(?:2[aby]|argon2i?d?|apr1|[156y])\$"
 _ID_KEY = re.compile(
@@ -75,10 +77,13 @@ def _issued(match: re.Match[str]) -> bool:
 
 
 def _random(match: re.Match[str]) -> bool:
-    """Random base64 switches between capitals, small letters and digits, as names do not."""
     token = match[0][:256]
-    if _OBJECT_ID.fullmatch(token) or _ID_KEY.search(before(match, 24)):
-        return False
+    is_an_id = _OBJECT_ID.fullmatch(token) or _ID_KEY.search(before(match, 24))
+    return not is_an_id and looks_random(token)
+
+
+def looks_random(token: str) -> bool:
+    """Random base64 switches between capitals, small letters and digits, as names do not."""
     classes = ["A" if c.isupper() else "a" if c.islower() else "0" for c in token if c.isalnum()]
     if len(set(classes)) < 3 or min(classes.count("A"), classes.count("a")) < len(classes) / 6:
         return False
@@ -153,7 +158,7 @@ SEARCHES = (
         _issued,
         needs=rf"(^|[^A-Za-z0-9])({_ISSUERS})[\w-]",
     ),
-    rule("SECRET", rf"{_EDGE}(?:{_ACCESS_KEYS})\b", needs=r"A[KS]IA|SK[0-9a-f]|-us\d"),
+    rule("SECRET", rf"{_EDGE}(?:{_ACCESS_KEYS})\b", needs=r"A[KS]IA|SK[0-9a-f]|-us\d|pat-"),
     rule("SECRET", r"(?<!\d)\d{8,10}:AA[\w-]{30,}+", needs=":AA"),
     rule(
         "SECRET",
@@ -185,7 +190,7 @@ SEARCHES = (
     rule(
         "SECRET",
         r"(?i:auth|login|credentials?)\W{0,4}[(\[]\W[\w.@-]{1,64}\W, ?['\"”‛]([^'\"”‛\n]{1,256})"
-        r"\W[)\]]",
+        r"\W(?:[)\]]|, ?\W[\w.-]{1,64}\W\))",
         needs=r"(?i)(auth|login|credentials?)\W*[(\[]",
     ),
     rule(

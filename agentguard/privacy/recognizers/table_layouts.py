@@ -215,14 +215,17 @@ _ROWS_KEY = rf"{_QUOTE}(?:rows|data|values|records){_QUOTE}: ?\["
 NEEDS_LISTS = rf"[)\]]\s*((?i:values)|,\s*{_ROWS_KEY}|,)\s*[(\[]|(?is:select .* from .*)\[\("
 _INDEX = rf"(?:{_QUOTE}index{_QUOTE}: ?\[[^\]]{{0,2000}}+\],\s{{0,80}}+)?"
 # A statement's values may follow it, as parameters.
-_PARAMETERS = rf"(?:\s?\((?:[?%$:]\w{{0,40}}+,? ?){{1,64}}+\)[^(\[]{{0,40}}+(?:\[parameters: )?(?:\[(?=\())?)?"
+_PARAMETERS = (
+    r"(?:\s?\((?:[?%$:]\w{0,40}+,? ?){1,64}+\)[^(\[]{0,40}+(?:\[parameters: )?(?:\[(?=\())?)?"
+)
 _TITLE = rf"[\w\s.`{QUOTES}]{{1,80}}+"
 _COLUMNS = re.compile(
     rf"(?P<sheet>\[\s{{0,80}}+)?[(\[](?P<titles>(?:{_TITLE},){{0,64}}+{_TITLE})[)\]]"
     rf"(?:\s{{0,80}}+(?i:values){_PARAMETERS}|,\s{{0,80}}+{_INDEX}{_ROWS_KEY}"
     r"|(?(sheet)(?P<first_row>,)|(?!)))\s{0,80}+[(\[]"
     # A query, and then its rows as Python prints them.
-    rf"|\b(?i:select) (?P<selected>(?:[\w. ]{{1,80}}+,){{1,64}}+ ?[\w.]{{1,80}}+) (?i:from) [^\[]{{1,400}}+\[\("
+    r"|\b(?i:select) (?P<selected>(?:[\w. ]{1,80}+,){1,64}+ ?[\w.]{1,80}+)"
+    r" (?i:from) [^\[]{1,400}+\[\("
 )
 _LISTED_TITLE = re.compile("[^,]+")
 # A string, a number, or what is no value: NULL, a parameter, NOW().

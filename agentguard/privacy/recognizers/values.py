@@ -26,10 +26,6 @@ _SHAPES = {
     ),
 }
 _FEWEST_DIGITS = {"PHONE": 6, "CARD": 8, "POSTCODE": 2, "BIRTH_DATE": 1}
-_TECHNICAL = re.compile(
-    r"(?i)sha-?\d|md5|base-?\d|utf-?\d|oauth|argon|pbkdf|x509|ed25519|int\d|float\d|ipv\d|aes-?\d"
-    r"|v\d+$|^[-$]|^[a-z]{2,8}_[a-z\d]{12,}$|(?:error|exception|client|config)$"
-)
 _TITLE = re.compile(r"[A-Z][A-Za-z]*+(?: [A-Z][A-Za-z]*+){0,4}")
 _PERSON_ENTRY = re.compile(rf"(?<![\w@./-]){WORD}(?:\.? {WORD}){{0,5}}+(?![\w@(]|\.\w)")
 
@@ -82,15 +78,6 @@ def _looks_secret(lexicon: Lexicon, value: str) -> bool:
     sample = value[:200]
     mixed = len(value) >= 6 and re.search(r"[A-Za-z]\d|\d[A-Za-z]", sample)
     return bool(mixed) or len(re.findall(r"[a-z][A-Z]", sample)) > 4
-
-
-def looks_chosen(token: str) -> bool:
-    """Whether it is built as people build passwords, and not as programs name things."""
-    if is_id(token) or is_reference(token) or _TECHNICAL.search(token):
-        return False
-    if not (re.search(r"\d", token) and re.search("[a-z]{3}", token)):
-        return False
-    return bool(re.search(r"[A-Z!#%^&*]", token) or re.fullmatch(r"[a-z\d]{9,}", token))
 
 
 def _is_title(lexicon: Lexicon, value: str) -> bool:
