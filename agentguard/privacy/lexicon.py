@@ -4,11 +4,14 @@ Three sources vote: Faker's lists of names from some seventy locales, the dictio
 lemmatizer carries, and where the word's vector lies. A model without the last two still works.
 """
 
+import math
 import pkgutil
+from collections import Counter
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
 from importlib import import_module
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +55,8 @@ class Entry(NamedTuple):
     """One of the commonest English words, and no usual name in English."""
     region: bool = False
     """A country or a state, though it may be someone's name too."""
+    weight: int = 0
+    """What it adds to the case that two words make a name, from 0 to 3. Four in all make one."""
 
 
 _SEEDS = (
@@ -82,16 +87,16 @@ _TRADE = words(
     typescript golang kotlin graphql webhook oauth okta twilio zendesk shopify salesforce facebook
     wget hubspot paypal whatsapp instagram tiktok spotify airbnb uber netflix youtube linkedin
     wikipedia cloudflare vercel heroku databricks anthropic langchain langgraph ollama chatgpt
-    signup signin logout birthdate airtable akamai algolia alembic argocd asana atlassian
-    bazel bigquery bitbucket bitwarden buildkite certbot circleci clickhouse cloudwatch cockroachdb
-    couchbase couchdb dagster deepseek deno dependabot digitalocean dynamodb duckdb eslint etcd
-    fastapi fastly figma firebase flink fluentd flyway gradle gunicorn hadoop haproxy hashicorp
-    hetzner influxdb istio jenkins keycloak kubeflow laravel linkerd liquibase logstash mailchimp
-    mailgun mariadb memcached metabase minio mixpanel mlflow netlify nextcloud nuxt openshift
-    opensearch opentelemetry pagerduty pgbouncer podman posthog prisma pulumi qdrant qwen rabbitmq
-    rollbar sendgrid sidekiq sonarqube sqlalchemy streamlit supabase symfony tailscale telegraf
-    tomcat traefik trello trino uvicorn vite vitest weaviate webpack wordpress zabbix zapier
-    zookeeper"""
+    cpython children signup signin logout birthdate airtable akamai algolia alembic argocd asana
+    atlassian bazel bigquery bitbucket bitwarden buildkite certbot circleci clickhouse cloudwatch
+    cockroachdb couchbase couchdb dagster deepseek deno dependabot digitalocean dynamodb duckdb
+    eslint etcd fastapi fastly figma firebase flink fluentd flyway gradle gunicorn hadoop haproxy
+    hashicorp hetzner influxdb istio jenkins keycloak kubeflow laravel linkerd liquibase logstash
+    mailchimp mailgun mariadb memcached metabase minio mixpanel mlflow netlify nextcloud nuxt
+    openshift opensearch opentelemetry pagerduty pgbouncer podman posthog prisma pulumi qdrant
+    qwen rabbitmq rollbar sendgrid sidekiq sonarqube sqlalchemy streamlit supabase symfony
+    tailscale telegraf tomcat traefik trello trino uvicorn vite vitest weaviate webpack wordpress
+    zabbix zapier zookeeper"""
 )
 _NICKNAMES = words(
     """al art barb bill bo bob bud butch chip chuck cliff curt deb don drew dusty ed grant hal hank
@@ -123,6 +128,11 @@ def _listed(locales: list[str], part: str) -> frozenset[str]:
     return listed | {without_accents(name) for name in listed if len(name) > 6}
 
 
+def _runs(word: str) -> list[str]:
+    spaced = f" {word} "
+    return [spaced[at : at + 3] for at in range(len(word))]
+
+
 def _stems(word: str) -> Iterator[str]:
     for ending, restored in _ENDINGS:
         if word.endswith(ending) and len(word) > len(ending) + 2:
@@ -147,6 +157,8 @@ class Lexicon:
             for word in group
         )
         self._nouns, self._other_words = _dictionary(nlp)
+        self._in_names = Counter(chain.from_iterable(map(_runs, self._given | self._family)))
+        self._in_words = Counter(chain.from_iterable(map(_runs, self._other_words)))
         self._vectors = nlp.vocab.vectors
         self._hashes = nlp.vocab.strings
         self.english = nlp.lang == "en"
@@ -194,7 +206,7 @@ class Lexicon:
             )
         row = self._row(word) if self._leanings else None
         if self._leanings and row is None and self._is_login(word):
-            return Entry(Sort.NAME, given=True, personal=True, unheard_of=True)
+            return Entry(Sort.NAME, given=True, personal=True, unheard_of=True, weight=3)
         personal = placed = technical = False
         if self._leanings and row is not None:
             given, family, place, product, plain = self._leanings[row]
@@ -214,7 +226,22 @@ class Lexicon:
             and sort < Sort.LIKELY
             and not ((personal and sort > Sort.RARE) or word in self._surnames),
             word in self._places,
+            self._weight(word, sort, personal),
         )
+
+    def _weight(self, word: str, sort: Sort, personal: bool) -> int:
+        if sort == Sort.NAME:
+            return 3 if personal or len(word) > 4 else 2
+        if sort == Sort.LIKELY or (personal and sort >= Sort.POSSIBLE):
+            return 2 if sort != Sort.POSSIBLE and word not in self._frequent else 1
+        if sort == Sort.UNKNOWN:
+            return (len(word) > 4) + (len(word) > 2 and self._is_spelt_as_name(word))
+        return int(sort >= Sort.PLACE and len(word) > 4 and word not in self._frequent)
+
+    def _is_spelt_as_name(self, word: str) -> bool:
+        """Whether its runs of three letters are as common in names as in English words."""
+        odds = ((self._in_names[run] + 0.3) / (self._in_words[run] + 3) for run in _runs(word))
+        return math.prod(odds) > 0.9 ** len(word)
 
     def _sort(self, word: str, personal: bool, placed: bool, technical: bool) -> Sort:
         listed = word in self._given or word in self._family

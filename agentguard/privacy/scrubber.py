@@ -98,7 +98,7 @@ def _anonymized(text: str, offset: int, changes: list[Finding]) -> str:
     """The text from `offset` to the last change. Each change's kind is its placeholder.
 
     Presidio's `AnonymizerEngine` would first copy, sort, log and reconcile findings that are
-    already settled, at ten times the cost of the builder that it then calls.
+    already settled, at several times the cost of the builder that it then calls.
     """
     builder = TextReplaceBuilder(text[offset : changes[-1].end])
     for start, end, placeholder in reversed(changes):

@@ -69,6 +69,10 @@ MARKED = [
     # Names within logins and file names, and things that are named like people.
     "session opened for «tkowalski» and «r.nakamura»",
     "cv/«zanele-khumalo».pdf cv/«tomasz-wisniewski».pdf",
+    "«Folake_Thorsgaard»_cv.pdf «okonjo-tendai».txt «SiobhanMcAllister».doc «daiki.muller»",
+    "sklearn.datasets pytest-asyncio sans-serif lookup_kwarg",
+    '{"full_name": "«keiko tolliver»", "name": "desk lamp"}',
+    "hi this is «tendai bellandi», my order is late",
     "['Ms. «Field»']",
     "«Alex Rivera-Software» Engineering",
     "The Jasper Hiking Boots ship to North Dakota, and are made in Georgia.",

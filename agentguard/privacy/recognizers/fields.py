@@ -64,7 +64,7 @@ _LABELS_BEFORE_VALUES = {
     rf"\d\) {_QUOTE}": rf"[13579]\) {_LABEL}\r?\n {{0,8}}\d{{1,6}}\) ",
     rf"variable {_QUOTE}": rf"variable {_LABEL} \{{[^{{}}]{{0,400}}?default {{1,20}}= ",
     # page.getByLabel("Password").fill(…), password_box.send_keys(…)
-    rf"\)\s*\.({_TYPES}\(|value ?=)": rf"{_LABEL}(?:, [^()\n]{{1,40}}| ?\}})?\){{1,2}}\s{{0,40}}+"
+    rf"\)\s*\.({_TYPES}\(|value ?=)": rf"{_LABEL}(?:, [^()\n]{{1,40}}| ?\}})?\){{1,3}}\s{{0,40}}+"
     rf"\.(?:{_TYPES}\(|value ?= ?)(?={_QUOTE})",
     rf"\w\.{_TYPES}\(": rf"\b(?P<label>\w{{2,64}}+)\.{_TYPES}\((?={_QUOTE}[^,\n]{{0,200}}\))",
     # textbox "Password" [ref=e12]: …

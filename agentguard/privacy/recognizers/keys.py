@@ -44,13 +44,13 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
         "(security|verification|recovery|backup|pin|otp|mfa|fa|one time|door|access) codes?",
     ),
     Hint("SECRET", False): (
-        r"\w*token|key|auth|pass|pin|sig|signature|hmac|jwt|bearer|\w*sess(ion)?id",
+        r"\w*token|key|auth|pass|pin|sig|signature|hmac|salt|pepper|jwt|bearer|\w*sess(ion)?id",
     ),
     Hint("SSN", True): (f"(ssn|social security|social insurance)( {_NUMBER})?",),
     Hint("GOVERNMENT_ID", True): (
         f"(passport|(drivers?|driver s|driving) licen[cs]e|national insurance)( ({_NUMBER}|id))?",
         f"(tax|taxpayer|national|government|gov|nhs|ni|dl|medicare|medical record) (id|{_NUMBER})",
-        f"licen[cs]e ({_NUMBER}|plate)|(id card|identity|document|policy|insurance) {_NUMBER}",
+        f"licen[cs]e ({_NUMBER}|plate)|(id|id card|identity|document|policy|insurance) {_NUMBER}",
         "i?tin|ein|nino|nin|mrn|cpf|dni|pesel|bsn|aadhaa?r",
     ),
     Hint("BANK_ACCOUNT", True): (
@@ -65,7 +65,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     Hint("PHONE", True): (
         "((tele|cell|mobile)?phones?|tel|telefon|mobile|mob|cell|fax|pager|msisdn|whatsapp)"
         f" ?({_NUMBER}|home|work)?",
-        f"(contact|callback|ph) {_NUMBER}|(home|work) ph|caller id",
+        f"(contact|callback|ph) {_NUMBER}|(home|work) ph|caller id|callback",
     ),
     Hint("POSTCODE", True): ("zip( ?code)?|post(al)? ?code",),
     Hint("ADDRESS", True): (f"street( (address|name))?|address ?line|(house|apartment) {_NUMBER}",),

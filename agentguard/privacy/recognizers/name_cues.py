@@ -46,7 +46,8 @@ _INTRODUCTION = re.compile(
     r"(?i)\b(?:(?:my|his|her|their|first|last|full|maiden) name(?: is|['’]s| was)|surname is"
     r"|calls? me|name['’]s|signed by)[ :]+\Z"
 )
-_SELF = re.compile(r"(?i)\b(?:i am|i['’]m|this is|it['’]s|known as|by|with) \Z")
+SPEAKER = re.compile(r"(?i)\b(?:i am|i['’]m|this is|it['’]s|known as) \Z")
+_SELF = re.compile(rf"{SPEAKER.pattern}|\b(?:by|with) \Z")
 _ACTS = re.compile(
     r" (?:said|says|wrote|writes|asked|told|replied|thinks|wants|agreed|emailed|phoned|lives"
     r"|and I)\b"
@@ -176,9 +177,16 @@ def signed_initials(text: str, lexicon: Lexicon) -> Iterator[Finding]:
         yield Finding(*signed.span(1), "PERSON")
 
 
+_NAME_SHAPE = re.compile(
+    r"(?:Ma?c|De|Di|Da|Du|La|Le|Van|Fitz|[ae]l-|d['’])?[^a-z][^A-Z]*(?:[-'’‛].*)?"
+)
 _JOINT = re.compile(rf"[._+-](?<={LETTER}.)({LETTER}{{2,20}}+)")
 _WORD_REVERSED = re.compile(rf"{LETTER}{{3,20}}+(?!{LETTER})|{LETTER}(?![\w.%\\-])")
-_CAMEL = re.compile(r"[A-Z](?<![A-Za-z].)[a-z]{2,20}+([A-Z][a-z]{2,20}+)")
+_CAMEL = re.compile(r"[A-Z](?<![A-Za-z].)[a-z]{2,20}+((?:Ma?c(?=[A-Z]))?[A-Z][a-z]{2,20}+)")
+
+
+def is_cased_as_name(word: str) -> bool:
+    return word.islower() or word.istitle() or word.isupper() or bool(_NAME_SHAPE.fullmatch(word))
 
 
 def _word_pairs(text: str) -> Iterator[tuple[int, str, re.Match[str]]]:
@@ -195,30 +203,23 @@ def in_identifiers(text: str, lexicon: Lexicon) -> Iterator[Finding]:
     """A name within an id, a path or a URL: `jane_doe_17`, `/people/JaneDoe`, `j.okafor`."""
     for start, word, rest in _word_pairs(text):
         first, second = lexicon.entry(word), lexicon.entry(rest[1])
-        if not (first.given or first.family or second.given or second.family):
+        if first.weight + second.weight < 3:
             continue
-        dotted = rest[0][0] == "."
-        if (
-            _is_full_name(word, first, second, dotted)
-            or (
-                (first.family or first.personal)
-                and second.personal
-                and _is_full_name(rest[1], second, first, dotted)
-            )
-            or (_is_surname(rest[1], second) and (len(word) == 1 or first.sort >= Sort.UNKNOWN))
-            or (_is_surname(word, first) and second.sort >= Sort.UNKNOWN and rest[1].istitle())
-        ):
+        if _is_full_name(word, first, rest, second):
             yield Finding(start, rest.end(), "PERSON")
         elif first.given and first.sort == Sort.NAME and first.personal and len(word) > 3:
             yield Finding(start, start + len(word), "PERSON")
 
 
-def _is_surname(word: str, entry: Entry) -> bool:
-    return entry.family and not entry.given and entry.sort == Sort.NAME and len(word) > 5
-
-
-def _is_full_name(word: str, given: Entry, family: Entry, dotted: bool) -> bool:
-    if not (given.given and given.sort == Sort.NAME and (given.personal or len(word) > 4)):
+def _is_full_name(word: str, first: Entry, rest: re.Match[str], second: Entry) -> bool:
+    if len(word) == 1:
+        return second.family and not second.given and len(rest[1]) > 5
+    clear = (first.given and first.weight == 3) or (first.personal and first.sort == Sort.UNKNOWN)
+    if clear and second.sort >= Sort.POSSIBLE and (second.family or second.personal):
+        return True
+    if not (is_cased_as_name(word) and is_cased_as_name(rest[1])):
         return False
-    unlisted = given.personal and family.unheard_of and not dotted  # Not `anna.jpeg`.
-    return family.sort >= Sort.POSSIBLE and (family.family or family.personal or unlisted)
+    weights = first.weight, second.weight
+    if rest[0][0] == ".":  # Not `anna.jpeg` or `sklearn.datasets`.
+        return sum(weights) > 4 or (sum(weights) == 4 and first.personal and len(rest[1]) > 4)
+    return sum(weights) >= 4 and not (first.weight == 1 and second.given and word.islower())

@@ -172,6 +172,9 @@ class Passage:
         entry, length = word.entry, len(word.text)
         if word.sort == Sort.NAME and entry.personal and length > 2 + word.shouted:
             return entry.given or self._prose
+        weight = entry.weight + partner.entry.weight if partner and self._prose else 0
+        if weight > 4 or (weight == 4 and cues.SPEAKER.search(self._before(word))):
+            return True
         if partner and entry.given and len(partner.text) > 3 and length > 2:
             if word.sort == Sort.NAME and partner.sort in (Sort.NAME, Sort.UNKNOWN):
                 return True

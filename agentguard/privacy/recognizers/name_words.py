@@ -5,7 +5,12 @@ from dataclasses import dataclass
 
 from agentguard.privacy.lexicon import LONGEST_WORD, Entry, Lexicon, Sort
 from agentguard.privacy.recognizers.base import LETTER
-from agentguard.privacy.recognizers.name_cues import PARTICLES, STRONG_CUES, SUFFIXES
+from agentguard.privacy.recognizers.name_cues import (
+    PARTICLES,
+    STRONG_CUES,
+    SUFFIXES,
+    is_cased_as_name,
+)
 
 _NEXT_STRING = r"""[:,\]})] ?["'\[{(\d]"""
 # A line, or one string of serialised data. A long one is taken in pieces that end at a sentence.
@@ -20,9 +25,6 @@ _GLUED_AFTER = r"[\d_=\[]|\((?![A-Z\d])|\.[a-z_]{2}|\.[A-Z]\w{2,40}\.[A-Z]|/[a-z
 _FREE_WORD = re.compile(
     rf"{LETTER}(?<![\w\\$@#%&`].)(?<!(?={_GLUED_BEFORE}).){LETTER}{{0,{LONGEST_WORD}}}+"
     rf"(?:(?:-|['’‛](?![sS]\b)){LETTER}{{1,{LONGEST_WORD}}}+){{0,3}}+(?!\w|{_GLUED_AFTER})"
-)
-_NAME_SHAPE = re.compile(
-    r"(?:Ma?c|De|Di|Da|Du|La|Le|Van|Fitz|[ae]l-|d['’])?[^a-z][^A-Z]*(?:[-'’‛].*)?"
 )
 
 
@@ -86,7 +88,7 @@ def free_words(passage: re.Match[str], lexicon: Lexicon) -> tuple[list[Word], bo
         grammar += entry.sort is of_grammar and len(word) > 1
         if lower and entry.sort < possible and len(word) > 1 and word not in _JOINING:
             continue
-        if lower or word.istitle() or word.isupper() or _NAME_SHAPE.fullmatch(word):
+        if is_cased_as_name(word):
             start, end = token.span()
             capital = not lower and word.lower() != word
             words.append(Word(start, end, word, entry, entry.sort, capital, text[previous:start]))

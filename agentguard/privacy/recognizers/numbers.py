@@ -34,6 +34,7 @@ DATE = (
 _CUES = {
     "SSN": r"ssn|ss#|social security|social insurance",
     "GOVERNMENT_ID": r"passport|driv(?:er['’]?s?|ing) licen[cs]e|licen[cs]e (?:number|no|plate)"
+    r"|policy (?:number|no)"
     r"|(?:tax|taxpayer|national|state|voter|personal|government) (?:id|identification|identity"
     r"|insurance|file)"
     r"|i?tin|ein|nino|nhs|aadhaa?r|cpf|dni|pesel|bsn|medicare|medicaid|mrn|medical record|id card",

@@ -17,7 +17,7 @@ _ISSUERS = (
     r"sk-|[srp]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|gl(?:pat|rt|dt|sa)[-_]|xox[a-z][-.]"
     r"|xapp-|hf_|gsk_|xai-|pplx-|r8_|npm_|pypi-|lsv2_|ls__|llx-|tvly-|pcsk_|nvapi-|dop_v1_|dapi"
     r"|shp(?:at|ss|ca)_|sq0[a-z]{3}-|AIza|ya29\.|GOCSPX-|SG\.|hv[sb]\.|dckr_pat_|lin_api_|ntn_"
-    r"|sk_|key-|secret_|sbp_|ATATT|fw_|fc-"
+    r"|sk_|key-|secret_|sbp_|ATATT|fw_|fc-|LTAI"
 )
 # Words, paths and times do not mix letters and digits, or the two cases, as closely as this.
 _OPAQUE = r"[A-Za-z]\d+[A-Za-z]{1,9}\d|[a-z][A-Z]+[a-z]{1,2}[A-Z]|[A-Z]{9}\d"

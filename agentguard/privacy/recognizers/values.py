@@ -124,6 +124,7 @@ def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
         return Sort.WORD
     if not all(part[0].isupper() and not part.isupper() for part in parts):
         clear = any(e.sort == Sort.NAME and (e.personal or several) for e in found)
+        clear |= several and sum(entry.weight for entry in found) > 2
         login = (
             found[0].unheard_of
             and len(phrase) > 5
