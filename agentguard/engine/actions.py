@@ -13,10 +13,10 @@ import orjson
 
 from agentguard.engine.hashing import digest, utf8
 from agentguard.engine.messages import UNKNOWN_TOOL, ToolCall
-from agentguard.engine.recent_calls import RecentCall, are_rewordings
+from agentguard.engine.recent_calls import RecentCall, are_rewordings, is_one_task
 from agentguard.engine.results import SHORT, read_result
 from agentguard.engine.rules import LoopLimits, ToolRule
-from agentguard.engine.turns import MAX_PERIOD, RECENT_CALLS, Action, Turn
+from agentguard.engine.turns import MAX_PERIOD, RECENT_CALLS, Action, LastTime, Turn
 from agentguard.engine.wording import without_remarks
 
 _KEPT_INPUTS = 32
@@ -35,6 +35,8 @@ class TurnReader:
         self.turn: Turn | None = None
         self.fresh = False
         """A new question has come since the latest turn, so no earlier turn counts any more."""
+        self.final: Turn | None = None
+        """The turn with which its agent last returned, even if that was one with calls."""
         self._limits, self._agent = limits, agent
         self._heard: deque[bytes] = deque(maxlen=_KEPT_INPUTS)
         self._forget_calls()
@@ -46,7 +48,7 @@ class TurnReader:
         """The latest attempt at each call in `_turns`."""
         self._came_back = False
         self._fruitless: deque[RecentCall] = deque(maxlen=_KEPT_INPUTS)
-        """The calls in a row that got one empty or failing result."""
+        """The latest call, and those straight before it that came to nothing in the same way."""
 
     def hear(self, text: str) -> None:
         """Input that is neither the model's reply nor a tool's result.
@@ -63,7 +65,10 @@ class TurnReader:
 
     def hear_opening(self) -> None:
         """A prompt that begins a conversation is a new question, even if it was asked before."""
-        if self.turn and not self.turn.actions:
+        if self.turn is None:
+            return
+        answers = map(RecentCall.is_the_answer, self._turns[-1] if self._turns else ())
+        if not self.turn.actions or self.turn is self.final or any(answers):
             self.fresh = True
 
     def read(self, calls: Sequence[ToolCall], reply: str, span_id: int, step: int) -> Turn:
@@ -126,16 +131,23 @@ class TurnReader:
         """How many fruitless calls these put in other words. One turn's calls are one try."""
         streak, last, tool = self._fruitless, self._turns[-1], attempts[0].action.tool
         for old in last:
-            if old.action.tool != tool or not old.is_fruitless():
+            if old.action.tool != tool:
                 streak.clear()
                 return 0
-            if streak and not old.got_the_same_as(streak[-1]):
+            if streak and not old.is_as_fruitless_as(streak[-1]):
                 streak.clear()
+                if old is not last[0]:
+                    return 0
             streak.append(old)
         if len(streak) <= len(last) or any(new.action.tool != tool for new in attempts):
             return 0
         latest = list(streak)[-_COMPARED_TRIES:]
-        return len(streak) if all(are_rewordings([*latest, new]) for new in attempts) else 0
+        if not all(are_rewordings([*latest, new]) for new in attempts):
+            return 0
+        for new in attempts:
+            if is_one_task([*latest, new]):
+                new.action.last_time = LastTime.CALLED_A_MODEL | LastTime.REWORDED
+        return len(streak)
 
     def _look_back(self, attempts: list[RecentCall]) -> None:
         """Say what came of each call the last time, wherever a rule may ask."""

@@ -3,17 +3,17 @@
 The answer decides what adds up to one line of work, and shows loops that no one agent contains.
 """
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import orjson
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentguard.engine.assignments import SHORTEST_TASK, assignment, before_asides, handoff
+from agentguard.engine.complaints import complaint_in, is_from_a_program
 from agentguard.engine.hashing import digest
 from agentguard.engine.messages import Message
+from agentguard.engine.tool_names import is_handoff
 from agentguard.engine.turns import Assignment, Cue, Turn
 
 K = TypeVar("K")
@@ -23,21 +23,6 @@ _KEPT_LINES = 512
 _KEPT_REPLIES = 256
 _KEPT_TASKS = 8  # Rows may well hold duplicates, but seldom within a few of each other for long.
 _TAIL = 32  # The last reply may be followed by many results.
-_COMPLAINT_LENGTH = 200
-_SHORTEST_TASK, _LONGEST_ORDER = 8, 20_000
-
-_STRING_VALUE = re.compile(r':\s?("(?:[^"\\]++|\\.)*+")')
-_COMPLAINT = re.compile(
-    r"""\b(?:error|failed|unable|could\ not|couldn't|cannot)\ (?:while\ |to\ |be\ )?pars
-      | \b(?:invalid|malformed|not\ (?:a\ )?valid)\ (?:json|format|response|reply|output|action)
-      | \b(?:validation|pars(?:e|ing)|format(?:ting)?|JSONDecode)\ ?error
-      | (?:not|n't)\ (?:match|follow|conform\ to)\ the\ (?:\w+\ )?(?:schema|format)
-      | ^(?:please\ )?(?:respond|reply|answer)\ (?:only\ )?(?:with|in)\ (?:valid\ )?json
-        (?:\ only)?\W*\Z
-      | OutputParserException | \bexpecting\ (?:value|property|'.') | \bunterminated\ string
-      | \bunexpected\ token | \bextra\ data: | \bfield\ required | \bis\ a\ required\ property""",
-    re.VERBOSE | re.IGNORECASE,
-)
 
 
 class Standing(Struct):
@@ -80,10 +65,13 @@ class Exchange(Struct, eq=False):
     quoted: str | None = None
     """The last reply within its prompt."""
     grown: bool = False
-    read_report: bool = False
+    report: str = ""
+    """The reply of another agent, or to another prompt, that its prompt was built from."""
     stale: int = 0
     relayed: int = 0
     unusable: int = 0
+    complaint: str = ""
+    """What its prompt said against the reply before."""
     said: dict[object, int] = {}
     """Where each line of the conversation first stood. Its branches share this."""
     position: int = 0
@@ -114,7 +102,7 @@ class Exchange(Struct, eq=False):
         reply = other.reply
         if not reply or (reply not in self.last and reply not in self.first):
             return False
-        if self.first != other.first and self.last.strip() == reply:
+        if self.first != other.first and _passes_on(self.last.strip(), reply):
             return True
         pairs = (self.last, other.last), (self.first, other.first)
         return any(now.count(reply) > before.count(reply) for now, before in pairs)
@@ -128,6 +116,8 @@ class Conversations:
         """The one that was answered last."""
         self._by_reply: dict[int, Exchange] = {}
         self._by_task: dict[int, Exchange] = {}
+        self._supervisor_size = 0
+        """The messages in the last prompt whose reply gave out work."""
 
     def open(self, request: Request, own: Exchange | None) -> Exchange:
         """Place a request. `own` is its agent's last exchange."""
@@ -141,6 +131,8 @@ class Conversations:
             new.follow(own, _input(request.added or ()))
             new.step = max(own.step + 1, standing.step)
             new.opened_at, new.task = own.opened_at, own.task
+            if is_handoff((call := own.turn.actions[0]).tool):
+                new.assignment = handoff(call, own)
         else:
             new.step = new.opened_at = max(self._place(new, request, own) + 1, standing.step)
         standing.step = new.step
@@ -162,7 +154,7 @@ class Conversations:
         latest = self.latest
         if latest is None or latest is asker or latest.turn is None or latest.turn.actions:
             return False
-        return len(latest.reply) >= _SHORTEST_TASK and latest.reply in result
+        return len(latest.reply) >= SHORTEST_TASK and latest.reply in result
 
     def take_over(self, answer: Exchange) -> None:
         """Begin with the last answer of another run, whose steps stay that run's."""
@@ -178,18 +170,30 @@ class Conversations:
         new.grown = continued is not None or (own is not None and new.size > own.size)
         latest, steps = self.latest, continued.step if continued else 0
         if latest is not None and not (continued is latest and new.first == latest.first):
-            new.assignment = _assignment(new, tail, latest)
-            new.read_report = new.holds(latest)
+            self._read_latest(new, tail, latest)
         written = _written_on(new, tail, latest) if latest else ""
-        before = latest if new.read_report or written else continued
+        before = latest if new.report or written else continued
         if before is None:
             return self._same_task(new, request)
         heard = [written] if written else _input(request.added or tail[-1:])
-        new.follow(before, heard, relayed=new.first != before.first if written else new.read_report)
-        if _could_not_use(before, request, heard):
-            new.unusable = before.unusable + 1
+        relayed = new.first != before.first if written else bool(new.report)
+        new.follow(before, heard, relayed=relayed)
+        new.complaint = complaint_in(heard[-1], before.reply) if heard else ""
+        new.unusable = _unusable(new, before, request)
         # To whoever reads an agent's answer, all the work behind it is one step.
         return max(steps, before.opened_at)
+
+    def _read_latest(self, new: Exchange, tail: list[Message], latest: Exchange) -> None:
+        """The latest reply, from another conversation, may be its task or a report to it."""
+        new.assignment = assignment(new, tail, latest)
+        if new.assignment is not None:
+            self._supervisor_size = latest.size
+        if tail and tail[-1].role in ("system", "tool") and new.first != latest.first:
+            text = before_asides(tail)
+            new.last = text if latest.reply and latest.reply in text else new.last
+        if new.holds(latest):
+            new.report = latest.reply
+            new.grown |= new.size > self._supervisor_size > 0
 
     def _continued(self, new: Exchange, tail: list[Message]) -> Exchange | None:
         """The exchange whose reply is the last one in the prompt."""
@@ -214,6 +218,14 @@ class Conversations:
         if before.rejected:
             new.unusable = before.unusable + 1
         return before.step if before.order < request.standing.begun else 0
+
+
+def _passes_on(text: str, reply: str) -> bool:
+    """A lone word may be a label that the template lists, but a sentence has been quoted."""
+    if text == reply:
+        return True
+    is_sentence = reply[-1] in ".!?" or reply.count(" ") > 1
+    return is_sentence and reply in text and (text.endswith(reply) or 4 * len(reply) >= len(text))
 
 
 def _media(attachment: Sequence[object]) -> object:
@@ -246,35 +258,22 @@ def _written_on(new: Exchange, tail: list[Message], before: Exchange) -> str:
     return gained if before.reply in gained else ""
 
 
-def _could_not_use(before: Exchange, request: Request, heard: list[str]) -> bool:
-    if before.rejected or (heard and _COMPLAINT.search(heard[-1], 0, _COMPLAINT_LENGTH)):
-        return True
-    # It was asked again with nothing new, as when it wrote prose where a call was required.
+def _unusable(new: Exchange, before: Exchange, request: Request) -> int:
+    """The replies in a row, up to that of `before`, that could not be used."""
     added = request.added or ()
-    return request.has_tools and len(added) == 1 and added[0].role == "assistant"
+    # It was asked again with nothing new, as when it wrote prose where a call was required.
+    if before.rejected or (request.has_tools and len(added) == 1 and added[0].role == "assistant"):
+        return before.unusable + 1
+    if not new.complaint:
+        return 0
 
+    def task() -> str:
+        return "\n".join(_input([request.message(at) for at in range(min(request.size, 2))]))
 
-def _assignment(new: Exchange, tail: list[Message], supervisor: Exchange) -> Assignment | None:
-    """What the latest reply gave this request to do, if it did."""
-    if not tail or not supervisor.reply or (supervisor.turn and supervisor.turn.actions):
-        return None
-    task, order, after_report = new.last.strip(), supervisor.reply, supervisor.read_report
-    if supervisor.structured:
-        spelt_out = any(len(text) >= _SHORTEST_TASK and text in task for text in _strings(order))
-    else:
-        spelt_out = supervisor.grown and len(task) >= _SHORTEST_TASK and task in order
-    if spelt_out:
-        return Assignment(digest(task), True, after_report)
-    if supervisor.structured and (tail[-1].role == "assistant" or new.last == supervisor.last):
-        return Assignment(digest(order), False, after_report and supervisor.grown)
-    return None
-
-
-def _strings(reply: str) -> Iterator[str]:
-    """The strings in the JSON of a structured reply."""
-    for literal in _STRING_VALUE.findall(reply, 0, _LONGEST_ORDER):
-        with suppress(ValueError):
-            yield orjson.loads(literal).strip()
+    goes_on = new.structured or is_from_a_program(
+        new.complaint, before.complaint, before.reply, task
+    )
+    return before.unusable + 1 if goes_on else 1
 
 
 def _keep(recent: dict[K, V], key: K, value: V, size: int) -> None:

@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from agentguard.engine.results import SHORT
+from agentguard.engine.tool_names import Purpose
 
 _FLAGS = re.VERBOSE | re.IGNORECASE
 _VALUE = r"""["']?\ ?[:=]\ ?["']?[\w.:+-]+"""
@@ -16,6 +17,7 @@ _INCIDENTAL = re.compile(
     rf"""\b(?:
         \d{{4}}-\d\d-\d\d(?:[T\ ]\d[\d:.,]*+(?:Z|[+-][\d:]{{4,5}})?)?
       | \d\d?:\d\d[\d:.,]*+(?:\ ?[ap]m)? | \d\d?/\d\d?/\d{{2,4}}
+      | (?:datetime|timedelta|struct_time|date|time)\([^()]*+               # Python's own reprs.
       | 1[5-9]\d{{8}}(?:\d{{3}})*(?:\.\d+)?\b
       | (?:\d++(?:\.\d++)?\ ?(?:[nµm]?s|m|h|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|hours?)(?![a-z]))+
       | (?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b
@@ -27,12 +29,32 @@ _INCIDENTAL = re.compile(
 )
 _ID = re.compile(
     rf"""\#\d+ | \b(?:
-        (?:[a-z]+_)*(?:id|uuid|token|cursor|etag|nonce){_VALUE} | [a-z]+Id{_VALUE} | ID[:\ ]+[\w-]+
+        [\da-fA-F]{{8}}(?:-[\da-fA-F]{{4}}){{3}}-[\da-fA-F]{{12}}
+      | (?=\d*+[a-f])(?=[a-f]*+\d)[\da-f]{{7,}}+\b
+      | (?i:ref|reference|confirmation)(?i:[_\ ](?:code|number))?\W{{1,4}}[A-Z\d]{{5,}}\b
+      | (?:[a-z]+_)*(?:id|uuid|token|cursor|etag|nonce){_VALUE} | [a-z]+Id{_VALUE} | ID[:\ ]+[\w-]+
       | (?<!-)(?=\w[\w-]{{5}})(?![A-Za-z]+\d+\b|\d+[A-Za-z]+\b|[\d-]+(?![\w-]))
         (?=[\w-]{{0,64}}\d)[\w-]++                               # Letters and digits, mixed.
       | (?=\w{{0,32}}[a-z][A-Z]\w{{0,32}}[A-Z])\w++              # Upper and lower case, mixed.
     )""",
     re.VERBOSE | re.ASCII,
+)
+# Without a label, an id cannot be told from a count. `Processing order 12` is progress.
+_LABELLED_NUMBER = re.compile(
+    r"""(?<![A-Za-z])(?<!ing\ )(?:
+        [A-Z]{1,5}-
+      | (?i:order|refund|ticket|invoice|payment|transaction|transfer|booking|reservation|charge|case
+          |confirmation|receipt|ref|reference|tracking|shipment)(?i:[_\ ]?(?:number|no|num))?\W{1,4}
+      | (?i:job|task|request)s?[\ /](?=\d{3})
+    )\d++(?![.,]\d|\ ?[%/]|\ of\b)""",
+    re.VERBOSE,
+)
+_MEASURE = re.compile(
+    r"""(?:progress|percent|position|queue|step|attempt|count|total|done|processed|completed|left
+        |remaining|rows|bytes|items)\w*+["']?[:=\ ]++[\d.,]++
+      | \d[\d.,]*+\ ?(?:%|(?:/|of|out\ of)\ ?\d[\d,]*+|in\ (?:the\ )?queue|[kmg]b\b
+        |(?!is|was|has|status)[a-z]+s\b)""",
+    _FLAGS,
 )
 _WORD = re.compile(r"(?<![a-z0-9])[^\W\d_]++(?!\d(?<=[a-z]\d))")
 _NUMBER = re.compile(r"\d++(?:\.\d++)?")
@@ -78,6 +100,19 @@ _OWN_STATUS = re.compile(
     )""",
     _FLAGS,
 )
+# A read that answers like this is waiting. A write that does has just been done again.
+_ACCEPTED = re.compile(
+    r"""(?:^|status|state|phase)\W{0,5}(?:submitted|scheduled|accepted|enqueued|not[_\ ]started
+        |dispatched|preparing|in[_\ ]queue)\b
+      | status(?:_?code)?\W{1,4}202\b | ^202(?:\ accepted|\Z)
+      | ^HTTP\S*\ 202\b | \b(?:job|task|build|export|report)\ (?:\S+\ )?(?:is\ )?scheduled
+      | \b(?:is|are|still)\ being\ [a-z]+(?:ed|ilt)\b | \bunder\ ?way\b
+      | ^\{[^{\[]*?["'](?:is_?)?completed?["']:\ ?false
+      | \b(?:not|n't|no)\b[\w\ ]{1,30}\ yet\b | \bnot\ yet\b | \bcheck\ (?:back|again)\b
+      | ^(?!.*(?:error|wrong|fail|limit|unavailable|too\ many))
+        .*\b(?:try\ again|retry)\ (?:shortly|soon|in\ )""",
+    _FLAGS,
+)
 _LISTING = re.compile(r"\b(?:showing|page \d|results?|matches|stars?|rat(?:ed|ing)|score)", re.I)
 
 
@@ -108,7 +143,23 @@ def holds_new_rows(now: Content, then: Content) -> bool:
     return new >= _NUMBERS_IN_A_PAGE and 2 * new > len(numbers)
 
 
-def says_in_progress(text: str) -> bool:
+def has_new_id(now: Content, then: Content, purpose: Purpose) -> bool:
+    """The more that a tool's name says it writes, the more readily a number is taken for an id."""
+    if _replaced(now.ids, then.ids):
+        return True
+    if purpose in ("polls", "reads") or now.rest == then.rest:
+        return False
+    if purpose == "writes":
+        new, old = (each.ids + _NUMBER.findall(_MEASURE.sub("", each.rest)) for each in (now, then))
+        return _replaced(new, old)
+    return _replaced(_LABELLED_NUMBER.findall(now.rest), _LABELLED_NUMBER.findall(then.rest))
+
+
+def _replaced(new: list[str], old: list[str]) -> bool:
+    return new != old and len(new) == len(old)
+
+
+def says_in_progress(text: str, purpose: Purpose) -> bool:
     """A long result may mention anything, so only a status at one of its ends counts."""
     if _OWN_STATUS.match(text, 0, SHORT):
         return True
@@ -117,7 +168,9 @@ def says_in_progress(text: str) -> bool:
         return bool(_STATUS.search(ends) and not _OVER.search(ends))
     if _OVER.search(text):
         return False
-    return bool(_STATUS.search(text) or _UNDER_WAY.search(text)) or _is_part_way(text)
+    if _STATUS.search(text) or _UNDER_WAY.search(text) or _is_part_way(text):
+        return True
+    return purpose != "writes" and _ACCEPTED.search(text) is not None
 
 
 def _is_part_way(text: str) -> bool:

@@ -88,6 +88,8 @@ class Assignment(Struct, frozen=True):
     """The reply held the task. Otherwise it only chose the agent, and `task` is that choice."""
     after_report: bool
     """The supervisor had just read another agent's answer."""
+    gist: bytes | None = None
+    """Equal for one task in other words. There is none after a report that brought something."""
 
 
 class Turn(Struct, eq=False):
@@ -137,7 +139,7 @@ class Turn(Struct, eq=False):
             for a in self.actions
         ]
         given = self.assignment
-        task = given and (seal(given.task), +given.spelt_out, +given.after_report)
+        task = given and (seal(given.task), +given.spelt_out, +given.after_report, seal(given.gist))
         head = (_VERSION, self.agent, self.span_id, self.step, +self.fresh, +self.rehash)
         rest = (self.reworded, astuple(self.cue), task or 0)
         return orjson.dumps((*head, seal(self.reply), actions, *rest))
@@ -155,12 +157,16 @@ class Turn(Struct, eq=False):
             turn.reworded, cue, given = appended
             turn.cue = Cue(*cue)
             if given:
-                turn.assignment = Assignment(bytes.fromhex(given[0]), *map(bool, given[1:]))
+                turn.assignment = _stored_assignment(*given)
         return turn
 
 
 def _stored_hash(text: str) -> bytes | None:
     return bytes.fromhex(text) or None
+
+
+def _stored_assignment(task: str, spelt_out: int, after_report: int, gist: str = "") -> Assignment:
+    return Assignment(bytes.fromhex(task), bool(spelt_out), bool(after_report), _stored_hash(gist))
 
 
 def _stored_action(

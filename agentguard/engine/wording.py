@@ -1,21 +1,27 @@
 """Whether calls that differ ask the same thing in other words, or work through a list."""
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
 from agentguard.engine.results import SHORT
+from agentguard.engine.tool_names import is_gesture, is_handoff
 
 _REMARK_NAMES = "reason reasoning rationale explanation justification why purpose intent thought"
 _REMARKS = frozenset([*_REMARK_NAMES.split(), "thoughts", "description"])
 _PROGRAMS = frozenset({"command", "cmd", "code", "script", "sql"})
-_GESTURE = re.compile(r"(?:^|_)(?:click|press|tap|hover|navigate|fetch)(?:_|$)", re.IGNORECASE)
-_HANDOFF = re.compile(r"hand_?(?:off|over)|^transfer_(?:back_)?to_", re.IGNORECASE)
 _SEARCH = re.compile(r"search|quer|find|look|grep|retriev|\bq\b", re.IGNORECASE)
 
+_BREADTH = re.compile(
+    r"(?:top|max|num|n)_?(?:k|n|results|hits|docs|items)?|k|limit|count|(?:page_)?size|per_page"
+    r"|\w*threshold|min_score",
+    re.IGNORECASE,
+)
+
 _TOKEN = re.compile(r"\w+(?:[./@:-]+\w+)*")
+_CAPITALISED = re.compile(r"\b[A-Z]\w+")
 _NAME = re.compile(r"[\d./@_]")
 _FILLER_WORDS = """
     a about again all an and another any are as at be by can check could detail details do does
@@ -23,15 +29,24 @@ _FILLER_WORDS = """
     latest list locate look me more my need now of on once or our out over please re read retrieve
     retry review search see show tell that the their there these this to try up us verify view want
     was we what when where which who why with you your
+    determine identify investigate kindly obtain provide research s
 """
 _FILLER = frozenset(_FILLER_WORDS.split())
 _NOTHING = re.compile(
     r"""\b(?:no|0|zero)\ (?:\w+\ ){0,3}(?:results?|match\w*|hits|rows|found|documents|records)\b
       | \bno\ (?:relevant|matching)\b | ["'](?:count|total\w*|hits|num_?found)["']:\ ?0\s*\}\s*\Z
       | \bnothing\b | \bnot\ found | (?:not|n't)\ (?:find|match|return) | \bempty\ (?:res|list)
+      | ^\W*no\ (?:\w+\ ){1,2}(?:available|about|for|on)\b | zero_results
+      | (?:not|n't)\ (?:contain|mention|provide|have)\ (?:\w+\ ){0,2}information
       | ^\W*+(?:\w++\W+){0,12}?\[\][^\[\]]*\Z""",
     re.VERBOSE | re.IGNORECASE,
 )
+_NEGATIVE = re.compile(
+    r"""\b(?:no|not|none|null|nothing|neither|nowhere|cannot|unable|unavailable|unknown|sorry|zero
+        |omit\w*|missing|lacks?|fail\w*|unsuccessful|inconclusive)\b | n['’]t\b""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_OPENING = 120
 _BLANK = re.compile(r"\W*(?:null|none)?\W*", re.IGNORECASE)
 _ACKNOWLEDGED = re.compile(
     r"\b(?:ok(?:ay)?|true|done|thank|succe|sent|got it|[a-z]{2,}ed\b)", re.IGNORECASE
@@ -40,16 +55,6 @@ _MISSING = re.compile(r"^.*\b(?:required|missing)\b.*", re.IGNORECASE | re.MULTI
 _QUOTED = re.compile(r"['\"`](\w+)['\"`]")
 
 Remark = Literal["reason", "description"]
-
-
-@lru_cache(maxsize=1024)
-def is_handoff(tool: str) -> bool:
-    return _HANDOFF.search(tool) is not None
-
-
-@lru_cache(maxsize=1024)
-def _is_gesture(tool: str) -> bool:
-    return _GESTURE.search(tool) is not None
 
 
 def without_remarks(tool: str, args: object) -> tuple[Mapping[str, object], Remark] | None:
@@ -67,7 +72,7 @@ def without_remarks(tool: str, args: object) -> tuple[Mapping[str, object], Rema
     else:
         remarks = {key for key in _REMARKS if isinstance(args.get(key), str)}
     rest = {key: value for key, value in args.items() if key not in remarks}
-    says_it_all = is_handoff(tool) or _PROGRAMS.intersection(rest) or (rest and _is_gesture(tool))
+    says_it_all = is_handoff(tool) or _PROGRAMS.intersection(rest) or (rest and is_gesture(tool))
     may_be_work = "description" in remarks and not says_it_all
     return (rest, "description" if may_be_work else "reason") if remarks else None
 
@@ -77,9 +82,23 @@ def finds_nothing(result: str, tool: str, args: object) -> bool:
     if len(result) > SHORT:
         return False
     if _BLANK.fullmatch(result):
-        names = list(map(str, args)) if isinstance(args, dict) else []
-        return bool(_SEARCH.search(" ".join([tool, *names])) or _PROGRAMS.intersection(names))
+        return is_search(tool, args) or (isinstance(args, dict) and not _PROGRAMS.isdisjoint(args))
     return _NOTHING.search(result) is not None
+
+
+def is_search(tool: str, args: object) -> bool:
+    names = map(str, args) if isinstance(args, dict) else ()
+    return _SEARCH.search(" ".join([tool, *names])) is not None
+
+
+def sets_breadth(name: object, value: object) -> bool:
+    """Whether an argument says only how many results to give, as `top_k` does."""
+    return isinstance(value, int | float) and _BREADTH.fullmatch(str(name)) is not None
+
+
+def is_negative(report: str) -> bool:
+    """Whether it may say that the work came to nothing. A long one would say so at its start."""
+    return _NEGATIVE.search(report, 0, SHORT if len(report) <= SHORT else _OPENING) is not None
 
 
 def named_as_missing(error: str) -> set[str]:
@@ -98,18 +117,42 @@ class _Phrase(NamedTuple):
     """Ids, numbers, files and addresses."""
     terms: set[str]
     """The stems of the other words that carry meaning."""
+    proper: set[str]
+    """Those of them that have a capital."""
 
 
 def _phrase(text: str) -> _Phrase:
     tokens = _TOKEN.findall(text.lower())
     names = set(filter(_NAME.search, tokens))
     words = (word for token in set(tokens) - names for word in token.split("-"))
-    return _Phrase(tokens, names, {w.removesuffix("s")[:6] for w in words if w not in _FILLER})
+    capitalised = (word.lower() for word in _CAPITALISED.findall(text))
+    terms = _stems(words)
+    return _Phrase(tokens, names, terms, terms & _stems(capitalised))
+
+
+def _stems(words: Iterable[str]) -> set[str]:
+    return {word.removesuffix("s")[:6] for word in words if word not in _FILLER}
+
+
+def gist_of(task: str) -> list[str]:
+    """Equal for tasks that differ only in the order of their words, and in filler."""
+    phrase = _phrase(task)
+    return sorted(phrase.names | phrase.terms)
 
 
 def adds_no_term(text: str, earlier: str) -> bool:
     new, old = _phrase(text), _phrase(earlier)
     return bool(new.terms) and new.terms <= old.terms and new.names <= old.names
+
+
+def say_the_same(texts: Sequence[str]) -> bool:
+    """Stricter than `are_rewordings`: at most one attempt after the first brings a new term."""
+    first, *later = map(_phrase, texts)
+    seen, with_news = set(first.terms), 0
+    for phrase in later:
+        with_news += not phrase.terms <= seen
+        seen |= phrase.terms
+    return with_news <= 1 and all(phrase.names <= first.names for phrase in later)
 
 
 def are_rewordings(texts: Sequence[str]) -> bool:
@@ -124,7 +167,16 @@ def are_rewordings(texts: Sequence[str]) -> bool:
         related += 3 * len(phrase.terms & seen) >= len(phrase.terms) > 0
         with_news += not phrase.terms <= seen
         seen |= phrase.terms
-    return 4 * related >= 3 * later and not (4 * with_news >= 3 * later and _one_form(phrases))
+    is_list = 4 * with_news >= 3 * later and (_one_form(phrases) or _own_subjects(phrases))
+    return 4 * related >= 3 * later and not is_list
+
+
+def _own_subjects(phrases: list[_Phrase]) -> bool:
+    """Whether nearly each has a name, or two terms, that no other has. Rewordings reuse theirs."""
+    uses = Counter(term for phrase in phrases for term in phrase.terms)
+    once = {term for term, count in uses.items() if count == 1}
+    with_own = sum(bool(each.proper & once) or len(each.terms & once) > 1 for each in phrases)
+    return 4 * with_own >= 3 * len(phrases)
 
 
 def _one_form(phrases: list[_Phrase]) -> bool:
@@ -132,5 +184,6 @@ def _one_form(phrases: list[_Phrase]) -> bool:
     fixed = set.intersection(*(set(phrase.tokens) for phrase in phrases))
     if not fixed:
         return all(len(phrase.tokens) <= 2 for phrase in phrases)
-    gapped = ([token if token in fixed else "" for token in each.tokens] for each in phrases)
+    meant = ([token for token in each.tokens if token not in _FILLER] for each in phrases)
+    gapped = ([token if token in fixed else "" for token in each] for each in meant)
     return len({tuple(token for token, _ in groupby(form)) for form in gapped}) == 1

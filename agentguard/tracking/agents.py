@@ -97,6 +97,11 @@ class AgentHistory:
         for policy in policies:
             self._rules_of(policy).reader.hear(text)
 
+    def finish(self) -> None:
+        """Its agent has returned, so its latest turn was an answer, such as an output tool's."""
+        for reader, _ in self._rules.values():
+            reader.final = reader.turn
+
     def begin_step(self, cue: Cue, asking: Exchange | None, policies: Sequence[Policy]) -> None:
         self.cue, self.asking = cue, asking
         for policy in policies:
@@ -163,8 +168,10 @@ class Agent(Struct, eq=False):
     structured: AgentHistory | None = None
     """Its calls for structured output, which come between its turns without being among them."""
 
-    def hear_from(self, nested: AgentHistory, policies: Sequence[Policy]) -> None:
+    def hear_from(self, nested: AgentHistory, policies: Sequence[Policy], returned: bool) -> None:
         """A nested agent has ended. Its answer, if it gave one, is news to the agents around it."""
+        if returned and nested is not self.relay:
+            nested.finish()
         if nested.reply and not nested.proposals:
             for history in {self.history, self.relay}:
                 if history is not None:

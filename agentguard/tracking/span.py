@@ -381,7 +381,7 @@ class Span(Struct, eq=False, weakref=True):
                 self.parent.line_step = self.next_step()
             if self.inner_agent.history:
                 with run.lock:
-                    self.agent.hear_from(self.inner_agent.history, run.policies)
+                    self.agent.hear_from(self.inner_agent.history, run.policies, outcome == "ok")
 
 
 def error_text(error: BaseException) -> str:

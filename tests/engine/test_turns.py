@@ -40,9 +40,15 @@ def test_the_first_format_stays_readable():
 
 def test_every_fact_survives_being_stored():
     action = Action("f", b"key", b"result", True, 3, b"gist", LastTime.WAITING, True)
-    cue, given = Cue(1, 2, 3, 4, 5), Assignment(b"task", True, False)
+    cue, given = Cue(1, 2, 3, 4, 5), Assignment(b"task", True, False, b"its gist")
     stored = Turn(4, 7, 3, [action], True, True, None, 2, cue, given).to_bytes(KEY)
     turn = Turn.from_bytes(stored)
-    assert (turn.reworded, turn.cue, astuple(turn.assignment)[1:]) == (2, cue, (True, False))
+    assert (turn.reworded, turn.cue, astuple(turn.assignment)[1:3]) == (2, cue, (True, False))
     assert (turn.actions[0].last_time, turn.actions[0].long) == (LastTime.WAITING, True)
     assert len({turn.actions[0].gist, turn.actions[0].key, turn.assignment.task, b"task"}) == 4
+    assert turn.assignment.gist not in (None, b"its gist", turn.assignment.task)
+
+
+def test_an_assignment_that_was_stored_without_a_gist_is_read():
+    turn = Turn.from_bytes(b'[2,0,1,1,0,0,"",[],0,[1,0,0,0,0],["aa",1,0]]')
+    assert turn.assignment == Assignment(b"\xaa", True, False)

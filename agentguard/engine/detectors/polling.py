@@ -1,23 +1,11 @@
 """When results excuse a repeat: the agent is waiting for work, or reading on."""
 
-import re
 from collections.abc import Sequence
-from functools import lru_cache
 
 from agentguard.engine.messages import UNKNOWN_TOOL
 from agentguard.engine.rules import LoopLimits
+from agentguard.engine.tool_names import is_handoff, purpose
 from agentguard.engine.turns import Action, LastTime
-from agentguard.engine.wording import is_handoff
-
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-_POLLS = frozenset({"status", "poll", "wait", "progress", "sleep"})
-_WRITES = frozenset({"set", "update", "post", "create", "send", "change"})
-
-
-@lru_cache(maxsize=1024)
-def _polls_by_name(tool: str) -> bool:
-    words = {word.lower() for word in _WORD.findall(tool)}
-    return bool(words & _POLLS) and not words & _WRITES
 
 
 def excused(lap: Sequence[Action], limits: LoopLimits) -> bool:
@@ -25,7 +13,7 @@ def excused(lap: Sequence[Action], limits: LoopLimits) -> bool:
     found = False
     for action in lap:
         last, rule = action.last_time, limits.rule(action.tool)
-        polls = rule.polls or _polls_by_name(action.tool)
+        polls = rule.polls or purpose(action.tool) == "polls"
         if rule.polls is False or last & (LastTime.FAILED | LastTime.CALLED_A_MODEL):
             return False
         if last & LastTime.NEW_CONTENT or (polls and last & LastTime.CHANGED):

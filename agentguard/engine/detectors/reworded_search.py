@@ -3,7 +3,9 @@
 from agentguard.engine.detectors.base import Detector
 from agentguard.engine.detectors.no_progress import calls_allowed, strike_limit
 from agentguard.engine.trips import Verdict
-from agentguard.engine.turns import Turn
+from agentguard.engine.turns import LastTime, Turn
+
+_DELEGATED = LastTime.CALLED_A_MODEL | LastTime.REWORDED
 
 
 class RewordedSearch(Detector):
@@ -12,7 +14,8 @@ class RewordedSearch(Detector):
             return None
         recent = self.recent
         limit = strike_limit(turn, recent)
-        if not limit or turn.reworded + 1 < calls_allowed(limit):
+        sooner = all(_DELEGATED in action.last_time for action in turn.actions)  # It is dearer.
+        if not limit or turn.reworded + 1 + sooner < calls_allowed(limit):
             return None
         tool = turn.actions[0].tool
         return Verdict(

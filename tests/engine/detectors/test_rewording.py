@@ -123,3 +123,45 @@ def test_a_page_that_ignores_every_click():
 
     assert watch(clicks("abcadefg"))[:2] == ("no_progress", 6)
     assert watch(clicks("abcdefgh")) is None
+
+
+@pytest.mark.parametrize(
+    "result",
+    ["No articles.", "Keine Treffer", "No pages about {}", '{{"items": null}}', "Try other words."],
+)
+def test_one_stock_answer_to_every_wording_is_nothing_found(result):
+    assert watch(searches(PARAPHRASES, result))[:2] == ("no_progress", 5)
+
+
+@pytest.mark.parametrize("result", ["Saved.", "The index is still building.", '[{{"page": 4}}]'])
+def test_an_acknowledgement_a_wait_or_data_is_not(result):
+    assert watch(searches(PARAPHRASES, result)) is None
+
+
+def test_only_a_search_has_stock_answers():
+    assert watch([Did("proofread", {"text": text}, "No typos.") for text in PARAPHRASES]) is None
+
+
+@pytest.mark.parametrize(("name", "requests"), [("top_k", 5), ("limit", 5), ("year", None)])
+def test_asking_for_more_results_is_not_the_next_item(name, requests):
+    turns = [Did("search", {"q": text, name: 10 + n}, []) for n, text in enumerate(PARAPHRASES)]
+    stop = watch(turns)
+    assert (stop and stop.requests) == requests
+
+
+@pytest.mark.parametrize(
+    "queries",
+    [
+        "ann lee lawsuit,bo chen lawsuit news,raj patel lawsuit,eva roy lawsuit news,li na lawsuit",
+        "Rome hotels,hotels in Oslo,cheap hotels Lima,Bonn hotel deals,hotels near Graz",
+        "nike recall,the adidas recall,puma recall details,asics recall,any fila recall",
+    ],
+)
+def test_a_list_may_be_worded_unevenly(queries):
+    assert watch(searches(queries.split(","), "No results found.")) is None
+
+
+def test_a_comment_is_the_work_unless_a_rule_ignores_it():
+    turns = remarks("comment", REASONS, lambda n, text: {"ticket": 7, "open": True}, ticket=7)
+    assert watch(turns) is None
+    assert watch(turns, tools={"act": ToolRule(ignore=["comment"])})[:2] == ("repeat", 3)

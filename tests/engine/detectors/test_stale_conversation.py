@@ -128,3 +128,18 @@ def test_a_transcript_that_the_program_writes_is_a_conversation(transcript, reas
     assert stopped_for == reason and requests <= within
     assert ending(transcript(lambda n: f"Point {n}.")) == (None, 100)
     assert ending(transcript(lambda n: f"Point {n}."), max_steps=30) == ("max_steps", 30)
+
+
+@pytest.mark.parametrize("template", ["They said: {}", 'You heard "{}" Answer it.'])
+def test_one_line_is_a_ping_pong_however_it_is_quoted(template):
+    assert ending(exchange(["Many thanks, goodbye."] * 50, template.format)) == ("cycle", 5)
+
+
+@pytest.mark.parametrize("label", ["spam", "Looks good."])
+def test_two_judges_whose_template_lists_their_verdict_do_not_answer_each_other(label):
+    def program(talk):
+        for n in range(40):
+            prompt = f"Read message {n // 2} with care. Then say '{label}' or give your reasons."
+            talk.ask(prompt, label, role=["Be strict.", "Be kind."][n % 2])
+
+    assert ending(program, max_steps=5) == (None, 40)
