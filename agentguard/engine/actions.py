@@ -17,7 +17,7 @@ from agentguard.engine.recent_calls import RecentCall, are_rewordings, is_one_ta
 from agentguard.engine.results import SHORT, read_result
 from agentguard.engine.rules import LoopLimits, ToolRule
 from agentguard.engine.turns import MAX_PERIOD, RECENT_CALLS, Action, LastTime, Turn
-from agentguard.engine.wording import without_remarks
+from agentguard.engine.wording import changes_the_subject, without_remarks
 
 _KEPT_INPUTS = 32
 _COMPARED_TRIES = 4
@@ -47,6 +47,7 @@ class TurnReader:
         self._by_call: dict[bytes, RecentCall] = {}
         """The latest attempt at each call in `_turns`."""
         self._came_back = False
+        self._interjection = ""
         self._fruitless: deque[RecentCall] = deque(maxlen=_KEPT_INPUTS)
         """The latest call, and those straight before it that came to nothing in the same way."""
 
@@ -62,6 +63,15 @@ class TurnReader:
         else:
             self.hear_opening()
         self._heard.append(key)
+
+    def hear_interjection(self, text: str) -> None:
+        """A user's message straight after a tool's result, which may have been shown as the answer.
+
+        Only the second can tell a chat from a program that adds a note at every turn.
+        """
+        earlier, self._interjection = self._interjection, text
+        if self._came_back and earlier and digest(text) not in self._heard:
+            self.fresh |= changes_the_subject(text, earlier)
 
     def hear_opening(self) -> None:
         """A prompt that begins a conversation is a new question, even if it was asked before."""

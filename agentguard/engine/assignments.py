@@ -42,7 +42,8 @@ def assignment(new: "Exchange", tail: list[Message], supervisor: "Exchange") -> 
     if not (supervisor.structured and shares_prompt) and not _names_a_worker(supervisor, new):
         return None
     choice = order, "" if shares_prompt else task, _news(supervisor)
-    return Assignment(digest(choice), False, bool(report) and supervisor.grown)
+    goes_on = supervisor.gathers or (shares_prompt and supervisor.grown)
+    return Assignment(digest(choice), False, bool(report) and goes_on)
 
 
 def handoff(call: Action, supervisor: "Exchange") -> Assignment:

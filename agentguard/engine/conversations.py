@@ -67,6 +67,8 @@ class Exchange(Struct, eq=False):
     grown: bool = False
     report: str = ""
     """The reply of another agent, or to another prompt, that its prompt was built from."""
+    gathers: bool = False
+    """It has read more than the last supervisor. A judge of one answer after another has not."""
     stale: int = 0
     relayed: int = 0
     unusable: int = 0
@@ -83,6 +85,9 @@ class Exchange(Struct, eq=False):
 
     def cue(self, spawned: int = 0) -> Cue:
         return Cue(self.step, spawned, self.stale, self.relayed, self.unusable)
+
+    def extent(self) -> tuple[int, int]:
+        return self.size, len(self.last)
 
     def follow(self, before: "Exchange", heard: Sequence[str], *, relayed: bool = False) -> None:
         """Go on from `before`, whose reply and results are now final, with the input `heard`."""
@@ -102,10 +107,18 @@ class Exchange(Struct, eq=False):
         reply = other.reply
         if not reply or (reply not in self.last and reply not in self.first):
             return False
-        if self.first != other.first and _passes_on(self.last.strip(), reply):
+        if (self.first != other.first and self.last.strip() == reply) or self.echoes(other):
             return True
         pairs = (self.last, other.last), (self.first, other.first)
         return any(now.count(reply) > before.count(reply) for now, before in pairs)
+
+    def echoes(self, other: "Exchange") -> bool:
+        """Whether `other` was passed a sentence and said it back, and this prompt quotes it too."""
+        reply = other.reply
+        if reply != other.report or (self.first, self.last) == (other.first, other.last):
+            return False
+        # A lone word may be a label that every template lists.
+        return reply in self.last and (reply[-1] in ".!?" or reply.count(" ") > 1)
 
 
 class Conversations:
@@ -116,8 +129,8 @@ class Conversations:
         """The one that was answered last."""
         self._by_reply: dict[int, Exchange] = {}
         self._by_task: dict[int, Exchange] = {}
-        self._supervisor_size = 0
-        """The messages in the last prompt whose reply gave out work."""
+        self._supervisor_read = 0, 0
+        """The `extent` of the last prompt whose reply gave out work."""
 
     def open(self, request: Request, own: Exchange | None) -> Exchange:
         """Place a request. `own` is its agent's last exchange."""
@@ -176,6 +189,8 @@ class Conversations:
         if before is None:
             return self._same_task(new, request)
         heard = [written] if written else _input(request.added or tail[-1:])
+        if new.report and new.last.strip() != new.report and new.echoes(before):
+            heard.insert(0, new.first)  # Each new judge may well agree with a draft.
         relayed = new.first != before.first if written else bool(new.report)
         new.follow(before, heard, relayed=relayed)
         new.complaint = complaint_in(heard[-1], before.reply) if heard else ""
@@ -187,23 +202,25 @@ class Conversations:
         """The latest reply, from another conversation, may be its task or a report to it."""
         new.assignment = assignment(new, tail, latest)
         if new.assignment is not None:
-            self._supervisor_size = latest.size
+            self._supervisor_read = latest.extent()
         if tail and tail[-1].role in ("system", "tool") and new.first != latest.first:
             text = before_asides(tail)
             new.last = text if latest.reply and latest.reply in text else new.last
         if new.holds(latest):
             new.report = latest.reply
-            new.grown |= new.size > self._supervisor_size > 0
+            new.gathers = new.extent() > self._supervisor_read > (0, 0)
 
     def _continued(self, new: Exchange, tail: list[Message]) -> Exchange | None:
         """The exchange whose reply is the last one in the prompt."""
         for at in reversed(range(len(tail))):
             if tail[at].role == "assistant":
                 new.quoted = reply = tail[at].text.strip()
+                latest = self.latest
+                if latest and latest.complaint and (latest.last, latest.reply) == (new.last, reply):
+                    return latest  # A retry that keeps only the last attempt.
                 if at and (found := self._by_reply.get(hash((tail[at - 1].text, reply)))):
                     return found
                 # Its question was not kept as it was asked. An example's answer never changes.
-                latest = self.latest
                 if latest and reply and latest.reply == reply != latest.quoted:
                     return latest
                 break
@@ -218,14 +235,6 @@ class Conversations:
         if before.rejected:
             new.unusable = before.unusable + 1
         return before.step if before.order < request.standing.begun else 0
-
-
-def _passes_on(text: str, reply: str) -> bool:
-    """A lone word may be a label that the template lists, but a sentence has been quoted."""
-    if text == reply:
-        return True
-    is_sentence = reply[-1] in ".!?" or reply.count(" ") > 1
-    return is_sentence and reply in text and (text.endswith(reply) or 4 * len(reply) >= len(text))
 
 
 def _media(attachment: Sequence[object]) -> object:

@@ -10,19 +10,22 @@ from agentguard.engine.results import SHORT
 from agentguard.engine.tool_names import Purpose
 
 _FLAGS = re.VERBOSE | re.IGNORECASE
-_VALUE = r"""["']?\ ?[:=]\ ?["']?[\w.:+-]+"""
+_VALUE = r"""["']?\ ?[:=]\ ?["']?[\w.:+-]+(?:\([^()]*+)?"""
 
 # What changes from call to call by itself: times, durations, and the id of the request.
 _INCIDENTAL = re.compile(
     rf"""\b(?:
         \d{{4}}-\d\d-\d\d(?:[T\ ]\d[\d:.,]*+(?:Z|[+-][\d:]{{4,5}})?)?
       | \d\d?:\d\d[\d:.,]*+(?:\ ?[ap]m)? | \d\d?/\d\d?/\d{{2,4}}
+      | \d\d?\.\d\d?\.20\d\d(?:\ \d\d\.\d\d[\d.]*+)?
       | (?:datetime|timedelta|struct_time|date|time)\([^()]*+               # Python's own reprs.
       | 1[5-9]\d{{8}}(?:\d{{3}})*(?:\.\d+)?\b
       | (?:\d++(?:\.\d++)?\ ?(?:[nµm]?s|m|h|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|hours?)(?![a-z]))+
       | (?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b
       | (?:elapsed|duration|uptime|took|latency|age|eta|time|ts|now)(?:_\w+|stamp)?{_VALUE}
       | [a-z]++_(?:at|ms|s|secs|seconds|time){_VALUE}
+      | (?-i:[a-z]++(?:At|Ms|Secs|Seconds|Time)){_VALUE}
+      | (?:runtime|last_?(?:check|seen|update|poll|heartbeat)\w*){_VALUE}
       | (?:x-)?(?:req(?:uest)?|trace|correlation|span|chunk|event|poll)[_\ -]?id["':=\ ]+[\w-]+
     )""",
     _FLAGS,
@@ -32,7 +35,8 @@ _ID = re.compile(
         [\da-fA-F]{{8}}(?:-[\da-fA-F]{{4}}){{3}}-[\da-fA-F]{{12}}
       | (?=\d*+[a-f])(?=[a-f]*+\d)[\da-f]{{7,}}+\b
       | (?i:ref|reference|confirmation)(?i:[_\ ](?:code|number))?\W{{1,4}}[A-Z\d]{{5,}}\b
-      | (?:[a-z]+_)*(?:id|uuid|token|cursor|etag|nonce){_VALUE} | [a-z]+Id{_VALUE} | ID[:\ ]+[\w-]+
+      | (?:[a-z]+_)*(?:id|uuid|token|cursor|etag|nonce){_VALUE} | [a-z]*I[dD]{_VALUE}
+      | ID[:\ ]+[\w-]+
       | (?<!-)(?=\w[\w-]{{5}})(?![A-Za-z]+\d+\b|\d+[A-Za-z]+\b|[\d-]+(?![\w-]))
         (?=[\w-]{{0,64}}\d)[\w-]++                               # Letters and digits, mixed.
       | (?=\w{{0,32}}[a-z][A-Z]\w{{0,32}}[A-Z])\w++              # Upper and lower case, mixed.
@@ -42,9 +46,10 @@ _ID = re.compile(
 # Without a label, an id cannot be told from a count. `Processing order 12` is progress.
 _LABELLED_NUMBER = re.compile(
     r"""(?<![A-Za-z])(?<!ing\ )(?:
-        [A-Z]{1,5}-
+        [A-Z]{1,5}- | ["']number["']:\ ?
       | (?i:order|refund|ticket|invoice|payment|transaction|transfer|booking|reservation|charge|case
-          |confirmation|receipt|ref|reference|tracking|shipment)(?i:[_\ ]?(?:number|no|num))?\W{1,4}
+          |confirmation|receipt|ref|reference|tracking|shipment)(?i:[_\ ]?(?:number|no|num))?
+        \W{1,4}[A-Z]{0,3}
       | (?i:job|task|request)s?[\ /](?=\d{3})
     )\d++(?![.,]\d|\ ?[%/]|\ of\b)""",
     re.VERBOSE,
@@ -104,6 +109,9 @@ _OWN_STATUS = re.compile(
 _ACCEPTED = re.compile(
     r"""(?:^|status|state|phase)\W{0,5}(?:submitted|scheduled|accepted|enqueued|not[_\ ]started
         |dispatched|preparing|in[_\ ]queue)\b
+      | (?:status|state|phase)\W{1,5}(?!miss|fail|pass|warn|noth|exist)[a-z]{3,}ing
+      | ^\W*(?:awaiting\ |eta\b|[a-z]{3,}ing\.\.\.) | \bis_?(?:running|busy|pending)\W{1,4}true
+      | n't\ (?:ready|finished|done|complete) | \b[1-9]\d*\ (?:files|rows|tasks)\ remaining
       | status(?:_?code)?\W{1,4}202\b | ^202(?:\ accepted|\Z)
       | ^HTTP\S*\ 202\b | \b(?:job|task|build|export|report)\ (?:\S+\ )?(?:is\ )?scheduled
       | \b(?:is|are|still)\ being\ [a-z]+(?:ed|ilt)\b | \bunder\ ?way\b
@@ -149,10 +157,10 @@ def has_new_id(now: Content, then: Content, purpose: Purpose) -> bool:
         return True
     if purpose in ("polls", "reads") or now.rest == then.rest:
         return False
-    if purpose == "writes":
-        new, old = (each.ids + _NUMBER.findall(_MEASURE.sub("", each.rest)) for each in (now, then))
-        return _replaced(new, old)
-    return _replaced(_LABELLED_NUMBER.findall(now.rest), _LABELLED_NUMBER.findall(then.rest))
+    if _replaced(_LABELLED_NUMBER.findall(now.rest), _LABELLED_NUMBER.findall(then.rest)):
+        return True
+    new, old = (each.ids + _NUMBER.findall(_MEASURE.sub("", each.rest)) for each in (now, then))
+    return purpose == "writes" and _replaced(new, old)
 
 
 def _replaced(new: list[str], old: list[str]) -> bool:

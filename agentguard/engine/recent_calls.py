@@ -102,7 +102,7 @@ class RecentCall(Struct, eq=False):
         if self._finds_nothing() and other._finds_nothing() and self.got_the_same_as(other):
             return True
         if self.action.result == other.action.result:
-            return self._is_a_stock_answer()
+            return self._is_a_stock_answer(other)
         return self._is_a_setback() and other._is_a_setback()
 
     def _finds_nothing(self) -> bool:
@@ -111,13 +111,15 @@ class RecentCall(Struct, eq=False):
             return False
         return action.failed or wording.finds_nothing(self.result, action.tool, self.args)
 
-    def _is_a_stock_answer(self) -> bool:
+    def _is_a_stock_answer(self, other: "RecentCall") -> bool:
         """A search or a sub-agent that says it to every question has found nothing."""
         result, tool = self.result, self.action.tool
         if not 0 < len(result) <= SHORT:
             return False
         if not (self.called_a_model or wording.is_search(tool, self.args)):
             return False
+        if wording.has_next_number(self.question(), other.question()):
+            return False  # A list would be spared later too, but at more cost.
         is_prose = result[0].isalpha() and not wording.only_acknowledges(result)
         is_stock = is_prose or wording.is_negative(result)
         return is_stock and not says_in_progress(result, purpose(tool))

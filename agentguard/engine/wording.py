@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
@@ -22,6 +23,7 @@ _BREADTH = re.compile(
 
 _TOKEN = re.compile(r"\w+(?:[./@:-]+\w+)*")
 _CAPITALISED = re.compile(r"\b[A-Z]\w+")
+_DIGITS = re.compile(r"\d+")
 _NAME = re.compile(r"[\d./@_]")
 _FILLER_WORDS = """
     a about again all an and another any are as at be by can check could detail details do does
@@ -47,6 +49,10 @@ _NEGATIVE = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _OPENING = 120
+_NUDGE = re.compile(
+    r"\b(?:again|retry|continue|proceed|go on|keep|step|turn|done|finish|left|remain|tool)",
+    re.IGNORECASE,
+)
 _BLANK = re.compile(r"\W*(?:null|none)?\W*", re.IGNORECASE)
 _ACKNOWLEDGED = re.compile(
     r"\b(?:ok(?:ay)?|true|done|thank|succe|sent|got it|[a-z]{2,}ed\b)", re.IGNORECASE
@@ -87,13 +93,22 @@ def finds_nothing(result: str, tool: str, args: object) -> bool:
 
 
 def is_search(tool: str, args: object) -> bool:
-    names = map(str, args) if isinstance(args, dict) else ()
-    return _SEARCH.search(" ".join([tool, *names])) is not None
+    return _names_a_search(tool, *args) if isinstance(args, dict) else _names_a_search(tool)
+
+
+@lru_cache(maxsize=1024)
+def _names_a_search(*names: object) -> bool:
+    return _SEARCH.search(" ".join(map(str, names))) is not None
+
+
+def has_next_number(values: list[str], earlier: list[str]) -> bool:
+    new, old = set(_DIGITS.findall(" ".join(values))), set(_DIGITS.findall(" ".join(earlier)))
+    return bool(new - old and old - new)
 
 
 def sets_breadth(name: object, value: object) -> bool:
     """Whether an argument says only how many results to give, as `top_k` does."""
-    return isinstance(value, int | float) and _BREADTH.fullmatch(str(name)) is not None
+    return type(value) in (int, float) and _BREADTH.fullmatch(str(name)) is not None
 
 
 def is_negative(report: str) -> bool:
@@ -143,6 +158,14 @@ def gist_of(task: str) -> list[str]:
 def adds_no_term(text: str, earlier: str) -> bool:
     new, old = _phrase(text), _phrase(earlier)
     return bool(new.terms) and new.terms <= old.terms and new.names <= old.names
+
+
+def changes_the_subject(message: str, earlier: str) -> bool:
+    """A person's next question does. A program's nudge, or its note of the state, does not."""
+    if max(len(message), len(earlier)) > SHORT or _NUDGE.search(message):
+        return False
+    new, old = _phrase(message).terms, _phrase(earlier).terms
+    return 2 * len(new - old) > len(new)
 
 
 def say_the_same(texts: Sequence[str]) -> bool:

@@ -93,9 +93,12 @@ class AgentHistory:
         ignored = self.proposals and not any(p.attempts or p.answered for p in self.proposals)
         return not self.occupied and (prompt.extends or not ignored)
 
-    def hear(self, text: str, policies: Sequence[Policy]) -> None:
+    def hear(self, text: str, policies: Sequence[Policy], *, interjected: bool = False) -> None:
         for policy in policies:
-            self._rules_of(policy).reader.hear(text)
+            reader = self._rules_of(policy).reader
+            if interjected:
+                reader.hear_interjection(text)
+            reader.hear(text)
 
     def finish(self) -> None:
         """Its agent has returned, so its latest turn was an answer, such as an output tool's."""
@@ -238,7 +241,9 @@ class Agents:
                 heard.append(message.text)
                 heard += [digest(each.data).hex() for each in message.attachments]
         if heard:
-            history.hear("\n".join(heard), policies)
+            roles = [message.role for message in prompt.change.added[-2:]]
+            interjected = len(heard) == 1 and roles == ["tool", "user"]
+            history.hear("\n".join(heard), policies, interjected=interjected)
 
     def _find_structured(self, agent: Agent, request: ModelRequest) -> tuple[AgentHistory, Prompt]:
         history = agent.structured

@@ -96,8 +96,20 @@ async def test_an_output_tool_is_known_by_its_frameworks_reply(server):
     assert not await is_stopped(on_the_sdk(server, QUESTIONS, "verdict", "Final result processed."))
 
 
-async def test_a_new_note_after_an_ordinary_tool_is_no_new_question(server):
-    assert await is_stopped(on_the_sdk(server, [f"Step {n}." for n in range(9)], "hours"))
+async def test_a_chat_that_shows_an_ordinary_tools_result_is_known_by_its_questions(server):
+    questions = ["Are you open?", "And on Sunday?", "Can I come early?", "Is noon fine?", "Friday?"]
+    assert not await is_stopped(on_the_sdk(server, questions, "hours"))
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        [f"You have used {n} of 9 calls." for n in range(9)],
+        ["Go.", "Try again.", "Keep going.", "Please continue."],
+    ],
+)
+async def test_a_new_note_after_an_ordinary_tool_is_no_new_question(server, notes):
+    assert await is_stopped(on_the_sdk(server, notes, "hours"))
     assert len(server.requests) == 3
 
 

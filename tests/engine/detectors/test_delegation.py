@@ -99,6 +99,26 @@ def test_one_task_that_is_sampled_and_judged_many_times():
     assert ending(program)[0] is None
 
 
+def test_one_question_from_many_users_whose_answer_is_moderated():
+    def program(talk):
+        for _ in range(ROUNDS):
+            answer = talk.ask("When do you open?", "At nine.", role="Help.")
+            talk.ask([user("When do you open?"), assistant(answer)], "safe", role="Moderate.")
+
+    assert ending(program)[0] is None
+
+
+def test_a_supervisor_that_reads_one_growing_log():
+    def program(talk):
+        log = "Task: find the date."
+        for _ in range(ROUNDS):
+            talk.ask(log, "analyst", role="Choose who acts.")
+            log += "\n" + talk.ask("Find the date.", SETBACKS[0], role="Work.")
+
+    reason, requests = ending(program)
+    assert reason == "repeat" and requests <= 12
+
+
 def in_prose(tasks, reports):
     def program(talk):
         notes = [user("See to it.")]

@@ -130,9 +130,18 @@ def test_a_transcript_that_the_program_writes_is_a_conversation(transcript, reas
     assert ending(transcript(lambda n: f"Point {n}."), max_steps=30) == ("max_steps", 30)
 
 
-@pytest.mark.parametrize("template", ["They said: {}", 'You heard "{}" Answer it.'])
+@pytest.mark.parametrize("template", ["They said: {}", 'You heard "{}" ' + "Be kind. " * 20])
 def test_one_line_is_a_ping_pong_however_it_is_quoted(template):
-    assert ending(exchange(["Many thanks, goodbye."] * 50, template.format)) == ("cycle", 5)
+    assert ending(exchange(["Many thanks, goodbye."] * 50, template.format)) == ("cycle", 7)
+
+
+def test_a_panel_that_agrees_with_a_draft_is_no_ping_pong():
+    def program(talk):
+        draft = talk.ask("What is 6 times 7?", "It is 42.")
+        for n in range(30):
+            talk.ask(f"Correct this: {draft}", draft, role=f"You are judge {n // 3}.")
+
+    assert ending(program) == (None, 31)
 
 
 @pytest.mark.parametrize("label", ["spam", "Looks good."])

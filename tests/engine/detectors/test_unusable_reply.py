@@ -84,5 +84,15 @@ def test_a_persons_errors_and_standing_orders_are_no_complaints(messages):
     assert ending(chat("Help me with this app.", messages)) == (None, 8)
 
 
+def test_a_retry_that_keeps_only_the_last_attempt():
+    def program(talk):
+        attempt = []
+        for _ in range(20):
+            reply = talk.ask([user("Go."), *attempt], "Sure.")
+            attempt = [assistant(reply), user("Invalid JSON.")]
+
+    assert ending(program) == ("error_streak", 6)
+
+
 def test_an_order_that_was_obeyed_is_no_complaint():
     assert ending(chat("List them.", ["Return JSON."] * 8, '{{"item": {}}}')) == (None, 8)

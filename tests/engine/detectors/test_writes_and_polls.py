@@ -20,6 +20,8 @@ def refused_at(tool, result, **limits):
     "result",
     [
         lambda n: f"Booking {n + 8} made, state: queued",
+        lambda n: f"Refund {n} needs approval. Status: pending",
+        lambda n: {"refundID": n, "status": "pending"},
         lambda n: f"Your claim CL-{n} is pending",
         lambda n: {"invoiceNumber": 70 + n, "status": "processing"},
         lambda n: {"status": "queued", "url": f"/jobs/{500 + n}"},
@@ -74,6 +76,9 @@ def test_nor_is_the_item_that_a_job_has_reached(tool):
         "SUBMITTED",
         {"state": "SCHEDULED"},
         {"status_code": 202},
+        {"phase": "ContainerCreating"},
+        {"status": "awaiting_review"},
+        "Compiling...",
         {"id": 4, "isComplete": False},
     ],
     ids=str,
@@ -86,7 +91,7 @@ def test_work_that_was_only_accepted_excuses_all_but_a_write(result):
 
 @pytest.mark.parametrize(
     "result",
-    ["Service unavailable, try again shortly.", {"completed": True}, "202 rows", "Room 202"],
+    ["Service unavailable, try again shortly.", {"completed": True}, "202 rows", "Status: failing"],
     ids=str,
 )
 def test_what_only_sounds_like_it_does_not(result):
@@ -98,6 +103,8 @@ def test_what_only_sounds_like_it_does_not(result):
     [
         lambda n: datetime.datetime(2030, 1, 1, 9, n, n, tzinfo=datetime.UTC),
         lambda n: datetime.timedelta(seconds=n + 1),
+        lambda n: {"updated_at": datetime.datetime(2030, 1, 1, 9, n, tzinfo=datetime.UTC)},
+        lambda n: {"elapsedSeconds": n, "last_checked": 80.5 + n},
     ],
 )
 def test_the_repr_of_a_time_is_no_advance(time):
