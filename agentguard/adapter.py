@@ -16,9 +16,11 @@ Wrap each callback in `contained`, so that only a trip or a bad setting reaches 
 
 import atexit
 import os
+from enum import Enum
 from typing import TypeVar, Unpack
 from uuid import UUID
 
+from agentguard.cost.budgets import label_text
 from agentguard.cost.tokens import count as count_tokens
 from agentguard.engine.explain import LAST_TURN_NOTE
 from agentguard.engine.hashing import digest
@@ -63,7 +65,7 @@ from agentguard.tracking.tool import ToolSpan
 S = TypeVar("S", bound=Span)
 
 MAX_LABEL_LENGTH = 256
-_LABEL_TYPES = (str, int, float, UUID)
+_LABEL_TYPES = (str, int, float, UUID, Enum)
 
 
 def start_span(
@@ -115,7 +117,7 @@ def steer(agent: Span, guard: Guard, *, closing_calls: int = 0) -> SteeredAgent 
 
 def as_label(value: object) -> str | None:
     """A value of a framework's metadata. Only a short scalar can name a customer or a task."""
-    if isinstance(value, _LABEL_TYPES) and len(text := str(value)) <= MAX_LABEL_LENGTH:
+    if isinstance(value, _LABEL_TYPES) and len(text := label_text(value)) <= MAX_LABEL_LENGTH:
         return Unchosen(text)
     return None
 

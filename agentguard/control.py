@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import cached_property
 from os import PathLike
 
+from agentguard.cost.budgets import label_texts
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
 from agentguard.ledger.protocol import Balance
 from agentguard.privacy.labels import pseudonym, pseudonyms_for
@@ -177,7 +178,7 @@ class Controller:
             raise UserError(f"{name!r} is not the name of a budget.")
         if not labels:
             return Target(budget=name.strip())
-        (key, value), *others = ((str(key), str(value)) for key, value in labels.items())
+        (key, value), *others = label_texts(labels).items()
         if others:
             raise UserError("A budget is kept by one label, so give only that.")
         if not value:
@@ -192,7 +193,7 @@ class Controller:
         if any(value is None for value in labels.values()):
             raise UserError("A label's value cannot be None.")
         with self._store.read():  # It refuses a wrong store key, whose pseudonyms match no run.
-            return pseudonyms_for(self._location).labels(labels)
+            return pseudonyms_for(self._location).labels(label_texts(labels))
 
     def _check_in_use(self, name: str, key: str) -> None:
         in_use = {(each.name, each.by or "") for each in self._settings.all_budgets}

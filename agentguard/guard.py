@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 import _agentguard_boot
 
 from agentguard.cost import price_list, vocabularies
+from agentguard.cost.budgets import label_texts
 from agentguard.cost.refusals import JOB
 from agentguard.engine.money import Dollars, parse_dollars
 from agentguard.engine.sinks import Sink
@@ -82,7 +83,7 @@ class Guard:
         Runs with the same `key` are attempts at one job: they share `max_cost` and `cooldown`.
         """
         earned = None if revenue is None else parse_dollars(revenue)
-        named = {str(key): str(v) for key, v in (labels or {}).items() if v is not None}
+        named = label_texts({key: v for key, v in (labels or {}).items() if v is not None})
         if key is not None:
             named[JOB] = _job_name(key)
         span = Span(ambient.parent_of_run(named), str(name), "agent", entry=True, labels=named)

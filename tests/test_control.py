@@ -7,12 +7,14 @@ import sys
 import threading
 import time
 from decimal import Decimal
+from enum import Enum
 
 import pytest
 from click.testing import CliRunner
 
 import agentguard
 from agentguard import Budget, CircuitBreakerException, Guard
+from agentguard.adapter import Message, ModelReply, ModelRequest, ToolCall, Usage, start_model
 from agentguard.cli.main import main
 from agentguard.control import Controller
 from agentguard.settings import load
@@ -21,6 +23,7 @@ from agentguard.store.controls import ControlTables, Target
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import Store
 from tests.support.money import eventually
+from tests.support.worker import files_holding
 
 
 @pytest.fixture(autouse=True)
@@ -305,3 +308,56 @@ def test_an_unclear_command_changes_nothing(arguments, advice):
     result = cli(*arguments.split())
     assert (result.exit_code, advice in result.output) == (1, True), result.output
     assert Controller(load()).log() == []
+
+
+def test_top_lists_a_hand_written_loop_while_its_tool_works(store):
+    def reply_with(tool):
+        request = ModelRequest("gpt-4o", [f"Use {tool}."], lambda text: Message("user", text))
+        said = Message("assistant", "", [ToolCall(f"to-{tool}", tool, {})] if tool else [])
+        span = start_model(None, guard, request, entry=True)
+        span.finish(ModelReply(said, Usage(4, 999)))
+        return span.run.record.id
+
+    guard = Guard()
+    waiting, *_ = map(reply_with, ["search", "final_result", ""])
+
+    assert [(each.run.id, each.tool) for each in agentguard.top()] == [(waiting, "search")]
+    assert "Stopping run" in cli("stop", waiting).output
+
+
+def test_a_pause_reaches_a_customer_in_an_inner_block():
+    agentguard.pause({"customer": "acme"})
+    guard = Guard()
+    with pytest.raises(CircuitBreakerException), guard.run("batch"):
+        outcomes = [outcome(guard, customer=name) for name in ("globex", "acme")]
+    assert outcomes == ["ok", "paused"]
+
+
+def test_an_enums_member_is_its_value():
+    plan = Enum("Plan", {"FREE": "free", "PAID": "paid"})
+    guard = Guard(budgets=[Budget(0.001, where={"plan": "free"})])
+    assert [outcome(guard, plan=each) for each in plan] == ["budget", "ok"]
+    agentguard.pause({"plan": plan.PAID})
+    assert outcome(guard, plan="paid") == "paused"
+    assert len(stored_runs(labels={"plan": plan.PAID})) == 2
+
+
+def test_a_purged_label_leaves_the_log_and_its_pause_holds(store, home, monkeypatch):
+    monkeypatch.setattr("agentguard.cli.purge._RECORDING_SECONDS", 0)
+    agentguard.pause({"customer": "initech"})
+
+    assert cli("purge", "--label", "customer=initech").exit_code == 0
+
+    assert "initech" not in cli("controls").output
+    assert not files_holding(home, "initech")
+    assert outcome(Guard(), customer="initech") == "paused"
+    assert len(agentguard.resume({"customer": "initech"})) == 1
+    assert outcome(Guard(), customer="initech") == "ok"
+
+
+def test_doctor_fails_on_controls_that_cannot_be_read(home):
+    home.mkdir()
+    (home / "controls.db").write_bytes(b"no database" * 100)
+    result = cli("doctor", "--json")
+    failed = [each for each in json.loads(result.stdout)["checks"] if each["status"] == "failed"]
+    assert (result.exit_code, [each["name"] for each in failed]) == (1, ["controls"])

@@ -1,16 +1,18 @@
 """`guard.run(key=)`, `current_run()`, `run.remaining` and what an end user may be told."""
 
 import asyncio
+import threading
 import time
 from decimal import Decimal
 from typing import get_args
 
 import pytest
 
-from agentguard import Budget, CircuitBreakerException, Guard, ToolRule, Trip
+from agentguard import Budget, CircuitBreakerException, Guard, SettingsError, ToolRule, Trip
 from agentguard.engine.trips import Reason
 from agentguard.scopes import current_run
 from tests.export.test_alerts import script
+from tests.support.money import redis_server
 from tests.support.receiver import Receiver
 from tests.support.worker import files_holding
 
@@ -153,3 +155,21 @@ def test_an_end_user_is_told_one_sentence_with_nothing_internal(reason):
     assert said == trip.user_message
     assert said.index(".") == len(said) - 1
     assert not any(secret in said for secret in ("01J9", "refund", "$", "3", "_"))
+
+
+def test_a_cooldown_holds_through_a_restart_of_the_ledger(tmp_path):
+    with redis_server(tmp_path / "redis") as server:
+        guard = Guard(ledger=server.url)
+        assert reason_of(guard, loop) == "repeat"
+        server.client.save()
+        server.stop()
+        (restart := threading.Timer(0.5, server.start)).start()
+        assert reason_of(guard, search(1)) == "cooldown"
+        restart.join()
+
+
+def test_a_key_needs_a_shared_ledger_where_there_are_replicas(monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    with pytest.raises(SettingsError, match="a run's key needs the setting ledger"):
+        reason_of(Guard(), search(1))
+    assert reason_of(Guard(ledger="sqlite"), search(1)) is None

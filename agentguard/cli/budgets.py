@@ -1,5 +1,7 @@
 """`agentguard budgets`: what is spent, reserved and left."""
 
+from heapq import nlargest
+
 import click
 
 from agentguard.cli import output
@@ -12,6 +14,7 @@ from agentguard.store.filters import parse_label, parse_labels
 from agentguard.views.balances import BalanceRow, LedgerView
 from agentguard.views.display import cost
 
+_ROWS = 50
 _COLUMNS = (
     Column("Budget"),
     Column("Per", optional=2),
@@ -29,22 +32,27 @@ _label_option = click.option(
 
 @click.group(invoke_without_command=True)
 @_label_option
+@click.option("-n", "--limit", type=click.IntRange(min=1), help="Rows to show [50; all as JSON].")
 @output.json_option
 @click.pass_context
-def command(context: click.Context, label: str | None, as_json: bool) -> None:
+def command(context: click.Context, label: str | None, limit: int | None, as_json: bool) -> None:
     """Show what each budget has spent in its present window, reopen one, or change its amount."""
     if context.invoked_subcommand is not None:
         if label is not None:
             raise click.UsageError("Give --label after the budget's name.")
         return
     budgets = LedgerView(load())
-    rows = _rows(budgets, _with_label(budgets, budgets.balances(), label), label)
+    found = _with_label(budgets, budgets.balances(), label)
+    most = limit or (len(found) if as_json else _ROWS)
+    rows = _rows(budgets, nlargest(most, found, key=_urgency), label)
     if as_json:
         output.print_json(rows)
     elif rows:
         output.print_table(_COLUMNS, map(_cells, rows))
         if any(row.overridden for row in rows):
             output.say("* Set from outside. `agentguard budgets unset` undoes that.", "dim")
+        if len(found) > len(rows):
+            output.say(f"And {len(found) - len(rows):,} more. Give --label, or -n.", "dim")
     else:
         output.say(
             f"No budget has spent anything{' for this label' if label else ''} in its present "
@@ -115,6 +123,10 @@ def _with_label(budgets: LedgerView, balances: list[Balance], label: str | None)
     key, value = parse_label(label)
     wanted = key, budgets.hash_of(key, value)
     return [each for each in balances if (each.account.by, each.account.label) == wanted]
+
+
+def _urgency(balance: Balance) -> tuple[bool, bool, int]:
+    return not balance.account.by, balance.refused > 0, balance.spent
 
 
 def _values(label: str | None) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Literal
 import click
 
 from agentguard.cli.output import Column, json_option, print_json, print_table, say, styled
+from agentguard.control import Controller
 from agentguard.cost import price_list
 from agentguard.cost.vocabularies import vocabulary_status
 from agentguard.db.protocol import ERRORS
@@ -47,7 +48,7 @@ class Check:
 def command(as_json: bool) -> None:
     """Show each setting and its source, what is installed, and what was dropped.
 
-    It changes no data, and exits with 1 if a check has failed.
+    It exits with 1 if a check has failed. Like any command, it migrates an older release's store.
     """
     settings = load()
     checks = [_check(name, look, settings) for name, look in _CHECKS.items()]
@@ -169,6 +170,11 @@ def _ledger(settings: Settings) -> Finding:
     return "ok", f"{without_secrets(url)} answers"
 
 
+def _controls(settings: Settings) -> Finding:
+    in_force = Controller(settings).in_force()
+    return "ok", f"{counted(len(in_force), 'control')} in force"
+
+
 _CHECKS = {
     "home": _home,
     "traces": _traces,
@@ -177,4 +183,5 @@ _CHECKS = {
     "vocabulary": _vocabulary,
     "price list": _prices,
     "ledger": _ledger,
+    "controls": _controls,
 }

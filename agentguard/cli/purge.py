@@ -12,9 +12,11 @@ from agentguard.cli.output import json_option, print_json, say
 from agentguard.payloads.pruning import prune
 from agentguard.payloads.texts import FILE_NAME, Texts
 from agentguard.privacy.keys import existing_key
+from agentguard.privacy.labels import pseudonym
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 from agentguard.settings import load
+from agentguard.store.controls import ControlTables
 from agentguard.store.erasure import give_space_back, remove_label
 from agentguard.store.filters import RunFilter, parse_label
 from agentguard.store.queries import RunNotFound, Store
@@ -121,6 +123,8 @@ def _erase_label(
             f"{store.location} has no store.key, so a label that is stored as a pseudonym cannot "
             "be found. Restore the key, or give the pseudonym. Nothing was erased."
         )
+    if not keep and (store_key := existing_key(store.location)):
+        ControlTables(store.location).hide_label(key, value, pseudonym(store_key, value))
     if keep or not done.matched_runs:
         return
     done.label_removed = True

@@ -5,6 +5,7 @@ import click
 from agentguard.cli.output import say
 from agentguard.control import Controller
 from agentguard.settings import load
+from agentguard.store.filters import RunFilter
 from agentguard.views import display
 
 
@@ -12,8 +13,9 @@ from agentguard.views import display
 @click.argument("run")
 def command(run: str) -> None:
     """Stop RUN before its next call, or in mid-stream. RUN is an id, a prefix of one, or `last`."""
-    found = Controller(load()).stop(run)
-    if found.live:
+    controller = Controller(load())
+    found = controller.stop(run)
+    if controller.top(RunFilter(ids=[found.id])):
         say(f"Stopping run {found.id}, which has cost {display.cost(found.cost, found)}.")
     else:
         say(f"Run {found.id} has already ended ({found.outcome}). It will not be continued.")

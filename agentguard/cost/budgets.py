@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from decimal import Decimal
+from enum import Enum
 from typing import Any, Literal
 
 from agentguard.engine.money import Dollars, parse_dollars
@@ -82,6 +83,15 @@ def amount_set_for(account: Account, amounts: Amounts) -> int | None:
     return amounts.get((account.name, account.by, account.label), whole)
 
 
+def label_text(value: object) -> str:
+    """A label's value as everything compares it. `str` would give an enum's class and name."""
+    return str(value.value if isinstance(value, Enum) else value)
+
+
+def label_texts(labels: Mapping[str, object]) -> dict[str, str]:
+    return {label_text(key): label_text(value) for key, value in labels.items()}
+
+
 def hash_label(value: object) -> str:
     """A label's value as ledgers hold it, the same on every host."""
     if value is None or value == "":
@@ -118,7 +128,9 @@ def _conditions(where: Any) -> Conditions:
         values = value if isinstance(value, list | tuple | set | frozenset) else [value]
         if not values or any(each is None or isinstance(each, Mapping) for each in values):
             raise SettingsError(f"a budget's where needs a value, or a list of them, for {key!r}")
-        conditions.append((str(_word("where key", key)), tuple(sorted(set(map(str, values))))))
+        conditions.append(
+            (str(_word("where key", key)), tuple(sorted(set(map(label_text, values)))))
+        )
     return tuple(sorted(conditions))
 
 

@@ -64,16 +64,15 @@ def job_limits(of: SpendLimits) -> SpendLimits:
     return SpendLimits(None, cap, of.ledger, enforced=of.enforced, needs_ledger=of.needs_ledger)
 
 
-def refuse_a_file_for_each_replica(budgets: Sequence[Budget]) -> None:
-    """Call it where no ledger was chosen."""
-    budget = next((each for each in budgets if each.per is not None), None)
+def refuse_a_file_for_each_replica(limit: str) -> None:
+    """Call it where `limit` is kept in the ledger, and none was chosen."""
     for variable, platform in _FLEETS.items():
-        if budget is not None and os.environ.get(variable):
+        if os.environ.get(variable):
             raise SettingsError(
-                f"On {platform}, the budget {budget.name!r} needs the setting ledger: with a local "
+                f"On {platform}, {limit} needs the setting ledger: with a local "
                 "file, every replica could spend all of it. Set AGENTGUARD_STORE to a "
                 "postgresql:// URL, or AGENTGUARD_LEDGER to a redis:// URL, or to 'sqlite' if a "
-                "budget for each replica is what you want."
+                "limit for each replica is what you want."
             )
 
 

@@ -13,13 +13,21 @@ def download(url: str) -> bytes:
     from http.client import HTTPException
     from urllib.request import Request, urlopen
 
+    if "@" in url.partition("://")[2].partition("/")[0]:
+        raise UserError("The address must not hold a user or a password.")
     try:
         request = Request(url, headers={"User-Agent": "agentguard"})  # CDNs refuse urllib's own.
         with urlopen(request, timeout=_SECONDS) as response:
             content: bytes = response.read()
     except (OSError, ValueError, HTTPException) as error:
-        raise UserError(f"Could not download {url}: {error}") from None
+        cause = str(error).replace(url, shown(url))
+        raise UserError(f"Could not download {shown(url)}: {cause}") from None
     return content
+
+
+def shown(url: str) -> str:
+    """Its query may hold a token."""
+    return url.partition("?")[0]
 
 
 def keep(path: Path, content: bytes) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentguard.cost._internals import parse_providers
-from agentguard.cost.downloads import download, keep
+from agentguard.cost.downloads import download, keep, shown
 from agentguard.runtime import faults
 from agentguard.runtime.errors import UserError
 
@@ -82,8 +82,8 @@ def update(home: Path, url: str | None = None) -> int:
     content = download(url := url or DEFAULT_UPDATE_URL)
     if (fetched := _parse(content)) is None:
         raise UserError(
-            f"{url} did not give a price list that this genai-prices can read, so the prices are "
-            "unchanged. Check the address and any proxy, or upgrade genai-prices."
+            f"{shown(url)} did not give a price list that this genai-prices can read, so the "
+            "prices are unchanged. Check the address and any proxy, or upgrade genai-prices."
         )
     try:
         keep(_file_in(home), content)

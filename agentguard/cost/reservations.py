@@ -119,7 +119,7 @@ class RunBudget:
             for account, budget in charges.enforced.items():
                 if charges.client.used(account) + nanos > to_nanos(budget.amount):
                     with suppress(LedgerDown):
-                        read = partial(charges.client.ledger.balances, account)
+                        read = partial(charges.client.balances, account)
                         for balance in waiting.off_loop(read):
                             found.append(refusals.over_budget(budget, balance, 0, nanos, False))
         tightest = min(found, key=lambda refusal: refusal.left)
@@ -159,9 +159,10 @@ class RunBudget:
             client = charges.client
             for account, limit in charges.limits.items():
                 used = client.used(account)
-                if not self.spent and client.outage is None:  # No call has brought news yet.
+                if not self.spent:  # No call has brought news yet.
                     with suppress(LedgerDown):
-                        used = sum(b.spent + b.reserved for b in client.ledger.balances(account))
+                        balances = waiting.off_loop(partial(client.balances, account))
+                        used = sum(each.spent + each.reserved for each in balances)
                 amounts.append(limit.nanos - used)
         return None if min(amounts) + self.spent == _NO_CAP else max(0, min(amounts))
 
@@ -209,7 +210,7 @@ class RunBudget:
             for account, budget in charges.observed.items():
                 if client.tally(account).used > to_nanos(budget.amount):
                     with suppress(LedgerDown):
-                        for balance in waiting.off_loop(partial(client.ledger.balances, account)):
+                        for balance in waiting.off_loop(partial(client.balances, account)):
                             found = refusals.over_budget(
                                 budget, balance, reservation.nanos, nanos, streaming
                             )

@@ -99,7 +99,7 @@ def _pause(sources: Sources, selection: Selection) -> Proposal:
         lasts = f"for {display.duration(values.seconds(length))}" if length else "until you resume"
     except ValueError as error:
         raise BadQuery(f"The length of a pause: {error}.") from None
-    live = sources.store.count(RunFilter.of(outcome="running", labels=labels, service=service))
+    live = len(sources.controller.top(RunFilter.of(labels=labels, service=service)))
     everything = not (labels or service)
     return Proposal(
         f"Pause {Target(service=service, labels=labels)}?",

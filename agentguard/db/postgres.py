@@ -52,6 +52,12 @@ _REFUSALS = {
     "pg_hba|invalid |URI|percent|certificate|not support SSL": "the address and the options",
 }
 
+_PASSING = (
+    psycopg.OperationalError,
+    psycopg.InternalError,
+    *(errors.UndefinedTable, errors.UndefinedFunction, errors.InvalidSchemaName),  # Made afresh.
+)
+
 
 class PostgresDatabase:
     """Writers run side by side: those that must not are kept apart by `Connection.lock`."""
@@ -212,8 +218,7 @@ class PostgresDatabase:
         for words, suspect in _REFUSALS.items() if error.sqlstate is None else ():
             if re.search(words, str(error)):
                 return DatabaseError(self._describe(error, suspect))
-        passing = psycopg.OperationalError, psycopg.InternalError, errors.UndefinedTable
-        kind = Unreachable if isinstance(error, passing) else DatabaseError
+        kind = Unreachable if isinstance(error, _PASSING) else DatabaseError
         return kind(self._describe(error, "that the server is up, and its address"))
 
     def _describe(self, error: psycopg.Error, suspect: str) -> str:

@@ -5,7 +5,9 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from agentguard.ledger.memory import MemoryLedger
 from agentguard.ledger.protocol import (
@@ -21,7 +23,7 @@ from agentguard.ledger.protocol import (
 from agentguard.ledger.shares import Share, Tally
 from agentguard.ledger.urls import open_ledger
 from agentguard.ledger.windows import window_at
-from agentguard.runtime import faults, state
+from agentguard.runtime import faults, shutdown, state
 from agentguard.runtime.batch_worker import BatchWorker
 
 PROBE_SECONDS = 0.25
@@ -33,6 +35,7 @@ _LONGEST_CALL_SECONDS = 600  # How long the OpenAI and Anthropic clients wait fo
 _MAX_ACCOUNTS = 10_000
 _BATCH = 100
 
+T = TypeVar("T")
 Limits = Mapping[Account, Limit]
 Drafts = Sequence[tuple[Share, Entry]]
 
@@ -100,6 +103,10 @@ class LedgerClient:
             time.sleep(PROBE_SECONDS)
         return not self._unwritten
 
+    def balances(self, account: Account) -> list[Balance]:
+        """On the agent's path. Raises `LedgerDown`, and at once if that is known."""
+        return self._ask(partial(self.ledger.balances, account))
+
     def _raise_if_down(self) -> None:
         if (outage := self.outage) is not None:
             self._probe.wake()
@@ -109,10 +116,13 @@ class LedgerClient:
         return LedgerDown(message, stalled=time.monotonic() < self._stalled_until)
 
     def _post_now(self, drafts: Drafts, *, check: bool = False) -> Receipt:
-        """On the agent's path, which never tries a ledger that is known to be down."""
+        return self._ask(partial(self._post, drafts, check=check))
+
+    def _ask(self, question: Callable[[], T]) -> T:
+        """The agent's path never tries a ledger that is known to be down."""
         self._raise_if_down()
         try:
-            return self._post(drafts, check=check)
+            return question()
         except LedgerDown as error:
             self._note(error)
             raise self._down(str(error)) from None
@@ -329,7 +339,15 @@ _clients: dict[str, LedgerClient] = {}
 
 def client_for(url: str) -> LedgerClient:
     """The process's one client for a located URL."""
+    shutdown.before_exit(_write_what_is_owed)
     return _clients.get(url) or _clients.setdefault(url, LedgerClient(open_ledger(url)))
+
+
+def _write_what_is_owed() -> None:
+    """Spend is worth waiting out a stall for, which telemetry is not."""
+    for client in list(_clients.values()):
+        if client._unwritten and time.monotonic() < client._stalled_until:
+            client.flush(STALL_SECONDS)
 
 
 def note_reset(account: Account, epoch: int) -> None:

@@ -3,9 +3,9 @@
 Labels are kept as the metadata keeps them, so a value that looks personal is a pseudonym.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal
@@ -45,6 +45,8 @@ REMEMBERED_SECONDS = 30 * 86_400
 _UNDOES = {"resume": "pause", "unset": "set"}
 _ENTRY = "at, who, action, target, nanos, until"
 _EXPIRED = "DELETE FROM latest WHERE (SELECT until FROM log WHERE id = entry) < ?"
+_RETARGET = "UPDATE log SET target = ? WHERE id = ?"
+_PUT_LATEST = upsert("latest", "subject", "entry")
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,10 +134,30 @@ class ControlTables:
             until = None if seconds is None else now + seconds
             row = now, who, action, orjson.dumps(target).decode(), nanos, until
             db.insert(f"INSERT INTO log (id, {_ENTRY}) VALUES {{}}", [(entry, *row)])
-            subject = f"{_UNDOES.get(action, action)} {target.identity}"
-            db.insert(upsert("latest", "subject", "entry"), [(subject, entry)])
+            db.insert(_PUT_LATEST, [(_subject(action, target), entry)])
             db.send(_EXPIRED, (now,))
         return _control(row)
+
+    def hide_label(self, key: str, value: str, pseudonym: str) -> None:
+        """Write `pseudonym` for the value wherever the log has it. A pause by it still holds."""
+        if not self._database.exists():
+            return
+        with self._explaining_errors():
+            with self._database.write() as db:
+                db.lock("controls")
+                entries = db.execute(f"SELECT id, {_ENTRY} FROM log").fetchall()
+                controls = {entry: _control(row) for entry, *row in entries}
+                found = {n: c for n, c in controls.items() if c.target.labels.get(key) == value}
+                for entry, control in found.items():
+                    target = replace(
+                        control.target, labels={**control.target.labels, key: pseudonym}
+                    )
+                    db.send(_RETARGET, (orjson.dumps(target).decode(), entry))
+                    subject = _subject(control.action, target)
+                    if db.execute("DELETE FROM latest WHERE entry = ?", (entry,)).rowcount:
+                        db.insert(_PUT_LATEST, [(subject, entry)])
+            if found:
+                self._database.compact("log", "latest")
 
     def latest(self) -> tuple[list[Control], float]:
         """The last control on each target, unless it has run out, and the database's time."""
@@ -168,11 +190,15 @@ class ControlTables:
             raise UserError(f"The controls in {self._location} cannot be used: {cause}.") from None
 
 
+def _subject(action: Action, target: Target) -> str:
+    return f"{_UNDOES.get(action, action)} {target.identity}"
+
+
 def _select(db: Connection, selection: str, *parameters: object) -> list[Control]:
     return list(map(_control, db.execute(f"SELECT {_ENTRY} FROM log {selection}", parameters)))
 
 
-def _control(row: tuple[Any, ...]) -> Control:
+def _control(row: Sequence[Any]) -> Control:
     at, who, action, target, nanos, until = row
     fields = orjson.loads(target)
     return Control(

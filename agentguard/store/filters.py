@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import get_args
 
+from agentguard.cost.budgets import label_texts
 from agentguard.db.protocol import Dialect, marks
 from agentguard.engine.money import Dollars, parse_dollars, to_nanos
 from agentguard.engine.records import Outcome
@@ -73,6 +74,7 @@ class RunFilter:
     max_nanos: int | None = None
     service: str | None = None
     host: str | None = None
+    ids: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -96,7 +98,7 @@ class RunFilter:
             one_of("outcome", outcome, OUTCOMES) if outcome else None,
             one_of("reason", reason, REASONS) if reason else None,
             name or None,
-            {str(key): str(value) for key, value in (labels or {}).items()},
+            label_texts(labels or {}),
             _parse_cost("min_cost", min_cost),
             _parse_cost("max_cost", max_cost),
             _parse_name(service),
@@ -117,6 +119,8 @@ class RunFilter:
         terms: list[tuple[str, Sequence[object]]] = []
         if (self.since_ns, self.until_ns) != (0, _LATEST_NS):
             terms += [("runs.started_ns BETWEEN ? AND ?", (self.since_ns, self.until_ns - 1))]
+        if self.ids:
+            terms += [(f"runs.id IN ({marks(self.ids)})", self.ids)]
         if self.outcome:
             terms += [(f"{outcome_sql(dialect, live_sql())} = ?", (self.outcome,))]
         if self.reason:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from agentguard.cost.budgets import Amounts
 from agentguard.db.location import Location
-from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Verdict
 from agentguard.ledger.client import note_reset
 from agentguard.ledger.protocol import Account
@@ -49,11 +48,13 @@ class Orders:
     key: bytes = b""
     """Of the pseudonyms in the pauses."""
 
-    def verdict(self, run: RunRecord, service: str | None) -> Verdict | None:
-        if run.id in self.stopped:
+    def verdict(
+        self, run_id: str, labels: Mapping[str, str], service: str | None
+    ) -> Verdict | None:
+        if run_id in self.stopped:
             return _STOPPED
         for target, until in self.paused:
-            is_covered = target.service in (None, service) and self._has(run.labels, target.labels)
+            is_covered = target.service in (None, service) and self._has(labels, target.labels)
             if is_covered and time.time() < until:
                 return _PAUSED
         return None

@@ -67,7 +67,7 @@ class Attempt:
         try:
             while (pause := self._reserve_or_pause(wait, may_wait)) is not None:
                 yield pause
-                run.check_controls()
+                run.check_controls(meter.labels)
                 run.raise_if_tripped()
         finally:
             wait.end()

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, ref
 
+from agentguard.engine.tool_names import gives_the_answer
 from agentguard.runtime.state import after_fork
 from agentguard.runtime.waiting import thread_or_task
 from agentguard.tracking import _internals
@@ -218,7 +219,7 @@ def _answers(clue: Clue, run: Run) -> bool:
     # A new user message starts a new run. The program's own note after every result is not new.
     prompt = found[-1].prompt
     before = prompt.change.added[-1:] if prompt and run.trip is None else []
-    is_answer = found[-1].call.name.startswith("final_")  # As Pydantic AI's output tool is named.
+    is_answer = gives_the_answer(found[-1].tool)
     return any(
         message.text == clue.user_text or (not is_answer and _alike(message.text, clue.user_text))
         for message in before

@@ -175,7 +175,9 @@ class Meter(Struct, eq=False):
         """Raise to cut the stream."""
         stream = self.stream = self.stream or Stream(self.run, self.request.model)
         stream.pieces.append(text)
-        self.run.check_controls()  # At every piece, since a slow stream fills no batch in time.
+        self.run.check_controls(
+            self.labels
+        )  # At every piece: a slow stream fills no batch in time.
         stream.unchecked += len(text)
         if stream.unchecked >= _BATCH:
             self.run.raise_if_tripped()

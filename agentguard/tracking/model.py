@@ -46,7 +46,7 @@ class ModelSpan(MeteredSpan, kw_only=True):
             run = self.join_run(None if invocation.run else _clue(request))
             with run.lock:
                 self._step = self.next_step() if request.kind == "model" else None
-                run.admit(self._step, self.may_exit)
+                run.admit(self._step, self.labels, self.may_exit)
                 self._history, prompt = self._read_prompt(run)
                 if self._history is not None:
                     self._steered = steered_agent(self) if run.steering else None
@@ -96,7 +96,7 @@ class ModelSpan(MeteredSpan, kw_only=True):
 
     def _admit_again(self, run: Run) -> None:
         self._meter.release()
-        run.admit(self._step, may_exit=False)
+        run.admit(self._step, self.labels, may_exit=False)
         self._reserve(run, self._meter.prompt)
 
     def fail_to_start(self, error: BaseException) -> None:
@@ -118,7 +118,7 @@ class ModelSpan(MeteredSpan, kw_only=True):
                 self._meter.release()
             self.request = self.request.as_bare_text()
             self._step = self.next_step() if self.kind == "model" else None
-            run.admit(self._step, self.may_exit)
+            run.admit(self._step, self.labels, self.may_exit)
             self._reserve(run, read_prompt(self.request, None))
             with run.lock:
                 self._begin_request(run)

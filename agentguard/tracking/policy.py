@@ -43,8 +43,9 @@ class Policy:
 
 
 def spend_limits(settings: Settings) -> SpendLimits:
-    if settings.ledger is None and settings.store is None:
-        refuse_a_file_for_each_replica(settings.all_budgets)
+    for budget in settings.all_budgets:
+        if budget.per is not None and settings.ledger is None and settings.store is None:
+            refuse_a_file_for_each_replica(f"the budget {budget.name!r}")
     return SpendLimits(
         settings.max_cost,
         settings.all_budgets,

@@ -89,12 +89,12 @@ class Run:
 
     # Admitting calls, and stopping.
 
-    def admit(self, step: int | None, may_exit: bool) -> None:
+    def admit(self, step: int | None, labels: Mapping[str, str], may_exit: bool) -> None:
         """Raise unless the run may start a call, which is step `step` if it is one."""
         self.raise_if_tripped(may_exit=may_exit)
         if self._has_landed and not (self.steering and self.steering.agents):
             self.apply(self.landing)  # Every last turn is over.
-        self.check_controls()
+        self.check_controls(labels)
         if step is not None:
             for policy in self.policies:
                 if verdict := check_steps(step, policy.settings.max_steps):
@@ -112,12 +112,17 @@ class Run:
             )
         raise CircuitBreakerException(self.trip)
 
-    def check_controls(self) -> None:
-        """A person's stop or pause holds in `observe` mode too. This makes no query."""
+    def check_controls(self, labels: Mapping[str, str] | None = None) -> None:
+        """A person's stop or pause holds in `observe` mode too. This makes no query.
+
+        A call's `labels` count beside the run's, which may serve several customers in turn.
+        """
         for policy in self.policies:
             orders = policy.controls and policy.controls.orders()
             if orders and (orders.stopped or orders.paused):
-                self.apply(orders.verdict(self.record, policy.settings.service))
+                own, service = self.record.labels, policy.settings.service
+                for each in (own, {**own, **(labels or {})}):
+                    self.apply(orders.verdict(self.record.id, each, service))
 
     def check_time(self) -> None:
         for policy in self.policies:

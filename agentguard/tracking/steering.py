@@ -48,7 +48,7 @@ def steer(span: Span, policy: Policy, closing_calls: int) -> "SteeredAgent | Non
     with run.lock:
         steering = run.steering = run.steering or Steering()
         if span.record not in steering.agents:
-            run.admit(None, may_exit=False)
+            run.admit(None, {}, may_exit=False)
             steering.agents[span.record] = SteeredAgent(run, steering, closing_calls)
         return steering.agents[span.record]
 

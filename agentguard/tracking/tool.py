@@ -68,7 +68,7 @@ class ToolSpan(Span, kw_only=True):
         """The detectors judged it when the model replied."""
         if proposal.paused:
             run.discount_pause()
-        run.admit(None, self.may_exit)
+        run.admit(None, self.labels, self.may_exit)
         record, self.line_step = self.begin_record(run), proposal.turn.cue.step
         record.chosen_by = proposal.span.id if proposal.span.kind == "model" else None
         self.note("input", self.call.args)
@@ -77,7 +77,7 @@ class ToolSpan(Span, kw_only=True):
         history = self.agent.history
         self._exchange = history.exchange if history and self.entry else None
         self._step = max(self.next_step(), self._exchange.step + 1 if self._exchange else 0)
-        run.admit(self._step, self.may_exit)
+        run.admit(self._step, self.labels, self.may_exit)
         history, agent = _own_history(run, self.agent)
         history.begin_step(Cue(self._step), None, run.policies)
         run.apply(history.before_step())
@@ -103,7 +103,7 @@ class ToolSpan(Span, kw_only=True):
         if self._fee is not None:
             self._fee.settle(0)
             self._fee = None
-        run.admit(self._step, may_exit=False)
+        run.admit(self._step, self.labels, may_exit=False)
         self._reserve_fee(run)
 
     def finish(self, result: object, failed: bool = False) -> None:

@@ -5,12 +5,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context
 from decimal import Decimal
 from typing import Any
+from unittest import SkipTest
 
 import pytest
 
 from agentguard import Budget, CircuitBreakerException, Guard, SettingsError, Trip
 from agentguard.adapter import RunScope, Span, current, locators, scratch_guard
-from agentguard_pytest._internals import session_folder
+from agentguard_pytest._internals import forget_skip, session_folder
 from agentguard_pytest._summary import Spending
 
 _BUDGET_NAME = "--agentguard-budget"
@@ -44,16 +45,19 @@ def _activated(span: Span | None) -> Iterator[None]:
 
 
 @contextmanager
-def _failed_by_trip(run: RunScope, counts: Callable[[Trip], bool]) -> Iterator[None]:
+def _failed_by_trip(
+    item: pytest.Item, run: RunScope, counts: Callable[[Trip], bool]
+) -> Iterator[None]:
     """The test may have caught the trip, and skipped as for an outage. Or its agent landed."""
 
     def check() -> None:
         if run.trip is not None and counts(run.trip):
+            forget_skip(item)
             pytest.fail(run.trip.message, pytrace=False)
 
     try:
         yield
-    except pytest.skip.Exception:
+    except (pytest.skip.Exception, SkipTest):
         check()
         raise
     check()
@@ -79,7 +83,7 @@ class GuardedTest:
                 yield
             return
         run, span = self._start_own()
-        with _failed_by_trip(run, lambda trip: trip.enforced), self._inside(span):
+        with _failed_by_trip(self._item, run, lambda trip: trip.enforced), self._inside(span):
             yield
 
     @contextmanager
@@ -89,7 +93,10 @@ class GuardedTest:
             yield
             return
         run, span = self._start(self._guard(_NO_LIMITS))
-        with _failed_by_trip(run, lambda trip: _BUDGET_NAME in trip.message), self._inside(span):
+        with (
+            _failed_by_trip(self._item, run, lambda trip: _BUDGET_NAME in trip.message),
+            self._inside(span),
+        ):
             yield
 
     def finish(self) -> Spending | None:

@@ -157,3 +157,12 @@ def test_an_unreachable_ledger_is_named_without_its_password(tmp_path, monkeypat
     result = cli()
     assert result.exit_code == 1
     assert f"redis://127.0.0.1:{server.port} cannot be used" in result.output
+
+
+def test_of_many_rows_the_table_keeps_those_that_have_spent_most():
+    guard = caps(budgets=BUDGETS[1:])
+    for cents in range(1, 61):
+        wallet(guard, labels={"customer": f"c{cents}"}).reserve(CENT).settle(cents * CENT)
+    assert "And 10 more" in cli().output
+    assert len(rows()) == 60
+    assert [spent for _, spent, *_ in rows("-n", "2")] == [0.60, 0.59]

@@ -103,3 +103,11 @@ def test_doctor_warns_of_an_old_list(publish, home):
     os.utime(next(home.glob("prices-*")), (time.time() - 100.5 * 86_400,) * 2)
     assert check()["status"] == "warning"
     assert check()["detail"].endswith("(100 days ago). Run: agentguard prices update")
+
+
+@pytest.mark.parametrize("text", [None, "[]"])
+def test_a_failed_update_shows_no_secret(publish, text):
+    url = publish(text)
+    for given in (f"{url}?token=hunter2", url.replace("//", "//me:hunter2@")):
+        said = cli("prices", "update", "--url", given, code=1)
+        assert "hunter2" not in said[said.index("Error: ") :]  # Before that is the server's log.

@@ -63,10 +63,19 @@ def test_skips(dimes):
     with contextlib.suppress(Exception):
         spend(dimes)
     pytest.skip("The provider is down.")
+
+import unittest
+
+@pytest.mark.agentguard(max_steps=2)
+class TestAsUnittest(unittest.TestCase):
+    def test_skips_too(self):
+        with contextlib.suppress(Exception):
+            spend(3)
+        self.skipTest("The provider is down.")
 """
     )
-    result.assert_outcomes(skipped=1, failed=1)
-    assert outcomes(result) == {"test_skips[3]": "FAILED"}
+    result.assert_outcomes(skipped=1, failed=2)
+    assert outcomes(result)["test_skips[3]"] == "FAILED"
 
 
 def test_a_marker_guards_all_that_its_test_does_and_nothing_else(session):

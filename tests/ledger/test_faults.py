@@ -6,6 +6,8 @@ import shutil
 import signal
 import socket
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -326,3 +328,36 @@ def test_redis_keys_expire_hide_labels_and_cost_two_round_trips(server):
     keys = server.client.keys()
     assert len(keys) == 4
     assert all(server.client.ttl(key) > 0 and b"acme" not in key for key in keys)
+
+
+LAST_CALL = """
+import sys
+from tests.support.money import CENT, caps, wallet
+held = wallet(caps(daily_budget=1, ledger=sys.argv[1])).reserve(CENT)
+print(flush=True)
+input()
+held.settle(12 * CENT)
+print(flush=True)
+"""
+
+
+def test_a_process_that_exits_during_a_restart_still_writes_its_spend(server, pytestconfig):
+    command = [sys.executable, "-c", LAST_CALL, server.url]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=pytestconfig.rootpath, **pipes) as job:
+        job.stdout.readline()
+        server.client.save()
+        server.stop()
+        job.stdin.write(b"\n"), job.stdin.flush(), job.stdout.readline()
+        time.sleep(2)  # Longer than telemetry is waited for.
+        server.start()
+    assert books(server.url) == (12 * CENT, 0)
+
+
+@posix
+def test_a_call_waits_for_a_dropped_schema_to_be_made_again(postgres, postgres_url, monkeypatch):
+    monkeypatch.setattr(client, "STALL_SECONDS", 20)
+    run = wallet(caps(daily_budget=1, ledger=postgres_url))
+    run.reserve(CENT).settle(CENT)
+    postgres.sql("DROP SCHEMA agentguard_ledger CASCADE", postgres_url.rpartition("/")[2])
+    assert accepts(run)
