@@ -7,7 +7,9 @@ from urllib.parse import unquote
 
 from agentguard.engine.messages import Message, ModelReply
 from agentguard.providers.api import (
+    NO_HEADERS,
     Api,
+    Headers,
     largest_limit,
     new_request,
     note_structure,
@@ -88,6 +90,14 @@ class Chat(Api):
         # Gateways pass a thinking budget on to Claude, and a small limit on to the Responses API.
         budgets = pick(body, "thinking", "budget_tokens"), pick(body, "reasoning", "max_tokens")
         return max(16, (largest_limit(*budgets) or 0) + 1)
+
+    def read_reply(
+        self, body: object, headers: Headers = NO_HEADERS, *, only_bill: bool = False
+    ) -> ModelReply:
+        reply = super().read_reply(body, headers, only_bill=only_bill)
+        if reply.model and "-search-" in reply.model:  # Its usage leaves out the search.
+            reply.units = {"web_searches": 1, **reply.units}
+        return reply
 
     def read_answer(self, body: Json, reply: ModelReply) -> None:
         choices = items(body.get("choices"))

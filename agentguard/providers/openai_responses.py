@@ -35,9 +35,9 @@ class Responses(Api):
         sources = [*system, *one_or_more(body.get("input"))]
         request = new_request(url, body, *model_and_provider(url, body), sources, read_message)
         request.max_tokens = positive(body.get("max_output_tokens"))
-        request.provider_tools = not all(
-            _RUN_BY_CALLER.fullmatch(string(pick(tool, "type"))) for tool in request.tools
-        )
+        request.provider_tools = bool(
+            body.get("conversation") or body.get("background")
+        ) or not all(_RUN_BY_CALLER.fullmatch(string(pick(tool, "type"))) for tool in request.tools)
         shape = pick(body, "text", "format")
         forced = pick(body, "tool_choice", "type") == "function"
         note_structure(request, pick(shape, "type") != "text" and shape, forced)

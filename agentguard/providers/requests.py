@@ -37,7 +37,8 @@ class ModelRequest(Struct, eq=False):
     streams: bool = False
     """This and the next are known only of a request that was read from its HTTP body."""
     provider_tools: bool = False
-    """It offers tools that the provider runs itself, such as a web search."""
+    """The provider does more than reply, so it cannot be sent twice: it runs tools such as a web
+    search, adds to a conversation that it holds, or works in the background."""
 
     @classmethod
     def unread(cls, prompt: object, tools: object = ()) -> "ModelRequest":

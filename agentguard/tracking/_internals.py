@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from functools import wraps
 from types import AsyncGeneratorType, FrameType
 from typing import Any
@@ -94,6 +95,19 @@ def hook_threads(
         "multiprocessing.pool",
         lambda: _hook_pool(sys.modules["multiprocessing.pool"].ThreadPool, _POOL_METHODS, for_task),
     )
+    _agentguard_boot.when_imported("gevent", lambda: _hook_greenlets(for_thread))
+
+
+def _hook_greenlets(for_thread: Callable[[], Callable[[], object] | None]) -> None:
+    """A greenlet begins with an empty context, as a thread does. A patched thread is one too."""
+
+    def spawned(greenlet: Any) -> None:
+        is_a_thread = isinstance(getattr(greenlet._run, "__self__", None), threading.Thread)
+        if not is_a_thread and (first := for_thread()):
+            greenlet.gr_context = (greenlet.gr_context or Context()).copy()
+            greenlet.gr_context.run(first)
+
+    sys.modules["gevent"].Greenlet.add_spawn_callback(spawned)
 
 
 def _serves_everyone(thread: Any) -> bool:
@@ -120,6 +134,8 @@ def _hook_pool(pool: Any, methods: Any, for_task: Callable[[Any], Any]) -> None:
         def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if args:
                 args = for_task(args[0]), *args[1:]
+            elif "func" in kwargs:
+                kwargs["func"] = for_task(kwargs["func"])
             return theirs(self, *args, **kwargs)
 
         return submit

@@ -106,7 +106,7 @@ def parent_of_run(labels: Mapping[str, str]) -> Span | None:
     span = current()
     if span is None or not span.is_open:
         return None
-    if span is _starter() and span is not _own():
+    if span is _starter() and span is not _own() and threading.get_ident() not in _submitters:
         known = {**(span.run.record.labels if span.run else {}), **span.labels}
         return span if labels.items() <= known.items() else None
     return span
@@ -232,23 +232,30 @@ def _followed() -> Span | None:
 
 def _for_thread() -> Callable[[], object] | None:
     """What a thread that is started here must call first."""
-    span, starters = _followed(), []
+    span = _followed()
+    return partial(_starters.set, _with_those_around(span)) if span else None
+
+
+def _with_those_around(span: Span | None) -> tuple["ref[Span]", ...]:
+    spans = []
     while span is not None:
-        starters.append(ref(span))
+        spans.append(ref(span))
         span = span.parent
-    return partial(_starters.set, tuple(starters)) if starters else None
+    return tuple(spans)
 
 
 def _for_task(work: Callable[P, T]) -> Callable[P, T]:
-    """`work`, as a pool must run it. A task is given its own context, so no variable would do."""
+    """`work`, as a pool must run it. It may bring a context of its own, without our variables."""
     if (span := _followed()) is None:
         return work
 
     def task(*args: P.args, **kwargs: P.kwargs) -> T:
         _submitters[threading.get_ident()] = span
+        token = _starters.set(_with_those_around(span))  # For what it hands on with its context.
         try:
             return work(*args, **kwargs)
         finally:
+            _starters.reset(token)
             _submitters.pop(threading.get_ident(), None)
 
     return task

@@ -5,6 +5,7 @@ waits for other calls. A reply that our limit cut is never passed off as whole.
 """
 
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from agentguard.cost.refusals import Refusal
 from agentguard.cost.reservations import LEAST_ALLOWANCE, SMALL_MAX_TOKENS
 from agentguard.cost.waits import Wait
 from agentguard.engine.messages import ModelReply
-from agentguard.engine.records import SpanRecord
+from agentguard.engine.records import NO_USAGE, SpanRecord, Usage
 from agentguard.providers.billing import may_be_billed
 from agentguard.runtime.waiting import is_from_host
 from agentguard.tracking.meter import Meter
@@ -142,11 +143,16 @@ class Attempt:
         meter = self.meter
         all_that_is_left = meter.affordable(refusal.left, tried)
         sharers = 1 + wait.others(refusal) + meter.run.budget.has_growing_stream()
-        share = meter.affordable(refusal.free // sharers, tried)
+        share = meter.affordable(self._to_take(refusal.free) // sharers, tried)
         output = max(least, share, min(self._likely_enough(), all_that_is_left))
         if output >= tried and not (may_wait and wait.is_useful(refusal)):
             return max(least, meter.affordable(refusal.free, tried))
         return output
+
+    def _to_take(self, free: int) -> int:
+        """A task leaves a little at first, for sync calls on its event loop, which cannot wait."""
+        is_in_a_task = not isinstance(self.meter.holder(), threading.Thread)
+        return free * 9 // 10 if is_in_a_task and not self._output.cut_at else free
 
     def _likely_enough(self) -> int:
         request, (least, most, cut_at, _) = self.meter.request, self._output
@@ -188,6 +194,18 @@ class Attempt:
         if is_cut and (request.streams or request.provider_tools):
             self._trip()
         return not is_cut
+
+    def charge_the_rest(self, reply: ModelReply) -> None:
+        """The reply has come long after, and its call has ended. What it adds is a further span."""
+        meter, run, first = self.meter, self.meter.run, self._record
+        sent, got, *_, tier = reply.usage or NO_USAGE
+        sent, got = sent - first.usage.input_tokens, got - first.usage.output_tokens
+        reply.usage = Usage(max(1, sent), max(0, got), service_tier=tier)
+        with run.lock:
+            record = run.open_span(first, "model", first.name, run.clock(), None)
+        meter.reservation = run.budget.open(meter.labels, meter.holder)
+        meter.settle(record, reply)
+        run.close_span(record, run.path, "ok", None)
 
     def _trip(self) -> None:
         meter = self.meter

@@ -1,5 +1,6 @@
 """The money of one model call: reserved before it is sent, raised as it streams, settled after."""
 
+import re
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
@@ -26,6 +27,10 @@ from agentguard.tracking.stream import Stream
 
 _BATCH = 256
 """Characters between the checks of a stream, so that a token costs little more than an append."""
+
+_HIDES_REASONING = re.compile(  # The models that do so by default.
+    r"(^|/)(o\d|gpt-5(?![.\d]|-chat)|gemini-(2\.5|[3-9])(?!.*lite)|grok-[4-9](?!.*non-reasoning))"
+)
 
 _NO_MAX_TOKENS = Verdict(
     "max_cost",
@@ -55,7 +60,7 @@ class Meter(Struct, eq=False):
     labels: Mapping[str, str]
     prices: PriceBook
     price: Price
-    holder: object
+    holder: Callable[[], object]
     """A weak reference: a failed task holds its exception, whose frames would keep our span."""
     limit: int | None
     """The output limit that the provider is given."""
@@ -257,8 +262,10 @@ class Meter(Struct, eq=False):
 
     def assumed_reply(self) -> ModelReply:
         """Stands for one that was billed, and that we never saw or could not read."""
-        output = min(self.allowance(), self.limit or sys.maxsize)
-        return ModelReply(None, Usage(output_tokens=output * self.request.choices))
+        return ModelReply(None, Usage(output_tokens=self._assumed_output()))
+
+    def _assumed_output(self) -> int:
+        return min(self.allowance(), self.limit or sys.maxsize) * self.request.choices
 
     def _usage(self, reply: ModelReply) -> tuple[Usage, bool]:
         """The provider's counts with ours for what it left out, and whether any are ours."""
@@ -272,8 +279,15 @@ class Meter(Struct, eq=False):
             usage = usage._replace(input_tokens=prompt.estimate(high=False))
             prompt.guessed = usage.input_tokens + usage.reasoning_tokens
         if reply.partial or not (reported or usage.output_tokens):
-            usage = usage._replace(output_tokens=max(usage.output_tokens, self._count(reply)))
+            least = usage.output_tokens if reported else max(usage.output_tokens, self._unseen())
+            usage = usage._replace(output_tokens=max(least, self._count(reply)))
         return usage, not reported or reply.partial or (reply.counted and not reply.free)
+
+    def _unseen(self) -> int:
+        """The output that a stream with no usage is charged at least, if its model may reason."""
+        if not (self.request.streams and _HIDES_REASONING.search(self.request.model)):
+            return 0
+        return self._assumed_output()
 
     def _count(self, reply: ModelReply) -> int:
         """Output tokens, where the provider has not counted them."""

@@ -21,6 +21,7 @@ from agentguard.adapter import (
     rejected_limit,
     start_model,
 )
+from agentguard_http import _background
 from agentguard_http._internals.stack import was_connecting
 from agentguard_http._outgoing import Outgoing, Watched, calls_in, read_outgoing
 
@@ -120,6 +121,8 @@ class Exchange:
                 self._cut_at = attempt.limit or 0
                 return False
             self._attempt = None
+            if reply.usage is None:
+                _background.note(self._api, body, attempt)
             if self._own:
                 self.span.note_response(body)
                 self.span.finish(reply)

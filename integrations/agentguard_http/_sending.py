@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -42,9 +43,26 @@ class Received(NamedTuple, Generic[R]):
     """Decompressed, if the exchange needs it."""
 
 
+class Timeout(NamedTuple):
+    """The client's own limit, which ends a wait for money with the client's own error."""
+
+    seconds: float | None = None
+    error: Callable[[str], Exception] = TimeoutError
+
+    def check(self, began: float) -> None:
+        if self.seconds and time.monotonic() - began > self.seconds:
+            raise self.error("The request timed out while agentguard waited for money to send it.")
+
+
+NO_TIMEOUT = Timeout()
+
+
 @cache
 def _trip_type(bases: tuple[type, ...]) -> type[CircuitBreakerException]:
-    return type("CircuitBreakerException", (CircuitBreakerException, *bases), {})
+    as_refusal = {
+        "status_code": 400
+    }  # A router would take any other error for a provider's outage.
+    return type("CircuitBreakerException", (CircuitBreakerException, *bases), as_refusal)
 
 
 @contained
@@ -90,13 +108,19 @@ def begin(
     return _ours(lambda: open_exchange(seen, url, content, signed=signed))
 
 
-def send(exchange: Exchange, transmit: Callable[[bytes | None], Received[R]]) -> R:
+def send(
+    exchange: Exchange,
+    transmit: Callable[[bytes | None], Received[R]],
+    timeout: Timeout = NO_TIMEOUT,
+) -> R:
     """`transmit` sends the client's own body, or the one that it is given."""
     with failing(exchange):
         while True:
             # The calls that hold the money could not end while their event loop slept.
             pauses = exchange.admit(thread_or_task(), may_wait=not on_event_loop())
+            began = time.monotonic()
             while (pause := _ours(partial(next, pauses, None))) is not None:
+                timeout.check(began)
                 sleep(pause)
             with _one_request():
                 response, *answer = transmit(exchange.body())
@@ -105,14 +129,18 @@ def send(exchange: Exchange, transmit: Callable[[bytes | None], Received[R]]) ->
 
 
 async def send_async(
-    exchange: Exchange, transmit: Callable[[bytes | None], Awaitable[Received[R]]]
+    exchange: Exchange,
+    transmit: Callable[[bytes | None], Awaitable[Received[R]]],
+    timeout: Timeout = NO_TIMEOUT,
 ) -> R:
     trio = None if on_event_loop() else sys.modules.get("trio")
     sender = trio.lowlevel.current_task() if trio else thread_or_task()
     with failing(exchange):
         while True:
             pauses = exchange.admit(sender, may_wait=True)
+            began = time.monotonic()
             while (pause := await _step(exchange, partial(next, pauses, None))) is not None:
+                timeout.check(began)
                 await (trio or asyncio).sleep(pause)
             with _one_request():
                 response, *answer = await transmit(exchange.body())

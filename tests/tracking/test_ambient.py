@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import queue
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -175,3 +177,42 @@ def fixture_run():
 
 def test_a_fixture_lends_its_run_to_its_test(fixture_run):
     assert whose() == "a"
+
+
+def test_a_pools_task_hands_its_run_on_with_its_context():
+    with Guard().run("a"), ThreadPoolExecutor(1) as pool, ThreadPool(1) as older_pool:
+        assert pool.submit(anyio.run, anyio.to_thread.run_sync, whose).result() == "a"
+        assert older_pool.apply_async(func=whose).get() == "a"
+
+
+def test_a_block_with_labels_in_a_pools_task_joins_the_run():
+    def task():
+        with guard.run("row", labels={"customer": "acme"}):
+            return whose()
+
+    guard = Guard()
+    with guard.run("a"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(task).result() == "a"
+
+
+GREENLETS = """
+from gevent import monkey, pool
+monkey.patch_all()
+from concurrent.futures import ThreadPoolExecutor
+from agentguard import Guard, current_run
+
+def whose(*_):
+    return current_run() and current_run().record.name
+
+import gevent
+workers = ThreadPoolExecutor(1)
+outside = gevent.spawn_later(0.1, lambda: workers.submit(whose).result())
+with Guard().run("a"):
+    print(*pool.Pool(2).map(whose, range(2)), workers.submit(whose).result(), outside.get())
+"""
+
+
+def test_a_greenlet_belongs_to_the_run_that_spawned_it():
+    pytest.importorskip("gevent")
+    said = subprocess.check_output([sys.executable, "-c", GREENLETS], text=True, timeout=60)
+    assert said.split() == ["a", "a", "a", "None"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentguard_http import _sending
 from agentguard_http._exchange import Exchange
-from agentguard_http._sending import Received
+from agentguard_http._sending import Received, Timeout
 
 _READS = ("read", "readany", "readchunk", "readexactly", "readline", "readuntil")
 _ITERATORS = ("__aiter__", "iter_any", "iter_chunked", "iter_chunks")
@@ -118,7 +118,11 @@ def hook(aiohttp: Any) -> None:
                 response.content = watched_content(response, exchange)
             return Received(response, response.status, response.headers, content)
 
-        response = await _sending.send_async(exchange, transmit)
+        limit = options.get("timeout")
+        seconds = getattr(
+            limit, "total", limit if isinstance(limit, int | float) else self.timeout.total
+        )
+        response = await _sending.send_async(exchange, transmit, Timeout(seconds))
         await _check_status(self, options, response)
         return response
 

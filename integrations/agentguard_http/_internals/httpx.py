@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Iterator
 from functools import cache, wraps
 from typing import Any
 
-from agentguard_http import _sending
+from agentguard_http import _background, _sending
 from agentguard_http._exchange import Exchange
 from agentguard_http._outgoing import Watched
-from agentguard_http._sending import Received
+from agentguard_http._sending import Received, Timeout
 
 
 class _Body:
@@ -98,6 +98,15 @@ def _begin(seen: Watched, request: Any) -> Exchange | None:
     return _sending.begin(seen, str(request.url), body, request.headers.get("authorization"))
 
 
+def _timeout(httpx: Any, request: Any) -> Timeout:
+    return Timeout(request.extensions.get("timeout", {}).get("pool"), httpx.PoolTimeout)
+
+
+def _ends_background_work(request: Any, response: Any) -> bool:
+    is_awaited = _background.is_awaited(request.url.path)
+    return is_awaited and "json" in response.headers.get("content-type", "")
+
+
 def _with_body(httpx: Any, request: Any, body: bytes | None) -> Any:
     if body is None:
         return request
@@ -130,16 +139,22 @@ def _received(response: Any, body: _Body | None) -> Received[Any]:
 
 
 def hook(httpx: Any) -> None:
-    their_send = httpx.Client._send_single_request
-    their_async_send = httpx.AsyncClient._send_single_request
+    client, async_client = httpx.Client, httpx.AsyncClient
+    client._send_single_request = _metered(httpx, client._send_single_request)
+    async_client._send_single_request = _metered_async(httpx, async_client._send_single_request)
 
+
+def _metered(httpx: Any, their_send: Any) -> Any:
     @wraps(their_send)
     def send(self: Any, request: Any) -> Any:
         seen = _sending.watched(request.method, request.url.path)
         if seen and _is_in_pieces(request):
             request.read()
         if seen is None or (exchange := _begin(seen, request)) is None:
-            return their_send(self, request)
+            response = their_send(self, request)
+            if _ends_background_work(request, response):
+                _background.book(request.url.path, response.read())
+            return response
 
         def transmit(content: bytes | None) -> Received[Any]:
             response = their_send(self, _with_body(httpx, request, content))
@@ -147,15 +162,22 @@ def hook(httpx: Any) -> None:
                 body.read_ahead = list(body)
             return _received(response, body)
 
-        return _sending.send(exchange, transmit)
+        return _sending.send(exchange, transmit, _timeout(httpx, request))
 
+    return send
+
+
+def _metered_async(httpx: Any, their_async_send: Any) -> Any:
     @wraps(their_async_send)
     async def async_send(self: Any, request: Any) -> Any:
         seen = _sending.watched(request.method, request.url.path)
         if seen and _is_in_pieces(request):
             await request.aread()
         if seen is None or (exchange := _begin(seen, request)) is None:
-            return await their_async_send(self, request)
+            response = await their_async_send(self, request)
+            if _ends_background_work(request, response):
+                _background.book(request.url.path, await response.aread())
+            return response
 
         async def transmit(content: bytes | None) -> Received[Any]:
             response = await their_async_send(self, _with_body(httpx, request, content))
@@ -163,7 +185,6 @@ def hook(httpx: Any) -> None:
                 body.read_ahead = [raw async for raw in body]
             return _received(response, body)
 
-        return await _sending.send_async(exchange, transmit)
+        return await _sending.send_async(exchange, transmit, _timeout(httpx, request))
 
-    httpx.Client._send_single_request = send
-    httpx.AsyncClient._send_single_request = async_send
+    return async_send

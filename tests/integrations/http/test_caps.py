@@ -8,6 +8,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
+import aiohttp
+import openai
 import pytest
 from blockbuster import blockbuster_ctx
 from langchain_openai import ChatOpenAI
@@ -278,3 +280,50 @@ def test_a_call_made_inside_another_that_has_its_own_reply_is_no_wrapped_call(st
             inner.record(text="Yes.", input_tokens=1000, output_tokens=1)
         outer.record(text="Once upon a time.", input_tokens=4, output_tokens=999)
     assert run.cost == Decimal("0.0101506")
+
+
+@contextlib.asynccontextmanager
+async def slow_sibling(server, **options):
+    """A call that has reserved all that it could, and stays in flight during the block."""
+    release = threading.Event()
+    server.script = lambda request: "Soon." if request.index else str(release.wait(20))
+    task = asyncio.create_task(rig.ask(rig.async_gpt(server), **options))
+    while not server.requests:
+        await asyncio.sleep(0.01)
+    try:
+        yield
+    finally:
+        release.set()
+        await task
+
+
+async def test_a_sync_call_on_the_loop_finds_money_beside_a_call_with_no_limit(server):
+    with Guard(max_cost=0.10).run():
+        async with slow_sibling(server):
+            assert rig.ask(rig.gpt(server), max_tokens=50).choices[0].message.content == "Soon."
+
+
+@pytest.mark.parametrize("client", ["httpx", "aiohttp"])
+async def test_a_clients_own_timeout_ends_its_wait_for_money(server, client):
+    with Guard(max_cost=0.05).run() as run:
+        async with slow_sibling(server, max_tokens=4000):
+            with pytest.raises((openai.APITimeoutError, TimeoutError)):
+                if client == "httpx":
+                    await rig.ask(rig.async_gpt(server), max_tokens=4000, timeout=0.05)
+                async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(0.05)) as session:
+                    body = {"model": "gpt-4o", "messages": [], "max_tokens": 4000}
+                    await session.post(f"{server.url}/chat/completions", json=body)
+    assert (len(server.requests), run.cost, run.trip) == (1, rig.bill(server), None)
+
+
+def test_a_turn_of_a_conversation_that_the_provider_holds_is_not_sent_twice(server):
+    server.script = [report(6000)]
+    with pytest.raises(CircuitBreakerException, match="was cut"), Guard(max_cost=0.02).run():
+        rig.gpt(server).responses.create(model="gpt-4o", input="Go on.", conversation="conv_1")
+    assert len(server.requests) == 1
+
+
+def test_a_trip_is_no_outage_to_a_router(server):
+    with pytest.raises(CircuitBreakerException) as stop, Guard(max_cost=0.01).run():
+        rig.ask(rig.gpt(server), max_tokens=4096)
+    assert stop.value.status_code == 400
