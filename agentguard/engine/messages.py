@@ -12,6 +12,8 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 UNKNOWN_TOOL = "(unknown tool)"
 
+_AT_LIMIT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
+
 
 class ToolCall(Struct):
     id: str
@@ -43,6 +45,7 @@ class Message(Struct, eq=False):
     call_id: str | None = None
     """For a tool's result: the call that it answers."""
     failed: bool = False
+    """A tool's result is an error, or a model's reply was cut short."""
     attachments: Sequence[Attachment] = ()
     asks_cache: bool = False
     """It holds the breakpoint of a one-hour cache."""
@@ -75,6 +78,10 @@ class ModelReply(Struct):
     """It stopped at the request's output limit."""
     partial: bool = False
     """Its stream ended early, so `usage` may lack much of the output."""
+
+    def note_ending(self, reason: object) -> None:
+        """Take the provider's own word for why the reply ended."""
+        self.cut_by_limit = reason in _AT_LIMIT
 
 
 class PromptChange(Struct):

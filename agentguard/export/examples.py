@@ -12,10 +12,29 @@ from agentguard.privacy.spelling import PLACEHOLDER
 
 Example = dict[str, Any]
 
-# Open models think within their text. A chat template may have supplied the opening tag.
+# Open models think within their text, each family between marks of its own.
+_THINKING_MARKS = {
+    **{
+        f"<{tag}>": f"</{tag}>"
+        for tag in ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")
+    },
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+}
 _THINKING = re.compile(
-    r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)\s*|\A(?:(?!<think>).)*?</think>\s*", re.DOTALL
+    "|".join(rf"{re.escape(a)}.*?(?:{re.escape(b)}|\Z)\s*" for a, b in _THINKING_MARKS.items()),
+    re.DOTALL | re.IGNORECASE,
 )
+# A chat template may have supplied the opening mark.
+_UNOPENED = re.compile(rf"(?s)\A.*?(?:{'|'.join(map(re.escape, _THINKING_MARKS.values()))})\s*")
+# gpt-oss answers in its final channel. A server may drop the marks and leave their words.
+_CHANNELS = re.compile(
+    r"(?s)\A(?:.*<\|channel\|>final.*?<\|message\|>|analysis.*assistantfinal|.*<\|channel\|>.*)"
+)
+_ANSWER_MARKS = re.compile(r"<\|(return|end|(START|END)_RESPONSE|(begin|end)_of_solution)\|>")
 _PARAMETERS = ("parameters", "input_schema", "parameters_json_schema")
 _TYPES = ("OBJECT", "ARRAY", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "NULL")
 
@@ -26,16 +45,47 @@ def example_of(messages: Sequence[Message], schemas: Sequence[object]) -> Exampl
     if any(each.attachments for each in messages):
         return None
     tools = [tool for schema in schemas if (tool := _tool(schema))]
-    weighed = list(_weighed(_with_call_ids(map(_without_thinking, messages)), tools))
+    turns = [*_with_call_ids(map(_without_thinking, _whole_turns(messages)))]
+    if not _calls_are_answered(turns):
+        return None
+    weighed = list(_weighed(turns, tools))
     if weighed[-1].get("weight") == 0:
         return None
     return {"messages": weighed, "tools": tools} if tools else {"messages": weighed}
 
 
+def _whole_turns(messages: Iterable[Message]) -> list[Message]:
+    """A history may hold one reply in parts: a prefill, a stream's chunks, an item for each call."""
+    turns: list[Message] = []
+    for message in messages:
+        if turns and message.role == turns[-1].role == "assistant":
+            before = turns.pop()
+            # Two whole messages need a gap. A chunk brings its own.
+            gap = "\n\n" * (before.text.endswith((".", "!", "?")) and message.text[:1].isupper())
+            text, calls = before.text + gap + message.text, [*before.calls, *message.calls]
+            turns.append(replace(message, text=text, calls=calls))
+        else:
+            turns.append(message)
+    return turns
+
+
+def _calls_are_answered(messages: Iterable[Message]) -> bool:
+    """Not so where a history was trimmed, or where the provider holds its beginning."""
+    waiting = 0
+    for message in messages:
+        if (message.role == "tool") != (waiting > 0):
+            return False
+        waiting += len(message.calls) - (message.role == "tool")
+    return True
+
+
 def _without_thinking(message: Message) -> Message:
     if message.role != "assistant":
         return message
-    return replace(message, text=_THINKING.sub("", message.text))
+    text = message.text
+    for pattern in (_THINKING, _UNOPENED, _CHANNELS, _ANSWER_MARKS):
+        text = pattern.sub("", text)
+    return replace(message, text=text)
 
 
 def _with_call_ids(messages: Iterable[Message]) -> Iterator[Message]:
@@ -77,7 +127,7 @@ def _placeholders(value: object) -> set[tuple[str, str]]:
 
 def _is_well_formed(reply: Message) -> bool:
     valid = all(call.known and isinstance(call.args, dict) for call in reply.calls)
-    return valid and bool(reply.text or reply.calls)
+    return valid and not reply.failed and bool(reply.text or reply.calls)
 
 
 def _message(message: Message) -> Example:

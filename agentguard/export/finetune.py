@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import orjson
+from msgspec.structs import replace
 
 from agentguard.db.location import Location
 from agentguard.engine.messages import Message, PromptChange
@@ -85,4 +86,8 @@ def _example(text: RunText, span_id: int) -> Example | None:
     prompt, reply = text.conversation(span_id), text.value(span_id, "output")
     if prompt is None or prompt.missing or not prompt.messages or not isinstance(reply, Message):
         return None
-    return example_of([*prompt.messages, reply], prompt.tools)
+    # A reply that was cut comes back in later prompts with nothing to show it.
+    outputs = (text.value(earlier, "output") for earlier in text.spans if earlier < span_id)
+    cut = {each.text for each in outputs if isinstance(each, Message) and each.failed} - {""}
+    history = [replace(each, failed=each.text in cut) for each in prompt.messages]
+    return example_of([*history, reply], prompt.tools)

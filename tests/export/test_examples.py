@@ -21,6 +21,14 @@ def result(call_id, text="ok"):
         "They sound cross.</think>Five days.",
         "<thinking>Be brief.</thinking> Five <thinking>Or six?</thinking>days.",
         "<reasoning>Be brief.</reasoning>Five days.",
+        "<Thought>Be brief.</Thought>Five days.",
+        "[THINK]Be brief.[/THINK]Five days.",
+        "Be brief.[/THINK]Five days.",
+        "◁think▷Be brief.◁/think▷Five days.",
+        "<|channel>thought\nBe brief.<channel|>Five days.",
+        "<|START_THINKING|>Hm.<|END_THINKING|><|START_RESPONSE|>Five days.<|END_RESPONSE|>",
+        "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>Five days.<|return|>",
+        "analysisBe brief.assistantfinalFive days.",
     ],
 )
 def test_thinking_within_a_reply_is_not_taught(text):
@@ -29,8 +37,44 @@ def test_thinking_within_a_reply_is_not_taught(text):
     assert [each["content"] for each in example["messages"]] == [question.text, "Five days."] * 2
 
 
-def test_a_reply_that_never_stopped_thinking_is_no_example():
-    assert example_of([Message("user", "Hi."), Message("assistant", "<think>Hmm")], ()) is None
+@pytest.mark.parametrize("text", ["<think>Hmm", "[THINK]Hmm", "<|channel|>analysis<|message|>Hmm"])
+def test_a_reply_that_never_stopped_thinking_is_no_example(text):
+    assert example_of([Message("user", "Hi."), Message("assistant", text)], ()) is None
+
+
+@pytest.mark.parametrize(
+    ("parts", "whole"),
+    [
+        (["[", "1, 2]"], "[1, 2]"),
+        (["<thi", "nk>Hm.", "</think>Fi", "", "ve days."], "Five days."),
+        (["I looked.", "It is late."], "I looked.\n\nIt is late."),
+    ],
+)
+def test_a_reply_in_parts_is_one_message(parts, whole):
+    said = [Message("assistant", part) for part in parts]
+    messages = example_of([Message("user", "Go."), *said], ())["messages"]
+    assert messages[1:] == [{"role": "assistant", "content": whole}]
+
+
+def test_calls_that_came_as_separate_items_keep_their_own_results():
+    calls = [asking(("a", "find", {})), asking(("b", "find", {}))]
+    history = [Message("user", "Go."), *calls, result("b"), result("a"), DONE]
+    _, asked, *results, _ = example_of(history, ())["messages"]
+    assert [call["id"] for call in asked["tool_calls"]] == ["a", "b"]
+    assert [each["tool_call_id"] for each in results] == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        [result("a")],
+        [asking(("a", "find", {})), result("a"), result("b")],
+        [asking(("a", "find", {}), ("b", "find", {})), result("a")],
+        [asking(("a", "find", {})), Message("user", "Never mind.")],
+    ],
+)
+def test_a_call_or_a_result_without_the_other_is_no_example(history):
+    assert example_of([Message("user", "Go."), *history, DONE], ()) is None
 
 
 @pytest.mark.parametrize(

@@ -155,3 +155,15 @@ def test_a_stream_is_refused_and_not_replaced_by_a_file(home, export, tmp_path, 
     with pytest.raises(UserError, match="is not a file"):
         export(Path(name))
     assert not Path(name).is_file()
+
+
+def test_a_reply_that_was_cut_is_only_context_for_a_later_one(home, export):
+    script, question = Script(recorder_for(home)), Message("user", "Count.")
+    cut = Message("assistant", "One, tw", failed=True)
+    first = turn(home, script, PromptChange(None, 0, [question], ()), cut)
+    added = [Message("assistant", cut.text), Message("user", "Again.")]
+    turn(home, script, PromptChange(first, 1, added, None), Message("assistant", "One, two."))
+    turn(home, script, PromptChange(None, 0, [question], ()), cut)
+    script.end()
+    [example] = export()
+    assert [each.get("weight") for each in example["messages"]] == [None, 0, None, None]
