@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _BYTES_PER_TOKEN = 4
 _MOST_MARKUP = 10  # Beyond this, a stated cost is more likely to hold a fee than a dearer rate.
+_ROUTER = re.compile(r"auto|rout", re.IGNORECASE)
 _LOCAL = Price({None: {}}, "local")
 
 
@@ -57,6 +58,13 @@ def bill_for(
         return bill
     usual = price is asked and bill.usage.service_tier in STANDARD_TIERS
     asked.last_bill = None if usual else (price, bill.usage.service_tier)
+    if (
+        asked.assumed
+        and reply.model
+        and len(asked.served) < 2
+        and not _ROUTER.search(request.model)
+    ):
+        asked.served[model] = price
 
     _add(bill, price, bill.usage, _units(reply, usage, price))
     for name, side in reply.side_calls:
@@ -88,6 +96,8 @@ def _answering_model(
 ) -> tuple[str, Price, bool]:
     """The name and the price that apply, and whether they only stand in for an unlisted model's."""
     name = request.model
+    if not answered and asked.served and (behind := asked.stands_for):
+        answered = behind[0]
     if not answered or answered == name or _is_short_for(answered, name) or prices.has_own(name):
         return name, asked, False
     price = prices.lookup(answered, request.provider, request.base_url)

@@ -166,6 +166,7 @@ class PriceBook:
             price, until = self._work_out(model, provider, base_url, list_of)
             if known is not None:
                 price.last_bill, price.markup = known.price.last_bill, known.price.markup
+                price.served = known.price.served
             known = self._known[key] = _Known(price, until, list_of)
         return known.price
 

@@ -116,7 +116,7 @@ def _ladder(listed: Mapping[str, Any], times: int) -> list[_Rates]:
 class Price:
     """What a model costs at present. A call's fraction of a nano-dollar is rounded up."""
 
-    __slots__ = ("_ladders", "by_tier", "last_bill", "listing", "markup", "source")
+    __slots__ = ("_ladders", "by_tier", "last_bill", "listing", "markup", "served", "source")
 
     def __init__(
         self,
@@ -133,11 +133,25 @@ class Price:
         can choose dearer ones than a request shows, and is likely to do so again."""
         self.markup = 1.0
         """How many times its ceiling a gateway said that the last call to this name cost."""
+        self.served: dict[str, Price] = {}
+        """For a name that is not listed, up to two models that have answered to it."""
         self._ladders: dict[str | None, list[_Rates]] = {}
 
     @property
     def assumed(self) -> bool:
         return self.source == "assumed"
+
+    @property
+    def stands_for(self) -> "tuple[str, Price] | None":
+        """The one model behind a name such as a deployment's. A router may choose any."""
+        served = [*self.served.items()]
+        return served[0] if len(served) == 1 else None
+
+    @property
+    def audio_premium(self) -> float:
+        """How many times a token of sound may cost what `ceiling` allows for it."""
+        rates = self._rates(0, None)
+        return max(1, rates.input_audio / rates.most_input) if rates.most_input else 1
 
     @property
     def context_window(self) -> int | None:
@@ -215,8 +229,9 @@ class Price:
 
         Pass `may_cache=False` for a request that is known not to ask for a one-hour cache.
         """
+        likely = behind[1] if self.served and (behind := self.stands_for) else self
         most = _ceiling(
-            self._rates(input_tokens, service_tier), input_tokens, output_tokens, may_cache
+            likely._rates(input_tokens, service_tier), input_tokens, output_tokens, may_cache
         )
         if self.last_bill is not None:
             price, tier = self.last_bill

@@ -36,6 +36,8 @@ class Attachment(NamedTuple):
     data: str | bytes = ""
     """A URL, a data URL, base64 or raw bytes; empty where the provider holds it."""
     detail: str | None = None
+    frames_per_second: float = 1
+    """How closely the model is asked to watch a video."""
 
 
 class Message(Struct, eq=False):

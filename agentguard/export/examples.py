@@ -55,7 +55,7 @@ def example_of(messages: Sequence[Message], schemas: Sequence[object]) -> Exampl
 
 
 def _whole_turns(messages: Iterable[Message]) -> list[Message]:
-    """A history may hold one reply in parts: a prefill, a stream's chunks, an item for each call."""
+    """A history may hold a reply in parts: a prefill, a stream's chunks, an item for each call."""
     turns: list[Message] = []
     for message in messages:
         if turns and message.role == turns[-1].role == "assistant":

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agentguard.db.location import Location
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.export.examples import Example, example_of
+from agentguard.payloads.payload import FILE_MARK
 from agentguard.payloads.texts import Texts
 from agentguard.payloads.transcript import RunText
 from agentguard.privacy.options import CUT_MARK
@@ -21,7 +22,7 @@ from agentguard.settings.values import MAX_TTL_SECONDS
 from agentguard.store.filters import RunFilter
 from agentguard.store.queries import Store
 
-_CUT = CUT_MARK.strip().encode()
+_CUT, _FILE = CUT_MARK.strip().encode(), FILE_MARK.encode()
 
 
 def write_finetune(location: Location, file: Path) -> int:
@@ -60,7 +61,7 @@ def _lines(location: Location) -> Iterator[bytes]:
             answered = [span.id for span in spans if span.kind == "model" and span.outcome == "ok"]
             for span_id in _last_turns(text, answered):
                 line = orjson.dumps(example := _example(text, span_id))
-                if example and _CUT not in line:
+                if example and _CUT not in line and _FILE not in line:
                     yield line + b"\n"
 
 

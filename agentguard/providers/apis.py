@@ -6,8 +6,10 @@ from agentguard.engine.messages import Message, ModelReply
 from agentguard.providers.anthropic import Messages
 from agentguard.providers.api import Api
 from agentguard.providers.bedrock import Converse, Invoke
+from agentguard.providers.cohere import CohereChat
 from agentguard.providers.fields import fields, pick
 from agentguard.providers.gemini import EmbedContent, GenerateContent
+from agentguard.providers.gemini_interactions import Interactions
 from agentguard.providers.openai_chat import Chat, Completions
 from agentguard.providers.openai_embeddings import Embeddings
 from agentguard.providers.openai_responses import Responses
@@ -22,6 +24,8 @@ _APIS = (
     Embeddings(),
     EmbedContent(),
     Completions(),
+    Interactions(),
+    CohereChat(),
 )
 
 

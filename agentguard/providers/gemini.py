@@ -210,7 +210,7 @@ def _read_source(source: _Turn | _Result) -> Message:
         if call := pick_camel(part, "functionCall"):
             calls.append(_read_call(call, source.calls_before + len(calls)))
         elif media := pick_camel(part, "inlineData") or pick_camel(part, "fileData"):
-            attachments.append(_attachment(media))
+            attachments.append(_attachment(media, pick_camel(part, "videoMetadata", "fps")))
         elif text := string(pick(part, "text")):
             (reasoning if pick(part, "thought") else texts).append(text)
         elif work := pick_camel(part, "executableCode") or pick_camel(part, "codeExecutionResult"):
@@ -219,8 +219,11 @@ def _read_source(source: _Turn | _Result) -> Message:
     return Message(source.role, said, calls, attachments=attachments, reasoning=thought)
 
 
-def _attachment(media: object) -> Attachment:
+def _attachment(media: object, fps: Any) -> Attachment:
     kind = string(pick_camel(media, "mimeType")).partition("/")[0]
     data = pick(media, "data") or pick_camel(media, "fileUri")
     data = data if isinstance(data, bytes) else string(data)
-    return Attachment("image" if kind == "image" else "audio" if kind == "audio" else "file", data)
+    if kind in ("image", "audio"):
+        return Attachment("image" if kind == "image" else "audio", data)
+    is_given = isinstance(fps, int | float) and 0 < fps < 1000
+    return Attachment("file", data, None, fps if is_given else 1)

@@ -1,11 +1,12 @@
 """Messages in the forms that OpenAI's and Anthropic's APIs, and LangChain's blocks, use."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from agentguard.engine.messages import Attachment, Message, Role, ToolCall
-from agentguard.providers.fields import items, one_or_more, pick, string
+from agentguard.providers.fields import fields, items, one_or_more, pick, string
 from agentguard.providers.requests import as_text, asks_cache
 
 ROLES: dict[object, Role] = {
@@ -28,10 +29,16 @@ _ATTACHMENTS: dict[object, Literal["image", "audio", "file"]] = {
     "document": "file",
     "video": "file",
     "media": "file",
+    "audio_url": "audio",
+    "document_url": "file",
+    "file_url": "file",
+    "video_url": "file",
+    "input_video": "file",
 }
 _CALLS = {"tool_use", "tool_call", "function_call", "invalid_tool_call", "tool_call_chunk"}
 _THINKING = {"thinking", "reasoning", "redacted_thinking", "reasoning_content", "reasoning_text"}
 _PLACES = ("url", "base64", "data", "file_data", "image_url")
+_DATA_URL = re.compile(r"data:(\w+)/[^,]{1,200};base64,")
 _ARGUMENTS = ("args", "arguments", "input", "action", "actions", "operation")
 
 
@@ -64,12 +71,14 @@ def read_content(role: Role, content: object) -> Message:
     attachments: list[Attachment] = []
     for block in _blocks(content):
         kind = string(pick(block, "type"))
-        if kind in _ATTACHMENTS and pick(block, "source", "type") != "text":
+        if kind in _ATTACHMENTS and not _is_written_out(block):
             attachments.append(_attachment(block, kind))
         elif kind in _THINKING:
             reasoning.append(_thought(block, kind))
         elif (text := _said(block)) is not None:
             texts.append(text)
+        elif kind not in _CALLS and (held := _file_in(block)):
+            attachments.append(held)
         elif kind not in _CALLS:
             # In a reply, it is the work of a tool that the provider ran. Elsewhere it is data.
             (reasoning if role == "assistant" else texts).append(as_text(block))
@@ -85,6 +94,13 @@ def _blocks(content: object) -> Iterator[object]:
             yield from one_or_more(pick(block, "content"))
         else:
             yield block
+
+
+def _is_written_out(block: object) -> bool:
+    """A document that is only text: Anthropic's, or Cohere's."""
+    return pick(block, "source", "type") == "text" or isinstance(
+        pick(block, "document", "data"), dict
+    )
 
 
 def _said(block: object) -> str | None:
@@ -106,6 +122,15 @@ def _attachment(block: object, kind: str) -> Attachment:
     data = next((place for place in places if isinstance(place, str | bytes)), "")
     detail = pick(holders[0], "detail") or pick(block, "detail")
     return Attachment(_ATTACHMENTS[kind], data, string(detail) or None)
+
+
+def _file_in(block: object) -> Attachment | None:
+    """A data URL in a block of a type that we do not know."""
+    for outer in fields(block).values():
+        for value in (outer, *fields(outer).values()):
+            if isinstance(value, str) and (found := _DATA_URL.match(value)):
+                return Attachment(_ATTACHMENTS.get(found[1], "file"), value)
+    return None
 
 
 def read_message(source: Any) -> Message:

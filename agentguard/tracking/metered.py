@@ -21,6 +21,8 @@ _UNPRICED = Verdict(
     "an error inside agentguard kept a call from being priced",
     "Please report the error that was logged. With mode='observe', such a call goes ahead.",
 )
+_HAVE_ALIASES = ("azure", "amazon_bedrock")
+_AZURE_DEFAULT = "gpt-35-turbo"  # LlamaIndex says so of any deployment, unless it is told.
 
 
 class MeteredSpan(Span, kw_only=True):
@@ -90,12 +92,21 @@ class MeteredSpan(Span, kw_only=True):
         assert run is not None and record is not None
         run.check_controls()
         run.raise_if_tripped()
-        if first.prices.has_own(self.name) or request.model in (self.name, ""):
+        if (
+            request.model in (self.name, "")
+            or first.prices.has_own(self.name)
+            or self._names_model_behind(request)
+        ):
             request = replace(
                 request, model=self.name, provider=self.request.provider or request.provider
             )
         prompt = first.prompt if known_prompt else read_prompt(request, None)
-        attempt = Attempt(meter_for(run, request, prompt, self.labels, holder), record, output)
+        meter = meter_for(run, request, prompt, self.labels, holder)
+        if meter.price.served and (behind := meter.price.stands_for):
+            meter.prompt = _measured_for(
+                behind[0], first.request if known_prompt else request, prompt
+            )
+        attempt = Attempt(meter, record, output)
         with run.lock:
             attempt.meter.reservation, first.reservation = first.reservation, None
             unread = [each for each in self._attempts if each.awaits_framework]
@@ -103,6 +114,16 @@ class MeteredSpan(Span, kw_only=True):
         for each in unread:
             each.meter.settle_unfinished(record, None, billed=True)
         return attempt
+
+    def _names_model_behind(self, request: ModelRequest) -> bool:
+        """The request names a deployment or a profile, whose model the framework was told."""
+        meter = self._meter
+        return (
+            request.provider in _HAVE_ALIASES
+            and meter.price.source == "listed"
+            and self.name != _AZURE_DEFAULT
+            and meter.prices.lookup(request.model, request.provider, request.base_url).assumed
+        )
 
     # The reply.
 
@@ -160,6 +181,13 @@ class MeteredSpan(Span, kw_only=True):
         if self._meter.reservation is not None:
             lost = error is not None and not self._expects_request and may_be_billed(error)
             self._meter.settle_unfinished(self.record, error, billed=lost or error is None)
+
+
+def _measured_for(model: str, request: ModelRequest, prompt: Prompt) -> Prompt:
+    """The tokens of a picture or a sound differ too much by model for an alias's count to serve."""
+    if any(prompt.message(at).attachments for at in range(len(request.sources))):
+        return read_prompt(replace(request, model=model), None)
+    return prompt
 
 
 def _id_of(response: object) -> str:

@@ -1,7 +1,8 @@
-"""Query engines, chat engines, synthesizers, retrievers and ingestion pipelines."""
+"""Query engines, chat engines, synthesizers, retrievers, ingestion pipelines and indexing."""
 
 from collections.abc import AsyncGenerator, Generator
 from inspect import BoundArguments
+from types import SimpleNamespace
 from typing import Any
 
 from agentguard.adapter import (
@@ -13,7 +14,7 @@ from agentguard.adapter import (
     start_span,
 )
 from agentguard_llamaindex import _internals, _translate
-from agentguard_llamaindex._nodes import Group, Node, Place, here, locate
+from agentguard_llamaindex._nodes import Group, Node, Place, here, innermost, locate
 
 
 class Engine(Group):
@@ -134,6 +135,17 @@ class Pipeline(Group):
 
 def open_pipeline(span_id: str, pipeline: Any, args: BoundArguments) -> Node | None:
     return Pipeline(span_id, locate(), type(pipeline).__name__, "custom")
+
+
+def open_transformation(span_id: str, component: Any, args: BoundArguments) -> Node | None:
+    return None if isinstance(innermost(), Pipeline) else open_pipeline(span_id, component, args)
+
+
+@contained
+def open_indexing(name: str, manager: Any) -> Node | None:
+    if isinstance(innermost(), Pipeline):
+        return None
+    return Pipeline(name, locate(SimpleNamespace(callback_manager=manager)), name, "custom")
 
 
 def open_predict_and_call(span_id: str, llm: Any, args: BoundArguments) -> Node | None:

@@ -10,7 +10,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, lru_cache, wraps
 from importlib import metadata
 from types import AsyncGeneratorType, CodeType, FrameType, GeneratorType
@@ -40,12 +40,21 @@ _PARAMETERS: dict[tuple[type, str], list[str]] = {
     (Dispatcher, "span_drop"): ["id_", "bound_args", "instance", "err"],
     (Dispatcher, "event"): ["event"],
     (CallbackManager, "on_event_start"): ["event_type", "payload"],
+    (CallbackManager, "as_trace"): ["trace_id"],
 }
 _PROVIDER_REQUESTS = [
     f"_{a}get_{what}"
     for a in ("", "a")
     for what in ("query_embedding", "text_embedding", "text_embeddings")
 ]
+_INDEXING = frozenset(
+    prefix + name
+    for prefix in ("", "a")
+    for name in (
+        *("index_construction", "insert", "insert_nodes"),
+        *("update", "update_ref_doc", "refresh", "refresh_ref_docs"),
+    )
+)
 
 
 class UnsupportedVersion(SettingsError, ImportError):
@@ -68,6 +77,9 @@ class Listener(Protocol):
     def event(self, event: Any) -> None: ...
     def requesting(self, event_id: str, options: Json) -> str:
         """An LLM is about to send `options`. Its stream, if any, keeps the id that is returned."""
+
+    def indexing(self, name: str, manager: Any) -> AbstractContextManager[None]:
+        """It is entered around the work of building an index, or of adding to one."""
 
 
 def _nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -148,6 +160,7 @@ def hook(listener: Listener, is_ours: Callable[[object], bool]) -> None:
     dispatcher.span_enter, dispatcher.span_exit = span_enter, span_exit
     dispatcher.span_drop, dispatcher.event = span_drop, dispatch
     _hook_requests(listener)
+    _hook_indexing(listener)
     _remember_displaced_managers(BaseLLM, is_ours)
     _remember_displaced_managers(BaseEmbedding, is_ours)
 
@@ -164,6 +177,23 @@ def _hook_requests(listener: Listener) -> None:
         return event_id
 
     manager.on_event_start = on_event_start
+
+
+def _hook_indexing(listener: Listener) -> None:
+    """An index has no spans. It only names a trace on its manager, which may not hold a handler."""
+    manager: Any = CallbackManager
+    theirs = manager.as_trace
+
+    @contextmanager
+    def both(self: Any, trace_id: str) -> Iterator[None]:
+        with listener.indexing(trace_id, self), theirs(self, trace_id):
+            yield
+
+    @wraps(theirs)
+    def as_trace(self: Any, trace_id: str) -> Any:
+        return (both if trace_id in _INDEXING else theirs)(self, trace_id)
+
+    manager.as_trace = as_trace
 
 
 _displaced: dict[int, Any] = {}

@@ -1,7 +1,7 @@
 """Sorts the dispatcher's spans and events. Most are none of ours, and cost one look-up."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from inspect import BoundArguments
 from typing import Any
 
@@ -61,6 +61,9 @@ _OPENERS: dict[str, dict[str, Opener]] = {
     "BaseChatEngine": _both(_engines.open_engine, "chat", "stream_chat"),
     "BaseSynthesizer": _both(_engines.open_engine, "synthesize"),
     "IngestionPipeline": _both(_engines.open_pipeline, "run"),
+    "TransformComponent": _both(
+        _engines.open_transformation, "__call__", "extract", "_parse_nodes"
+    ),
     "BaseWorkflowAgent": _both(_agents.open_agent, "run"),
     "AgentWorkflow": _both(_agents.open_team, "run"),
     "Workflow": _both(_workflows.open_workflow, "run"),
@@ -145,6 +148,19 @@ class _Listener:
 
     def requesting(self, event_id: str, options: dict[str, Any]) -> str:
         return _llms.on_request(event_id, options) or event_id
+
+    @contextmanager
+    def indexing(self, name: str, manager: Any) -> Iterator[None]:
+        if (node := _engines.open_indexing(name, manager)) is None:
+            yield
+            return
+        here.set(node)
+        try:
+            yield
+        except BaseException as error:
+            self.drop(name, error)
+            raise
+        self.exit(name, None)
 
 
 def register() -> None:
