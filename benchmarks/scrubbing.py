@@ -90,6 +90,9 @@ SLOW_UNITS = (
     "(pin) VALUES (?,",
     "a.Anna-",
     "pin: a = ",
+    "ab^cd^ef\n",
+    "ab-7Hk2.",
+    "Anna,1971-02-09,",
 )
 
 

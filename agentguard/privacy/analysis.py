@@ -13,7 +13,15 @@ from agentguard.privacy.matching import Pattern, any_word
 from agentguard.privacy.model import shared_model
 from agentguard.privacy.options import Recognizer, ScrubOptions
 from agentguard.privacy.placeholders import Placeholders
-from agentguard.privacy.recognizers import cjk_names, dictation, network, numbers, phones, secrets
+from agentguard.privacy.recognizers import (
+    cjk_names,
+    dictation,
+    network,
+    numbers,
+    phones,
+    rows,
+    secrets,
+)
 from agentguard.privacy.recognizers.addresses import Addresses
 from agentguard.privacy.recognizers.base import LETTER, Family, Finding, Search
 from agentguard.privacy.recognizers.commands import Commands
@@ -27,6 +35,7 @@ from agentguard.privacy.spelling import PLACEHOLDER
 from agentguard.runtime.errors import UserError
 
 _WORD = re.compile(rf"{LETTER}{{2,40}}+")
+_NAMING = ("PERSON", "EMAIL", "USERNAME")
 _KEYED = 0.6  # The score of a value that its field marks. Only a sure shape scores more.
 
 
@@ -39,7 +48,9 @@ class Analyzer:
         self._lexicon = model.lexicon
         self.names = Names(model)
         self._yours = Family("yours", 1.0, map(_users_search, options.recognizers))
-        self._secrets = Family("secrets", 0.9, secrets.SEARCHES)
+        self._secrets = Family(
+            "secrets", 0.9, (secrets.opaque_tokens(model.lexicon), *secrets.SEARCHES)
+        )
         self._shapes = Family("shapes", 0.7, (*network.SEARCHES, *numbers.SEARCHES))
         self._tables = Family("tables", _KEYED, Tables(self._lexicon).searches())
         keyed = chain(*(each(self._lexicon).searches() for each in (Fields, Commands, Passwords)))
@@ -47,6 +58,7 @@ class Analyzer:
         self._phones = Family("phones", 0.5, (*phones.SEARCHES, *dictation.SEARCHES))
         self._addresses = Family("addresses", 0.4, Addresses(self._lexicon).searches())
         self._people = Family("names", 0.3, [Search("", self.names)])
+        self._personal = Family("rows", 0.2, rows.SEARCHES)
         self._cjk = Family("CJK", 0.3, (*cjk_names.SEARCHES, phones.AFTER_CJK))
 
     def find(self, text: str, hint: Hint | None) -> list[Finding]:
@@ -77,7 +89,14 @@ class Analyzer:
         worded = self._addresses.analyze(words) + self._people.analyze(words)
         if spaced != text:
             worded += self._cjk.analyze(text)
-        return cells + fields + shapes + worded
+        results = cells + fields + shapes + worded
+        return results + self._in_company(words, results)
+
+    def _in_company(self, text: str, found: list[RecognizerResult]) -> list[RecognizerResult]:
+        """What is private only in a row that also names somebody."""
+        people = sorted(each.start for each in found if each.entity_type in _NAMING)
+        cells = self._personal.analyze(text) if people else []
+        return [cell for cell in cells if rows.shares_a_row(text, cell.start, people)]
 
     def _less_code(self, text: str, results: list[RecognizerResult]) -> list[RecognizerResult]:
         if not (results and code.is_source(text)):

@@ -7,7 +7,7 @@ lemmatizer carries, and where the word's vector lies. A model without the last t
 import math
 import pkgutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from importlib import import_module
@@ -116,6 +116,15 @@ _ENDINGS = (
 _BEGINNINGS = ("un", "re", "pre", "sub", "non", "auto", "multi", "de")
 
 
+def is_product(entries: Sequence[Entry]) -> bool:
+    """As "Luna Floor Lamp": the second word is no surname, and the third is a plain one too."""
+    if len(entries) < 3 or max(entries[1:3]).sort > Sort.POSSIBLE:
+        return False
+    second, third = entries[1:3]
+    surname = not second.common and (second.family or second.personal)
+    return not surname and Sort.PLACE not in (second.sort, third.sort)
+
+
 def _listed(locales: list[str], part: str) -> frozenset[str]:
     lists = (
         names
@@ -159,6 +168,7 @@ class Lexicon:
         self._nouns, self._other_words = _dictionary(nlp)
         self._in_names = Counter(chain.from_iterable(map(_runs, self._given | self._family)))
         self._in_words = Counter(chain.from_iterable(map(_runs, self._other_words)))
+        self._endings = Counter(name[-4:] for name in self._surnames)
         self._vectors = nlp.vocab.vectors
         self._hashes = nlp.vocab.strings
         self.english = nlp.lang == "en"
@@ -239,9 +249,10 @@ class Lexicon:
         return int(sort >= Sort.PLACE and len(word) > 4 and word not in self._frequent)
 
     def _is_spelt_as_name(self, word: str) -> bool:
-        """Whether its runs of three letters are as common in names as in English words."""
+        """Whether it ends as surnames do, or its runs of letters are as common in names."""
         odds = ((self._in_names[run] + 0.3) / (self._in_words[run] + 3) for run in _runs(word))
-        return math.prod(odds) > 0.9 ** len(word)
+        ending = len(word) > 8 and self._endings[word[-4:]] > 9  # As in Thistlewood.
+        return ending or math.prod(odds) > 0.9 ** len(word)
 
     def _sort(self, word: str, personal: bool, placed: bool, technical: bool) -> Sort:
         listed = word in self._given or word in self._family
@@ -263,9 +274,12 @@ class Lexicon:
         return Sort.NAME if listed and len(word) > 3 else Sort.UNKNOWN
 
     def _is_login(self, word: str) -> bool:
-        """An initial and a surname, as in `dpetrosyan`."""
+        """A surname after an initial or a given name, as in `dpetrosyan` and `dinapetrosyan`."""
         if len(word) < 7 or word in self._family or word in self._given:
             return False
+        for cut in range(4, len(word) - 4):
+            if word[:cut] in self._given and word[cut:] in self._family:
+                return not self._is_derived(word)
         if word[1:] not in self._family and self._row(word[1:]) is None:
             return False
         surname = self.entry(word[1:])

@@ -89,6 +89,28 @@ MARKED = [
     "She flew to Tjæreborg for Galorath Incorporated.",
     "The request is originally from «Priya».",
     "class JacksonReader extends Base {",
+    "Is the Vega Office Stool in stock?",
+    "[09:15] «Soren Delacroix»: on my way",
+    '{"user_id": "«bao_featherstone»_12", "owner": "«rtakemura»", "name": "portname"}',
+    "see «dinapetrova» about refetching",
+    # Any mark may part a table's cells.
+    "ref^dob^seen\n7^«1971-02-09»^2024-03-01",
+    "host:port:password\nfiles:21:«haddock»",
+    "│ (index) │ pin │\n│ 0 │ '«441072»' │",
+    "ticket,state,cell\n611235,open,«4155550132»",
+    "the spare key is «7Hk2PxW9», and the cache key is page2b",
+    # The other cells of its column, or of its row, say what a cell is.
+    "rep|dob|area\n«FARKAS, MARIA»||N\n«VIDOV, LUKA»||S",
+    "product|stock\nCedar Garden Bench|4\nCeramic Tea Pot|2\nStanley Flask|9",
+    "(7, '«Anna Varga»', '«1971-02-09»', '«4155550132»', '«K7223380»', '2024-03-01')",
+    "(7, 'desk lamp', '1971-02-09', '4155550132')\n(8, '«Anna Varga»')",
+    "name,hired,order\n«Anna Varga»,1999-02-09,4155550132",
+    "{acctNo: «9014734864», bic: DEUTDEFF, secret_word: «haddockchips7» }",
+    # A prefix and a random body make a token, unless they make an id or hold a hash.
+    "use «zq-7Hk2PxW9mQ4vLt8RbN3c» or «zq_live_7Hk2PxW9mQ4vLt»",
+    "401 for «zq_7Hk2PxW9mQ4vLt8RbN3c» in req_4Tb8NwQ2xZk7Lm3VcR9p",
+    "made zq_7Hk2PxW9mQ4vLt8RbN3c with on-clickHandlerForButton2",
+    "401 for zorp-3f2b8c1e-7a4d-4e9b-b6c5-0d1a2e3f4b5c at zorp-" + "9fce41b07a" * 4,
 ]
 
 

@@ -90,12 +90,12 @@ _DIRECTIVE = re.compile(
 )
 _IN_A_LIST = re.compile(rf"\b(\w{{2,64}}+) (?:NOT )?(?i:in) \((?={_QUOTE})")
 _SAID_KEY = (
-    r"pass(?:word|code|phrase|wd)|pwd?|pin|otp|cv[vc]|(?:api|secret|access) (?:key|token)|token"
+    r"pass(?:word|code|phrase|wd)|pwd?|pin|otp|cv[vc]|(?:api|secret|access) key|token"
     r"|secret|(?:security|verification|recovery|one-time|door|access|zip|postal) code|postcode|zip"
     r"|user ?name|requirepass|masterauth|(?-i:AUTH)"
 )
 _SAID = re.compile(
-    rf"(?ai)\b(?<!--)({_SAID_KEY})"
+    rf"(?ai)\b(?<!--)({_SAID_KEY}|[a-z]{{1,16}}+ key(?= is ))"
     r"(?P<verb>(?: (?:for|of|on)(?: [\w.@-]{1,40}){1,3}?)?"
     r" (?:(?:(?:is|was|has been) )?(?:reset|set|changed) to|is now|is still|is|was|to)\b:?\n?"
     r"|\?\s{1,2}\w{1,20}:(?: it's| it is)?)?"  # The next turn may answer a question.
@@ -146,7 +146,7 @@ class Fields:
             Search(rf"\b({VALUE_KEY}|input)({_QUOTE}? *[:=]|>)", self._records),
             Search(rf"[(\[] ?b?{_QUOTE}[\w.-]+{_QUOTE}, ?b?{_QUOTE}", self._tuples),
             Search(rf"{_QUOTE} (into|in|as) ", self._typed),
-            Search(rf"(?i)\b({_SAID_KEY})[ \n?]", self._sentences),
+            Search(rf"(?i)\b({_SAID_KEY}|key is)[ \n?]", self._sentences),
             Search(r"(?m)(pass|passw(or)?d|pw|secret)[ \t]+\S+\r?$", self._directives),
             Search(rf" (?i:in) \({_QUOTE}", self._among),
             *(
@@ -213,8 +213,9 @@ class Fields:
 
     def _pairs(self, text: str) -> Iterator[Finding]:
         backwards, done = text[::-1], 0
+        key_before, length = _KEY_REVERSED.match, len(text)
         for separator in _SEPARATOR.finditer(text):
-            key = _KEY_REVERSED.match(backwards, len(text) - separator.start())
+            key = key_before(backwards, length - separator.start())
             if not (key and (hint := _hint_of_reversed(key[1]))) or separator.start() < done:
                 continue
             if key[1] == "ssap" and _USER.search(before(separator, 100)):
@@ -242,7 +243,7 @@ class Fields:
 
     def _values_at(self, hint: Hint, text: str, position: int, key: str) -> Iterator[Finding]:
         """The value at `position`, or each value of a list that starts there."""
-        if text.startswith("{", position):
+        if text.startswith(("{", "[{"), position):
             return self._object_at(hint, text, position)
         if opening := _LIST_START.match(text, position):
             return self._items(hint, text, opening)
@@ -288,7 +289,8 @@ class Fields:
         bare = (_ONE_WORD if hint.kind == "USERNAME" else _BARE).match(text, position)
         if bare and bare[0].lower() not in key.lower():
             plain = bool(re.fullmatch(r"[^\W_a-z][^_(,):;]*", bare[0]))
-            yield from self._within(Hint(hint.kind, hint.sure and plain), bare)
+            sure = hint.sure and (plain or hint.kind == "BANK_ACCOUNT")
+            yield from self._within(Hint(hint.kind, sure), bare)
 
     def _bare_secret(self, hint: Hint, text: str, position: int, key: str) -> Iterator[Finding]:
         # Judge by its opening, or a long run with many keys in it would be read once for each.

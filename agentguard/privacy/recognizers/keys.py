@@ -20,7 +20,7 @@ THING = "THING"
 _NUMBER = "(numbers?|no|num|nr|nbr)"
 _WHICH = "( (hash|digest|confirm|confirmation|again|repeat|old|new|prod|live|data|id|base|b))?"
 # Words at a key's end that say only how its value is written: `dob_iso`, `ssn_last4`.
-_NOTATION = re.compile(r" (?:value|string|str|txt|plain|plaintext|raw|iso|dt|e|last|formatted)$")
+_NOTATION = re.compile(r" (?:value|string|str|txt|plain|plaintext|raw|iso|dt|e|formatted)$")
 
 # Each pattern is matched against the end of the key's words, and the first to match decides.
 _KEYS: dict[Hint | None, tuple[str, ...]] = {
@@ -32,7 +32,7 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     ),
     Hint("SECRET", True): (
         rf"(\w*pass ?(word|wd|phrase|code)s?|\w*secrets?|pwd|psw|pswd|pword){_WHICH}",
-        "(root)?pw|secret key base",
+        "(root)?pw|(pass|pw) hash|secret key base",
         "(db|database|user|admin|root|smtp|imap|e?mail|s?ftp|redis|mysql|pg|mongo|rabbitmq|ldap|bind"
         "|proxy|auth|ssh|sudo|become|vpn|wifi|login|default|require|current|new|old"
         "|\\w*store|\\w*key) ?(pass|pw)",
@@ -49,17 +49,18 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     Hint("SSN", True): (f"(ssn|social security|social insurance)( {_NUMBER})?",),
     Hint("GOVERNMENT_ID", True): (
         f"(passport|(drivers?|driver s|driving) licen[cs]e|national insurance)( ({_NUMBER}|id))?",
-        f"(tax|taxpayer|national|government|gov|nhs|ni|dl|medicare|medical record) (id|{_NUMBER})",
-        f"licen[cs]e ({_NUMBER}|plate)|(id|id card|identity|document|policy|insurance) {_NUMBER}",
-        "i?tin|ein|nino|nin|mrn|cpf|dni|pesel|bsn|aadhaa?r",
+        f"(tax(payer)?|national|gov(ernment)?|nhs|ni|dl|medicare|insurance) (id|{_NUMBER})",
+        f"medical record (id|{_NUMBER})",
+        f"(licen[cs]e|id|id card|identity|doc|document|policy) {_NUMBER}",
+        "licen[cs]e plate|i?tin|ein|nino|nin|mrn|cpf|dni|pesel|bsn|aadhaa?r",
     ),
     Hint("BANK_ACCOUNT", True): (
         f"iban|(account|acct|acc|routing) ?{_NUMBER}|bank (account|acct)|sort code",
     ),
-    Hint("BANK_ACCOUNT", False): ("account|acct|routing",),
+    Hint("BANK_ACCOUNT", False): ("account|acct|routing|bank",),
     Hint("CARD", True): (f"(card|cc) ?{_NUMBER}|(credit|debit) card|pan",),
     Hint("BIRTH_DATE", True): (
-        "dob|d o b|b ?(day|date)|birth( ?(date|day|year|dt))?",
+        "dob|d o b|b ?(day|date)|bi?rth( ?(date|day|year|dt))?",
         "(date|year) ?of ?birth|born( on| at)?",
     ),
     Hint("PHONE", True): (
@@ -74,16 +75,16 @@ _KEYS: dict[Hint | None, tuple[str, ...]] = {
     ),
     Hint("USERNAME", True): ("user ?name|login( name)?|screen name|s ?am ?account ?name",),
     Hint(THING, True): (
-        "(product|item|plan|service|package|library|app|brand|tool|image)( (name|title))?",
+        "(product|item|plan|service|package|library|app|brand|tool|image|tier)( (name|title))?",
         "(company|organi[sz]ation|airline|carrier|city|country)( name)?",
     ),
     Hint("PERSON", True): (
-        "(first|last|middle|given|family|maiden|sur|fore|nick) ?names?|[el]name",
+        "(first|last|middle|given|family|maiden|sur|fore|nick) ?(names?|nm)|[el]name",
         "(patient|passenger|guest|employee|person|holder|legal) name|(card|account) ?holder",
     ),
     Hint("PERSON", False): (
         r"\w*names?|manager|person|people|spouse|from|to|b?cc|by|attn|who|uid|next of kin",
-        "(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger)s?",
+        "(author|sender|recipient|assignee|owner|customer|user|contact|patient|passenger)(s| id)?",
         "(guest|attendee|participant|employee|reviewer|member|signer|holder|payee|payer)s?",
         "(applicant|candidate|student|requester|reporter|tenant|buyer|beneficiary|travell?er)s?",
         "nm|first|last|given|family|guardian|parent|doctor|physician|driver|caller|approver|committer|creator",
@@ -96,7 +97,7 @@ _TRANSLATIONS = {
     "|密码|密碼|口令|验证码|パスワード|暗証番号|비밀번호",
     "dob": "geburtsdatum|date de naissance|fecha de nacimiento|data de nascimento|дата рождения"
     "|出生日期|生日|生年月日|생년월일",
-    "surname": "vorname|nachname|prénom|apellidos?|фамилия",
+    "surname": "vorname|nachname|prénom|^nom|cognome|achternaam|apellidos?|фамилия",
     "name": "姓名|联系人|收件人|氏名|名前|担当者|이름|성명|담당자",
     "phone": "teléfono|téléphone|телефон"
     "|(?:电话|電話|手机|手機)(?:号码?|號碼|番号)?|전화번호|연락처",
@@ -179,5 +180,5 @@ def _hint_of(key: str) -> Hint | None:
         return None
     if key.endswith(("_PASS", "_PW")):  # In lower case it is as often a verb: `second_pass`.
         return Hint("SECRET", True)
-    phrase = " " + _NOTATION.sub("", phrase)
+    phrase = " " + _NOTATION.sub("", phrase.removesuffix(" last" * key[-1:].isdigit()))
     return next((hint for hint, pattern in _COMPILED.items() if pattern.search(phrase)), None)

@@ -12,7 +12,7 @@ PARTICLES = words(
 )
 SUFFIXES = words("jr sr ii iii")
 ROLES = words(
-    """president vice senator governor mayor minister secretary chairman chair director manager
+    """president vice senator governor mayor minister secretary chairman director manager
     officer chief senior junior professor doctor judge justice general captain king queen prince
     lord lady saint team everyone folks guys friend friends customer colleague colleagues world
     support aunt uncle grandma grandpa author user member members sirs mom dad analyst engineer
@@ -91,6 +91,7 @@ JOURNEY = re.compile(
     r"\b(?:(?:fl[eoy]w?n?|flights?) (?:to|from)|(?:moved here|originally) from) \Z"
 )
 ARTICLE = re.compile(rf"\b{either('the a an in class import def using')} \Z")
+DETERMINER = re.compile(rf"\b{either('the an? your my our')} \Z")
 OPENS_FIELD = re.compile(r"(?:\A|[\n:;\"'|])[ \t]*\Z")
 
 
@@ -221,5 +222,6 @@ def _is_full_name(word: str, first: Entry, rest: re.Match[str], second: Entry) -
         return False
     weights = first.weight, second.weight
     if rest[0][0] == ".":  # Not `anna.jpeg` or `sklearn.datasets`.
-        return sum(weights) > 4 or (sum(weights) == 4 and first.personal and len(rest[1]) > 4)
+        rare = first.personal or second.personal or (second.unheard_of and min(weights) == 2)
+        return sum(weights) > 4 or (sum(weights) == 4 and rare and len(rest[1]) > 4)
     return sum(weights) >= 4 and not (first.weight == 1 and second.given and word.islower())

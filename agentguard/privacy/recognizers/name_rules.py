@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
-from agentguard.privacy.lexicon import Sort
+from agentguard.privacy.lexicon import Sort, is_product
 from agentguard.privacy.recognizers import name_cues as cues
 from agentguard.privacy.recognizers.base import Finding
 from agentguard.privacy.recognizers.name_words import Word
@@ -89,9 +89,11 @@ class Passage:
         if not any(word.named for word in words):
             return
         for index in range(1, len(words)):
-            words[index].named |= self._continues(index) or self._is_listed_with(index, -1)
+            if words[index - 1].named or words[index - 2].named:
+                words[index].named |= self._continues(index) or self._is_listed_with(index, -1)
         for index in reversed(range(len(words) - 1)):
-            words[index].named |= self._leads(index) or self._is_listed_with(index, 1)
+            if words[index + 1].named or words[min(index + 2, len(words) - 1)].named:
+                words[index].named |= self._leads(index) or self._is_listed_with(index, 1)
         start = None
         for index, word in enumerate(words):
             if word.named:
@@ -124,13 +126,13 @@ class Passage:
         """As in "Luna Floor Lamp": two plain words follow, and they are no surname or job."""
         second = self._next_to(index, 1)
         third = second and self._next_to(index + 1, 1)
-        if not (second and third and (second.sort == Sort.WORD or second.entry.common)):
+        if not (second and third and all(_PLAIN_TITLE.fullmatch(w.text) for w in (second, third))):
             return False
-        return all(
-            _PLAIN_TITLE.fullmatch(word.text)
-            and Sort.GRAMMAR < word.sort <= Sort.POSSIBLE
-            and word.text.lower() not in cues.ROLES
-            for word in (second, third)
+        plain = second.sort != Sort.POSSIBLE or second.entry.common
+        job = second.text.lower() in cues.ROLES or third.text.lower() in cues.ROLES
+        return is_product([word.entry for word in (self._words[index], second, third)]) and (
+            (plain and not job and min(second.sort, third.sort) > Sort.GRAMMAR)
+            or bool(cues.DETERMINER.search(self._before(self._words[index])))
         )
 
     def _before(self, word: Word) -> str:
@@ -173,7 +175,11 @@ class Passage:
         if word.sort == Sort.NAME and entry.personal and length > 2 + word.shouted:
             return entry.given or self._prose
         weight = entry.weight + partner.entry.weight if partner and self._prose else 0
-        if weight > 4 or (weight == 4 and cues.SPEAKER.search(self._before(word))):
+        rare = partner and partner.entry.unheard_of and min(length, len(partner.text)) > 5
+        introduced = weight > 2 and word.sort >= Sort.UNKNOWN and entry.weight > 1
+        if weight > 4 or (weight == 4 and rare):
+            return True
+        if (weight == 4 or introduced) and cues.SPEAKER.search(self._before(word)):
             return True
         if partner and entry.given and len(partner.text) > 3 and length > 2:
             if word.sort == Sort.NAME and partner.sort in (Sort.NAME, Sort.UNKNOWN):
@@ -256,7 +262,10 @@ class Passage:
                 word.sort in (Sort.UNKNOWN, Sort.NAME)
                 or (word.entry.family and word.sort >= Sort.POSSIBLE)
             )
-        return word.sort >= self._least_surname(index) and not self._text.startswith(":", word.end)
+        label = self._text.startswith(":", word.end) and (
+            word.entry.common or word.sort < Sort.PLACE
+        )
+        return word.sort >= self._least_surname(index) and not label
 
     def _least_surname(self, index: int) -> Sort:
         """After a given name any word may be the surname; after a whole name, few are."""

@@ -169,7 +169,8 @@ SEARCHES = (
     # The date may be the answer to a question, on the next line.
     rule(
         "BIRTH_DATE",
-        rf"{_BORN}(?:[^\d\n?]{{0,40}}\?\s{{1,4}}+)?[^\d\n]{{0,30}}?\s?({DATE})",
+        rf"{_BORN}(?:[^\d\n?]{{0,40}}\?\s{{1,4}}+)?(?:[^\d\n]{{0,30}}? ?|[^\d\n,;|\t]{{0,30}}\n)"
+        rf"({DATE})",
         needs=_BORN,
     ),
 )

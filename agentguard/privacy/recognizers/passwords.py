@@ -10,17 +10,19 @@ from agentguard.privacy.recognizers.secrets import looks_random
 
 _CUE = (
     r"(?i:pass(?:word|wd|phrase|code)|credential"
-    r"|\b(?:pass|pwd?|secret|creds|community|auth|log ?in|unlock|encrypt|connect|mysqli|pdo)\b)"
+    r"|(?:\b|_)(?:pwd?|secret|creds?)(?:\b|_)"
+    r"|\b(?:pass|community|auth|log ?in|sign ?in|unlock|encrypt|connect|mysqli|pdo)\b)"
 )
 _CUES = re.compile(_CUE)
 _REACH_BEFORE, _REACH_AFTER = 50, 120
 _ENDS = rf"(?=[.,;]?(?:\s|\Z)|[{QUOTES}`](?![:\]]))"
 _TOKEN = re.compile(rf"(?<![^\s{QUOTES}`>:])(?=\D{{0,40}}\d)[\w!#$%^&*?@+~-]{{8,32}}+{_ENDS}")
-# A value under a key of its own is for that key to judge, unless the key says nothing.
-_KEYED = re.compile(
-    rf"(?i)\w(?<!value)(?<!text)(?<!content)(?<!input)(?:[{QUOTES}]: ?|: |=)[{QUOTES}]?\Z"
+# A value under a key of its own is for that key to judge, unless the key says nothing,
+# or has the cue in it.
+_KEYED = re.compile(rf"(?i)\b(\w++)(?:[{QUOTES}]: ?|: |=)[{QUOTES}]?\Z")
+_SAYS_NOTHING = re.compile(
+    rf"(?i)(?:value|text|content|input|enter|fill|user|human|customer|caller)$|{_CUE}"
 )
-_SPEAKER = re.compile(r"(?i)\b(?:user|human|customer|caller): \Z")
 _WORDS_AND_DIGITS = re.compile(
     r"[A-Z][a-z]{2,}(?:[-_][a-z]{3,}[-_]?\d+|[-_]\d+[a-z]{3,})"  # Otter-fig-4, Otter_41fig
     r"|(?=.*[a-z]{3})(?=.*[A-Z])\w[\w-]+[!#%^&*$@].*"
@@ -48,8 +50,7 @@ class Passwords:
             read = end
 
     def _is_password(self, token: re.Match[str]) -> bool:
-        preceding = before(token, 40)
-        if _KEYED.search(preceding) and not _SPEAKER.search(preceding):
+        if (key := _KEYED.search(before(token, 40))) and not _SAYS_NOTHING.search(key[1]):
             return False
         if joined := _RUN_TOGETHER.fullmatch(token[0]):
             return self._lexicon.look_up(joined[1]).unheard_of

@@ -29,10 +29,14 @@ _DEVICE = either(
 _CJK_DEVICE = "(?:电话|電話|手机|手機|携帯|전화)"
 _PLACE = either("office desk home work direct main voice")
 _ACT = either(
-    r"call(?:s|ed|ing)? dial(?:led|ed|ing)? ring rang text(?:ed)? reach(?:ed|able)? contact(?:ed)? "
+    r"call(?:s|ed|ing)? dial(?:led|ed|ing)? ring rang te?xt(?:ed)? reach(?:ed|able)? contact(?:ed)? "
     r"answer(?:s|ed|ing)? messages?"
 )
-_DEVICE_BEFORE = re.compile(rf"\b{_DEVICE}\b[^\d\n]{{0,40}}\s?$|\b(?:{_PLACE}|[TMPFC])\b[:.]\s*$")
+# The word may end the line before, unless it is a column's title there.
+_DEVICE_BEFORE = re.compile(
+    rf"\b{_DEVICE}\b[^\d\n]{{0,40}}\Z|\b(?:{_PLACE}|[TMPFC])\b[:.]\s*$"
+    rf"|\b(?<![,;|\t])(?<![| ] ){_DEVICE}\b[^\d\n,;|\t]{{0,40}}\n\Z"
+)
 _ACT_BEFORE = re.compile(
     rf"\b{_ACT}(?: [\w'’]+){{0,5}}:? $|\b(?i:my|his|her|their|your|our) "
     rf"(?:\w+ )?number\b\D{{0,12}}$"

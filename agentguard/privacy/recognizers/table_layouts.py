@@ -21,7 +21,8 @@ FIRST_LINE = re.compile(
     r"""(?<![^\n"'>])"""
     rf"""(?:\A|(?<=\n)|(?<=[\[ :(=]["'])(?=[^"'\n]{{0,2000}}+\n)"""
     r"|(?<=[a-z]>)(?=[^<\n]{0,2000}+\n))"
-    rf"(?=[ #*`\"”{_DELIMITERS}]{{0,200}}+[^\W\d](?:[\w\"”'().#/*`-]|:(?=[A-Z])| (?! )){{0,200}}+"
+    rf"(?=[ #*`\"”{_DELIMITERS}]{{0,200}}+(?:\(i|[^\W\d])"
+    r"(?:[\w\"”'().#/*`-]|:(?=[A-Z])| (?! )){0,200}+"
     rf"(?:[{_DELIMITERS}]|  |\r?\n *-+ -))[^\n]{{1,4000}}+"
 )
 _HEADER = re.compile(rf"[\w \"”'().:#/*`%$€£?&@\[\]\r{_DELIMITERS}-]++")
@@ -180,7 +181,13 @@ _MARKUP = {
     # ClickHouse, which writes the titles into the top rule.
     r"[┌┬]─+[A-Za-z]": re.compile(r"([┌┬┐])|─"),
 }
-NEEDS_MARKUP = "|".join(_MARKUP)
+# Any other mark is a delimiter if it parts three plain titles, and the next line has as many.
+_OTHER_MARK = r"[:^~!#*¦·•‖∣┊╎\x1f]"
+_OTHER_TITLES = re.compile(
+    rf"(?m)^ *+\w[\w ]{{0,40}}+({_OTHER_MARK})(?:[A-Za-z_ ]{{2,40}}+\1){{1,40}}+"
+    r"[\w ]{2,40}+\r?\n(?=(.*))"
+)
+NEEDS_MARKUP = "|".join((*_MARKUP, rf"(?m:^)[\w ]+({_OTHER_MARK}[A-Za-z_ ]+){{2,}}\d?\r?\n"))
 
 
 def with_bars(text: str) -> Iterator[str]:
@@ -188,6 +195,9 @@ def with_bars(text: str) -> Iterator[str]:
     for sign, marks in _MARKUP.items():
         if re.search(sign, text):
             yield marks.sub(lambda mark: ("|" if mark[1] else "").ljust(len(mark[0])), text)
+    tables = (t for t in _OTHER_TITLES.finditer(text) if t[0].count(t[1]) <= t[2].count(t[1]))
+    for mark in sorted({table[1] for table in tables}):
+        yield text.replace(mark, "|")
 
 
 _HTML_PART = re.compile(

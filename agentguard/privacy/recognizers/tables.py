@@ -7,7 +7,7 @@ from itertools import chain
 
 from agentguard.privacy.lexicon import Lexicon, Sort
 from agentguard.privacy.recognizers import table_layouts as layouts
-from agentguard.privacy.recognizers.base import Finding, Search
+from agentguard.privacy.recognizers.base import CAPITALISED, Finding, Search
 from agentguard.privacy.recognizers.keys import (
     THING,
     Hint,
@@ -17,8 +17,10 @@ from agentguard.privacy.recognizers.keys import (
     is_value_key,
 )
 from agentguard.privacy.recognizers.table_layouts import Cell, Row
-from agentguard.privacy.recognizers.values import keyed_value
+from agentguard.privacy.recognizers.values import keyed_value, kind_of_name
 from agentguard.privacy.spelling import parts_of
+
+_Column = dict[Cell, list[Finding]]
 
 _LONGEST_TITLE = 5
 _TITLE = re.compile(r"[^\W\d](?:[^\W\d]|[ .#()/%$€£-]){0,60}+\d?")
@@ -26,7 +28,13 @@ _DESCRIPTION = re.compile(
     r"(?=.{0,80}\b(?i:the|an?|of|to|for|when|your)\b)[A-Z][a-z]*+ (?:\S++ ){2}\w"
     r"|character varying|varchar\("
 )
-_EMPHASIS = re.compile(r"\s*+(\*\*|`)(.+)\1\s*")
+_IMPERSONAL = re.compile(
+    r"(?:\b(?:id|order|invoice|ref|sku|ticket|at|on|since|size|bytes|total)|[a-z]{3}ed)\b"
+    r"|(?:hire|start|end|release) ?date"
+)
+_FIGURE = re.compile(r"\s*[A-Z]?\d[\d/.-]*\s*")
+_NAME = re.compile(rf" *+({CAPITALISED}(?:,? {CAPITALISED}){{0,3}}) *+")
+_EMPHASIS = re.compile(r"\s*+(\*\*|[`'])(.+)\1\s*")
 
 # HL7 version 2 has no titles: its standard numbers the fields of each segment.
 _SEGMENTS = {
@@ -138,13 +146,35 @@ class Tables:
         return self._cell(hint, text, value)
 
     def _columns(self, text: str, titles: Row, rows: Iterable[Row]) -> Iterator[Finding]:
-        hints = [_hint(text, title) for title in titles]
-        fields = _field_columns(text, titles)
-        for row in rows:
-            for hint, cell in zip(hints, row, strict=False):
-                yield from self._cell(hint, text, cell)
-            if fields and len(row) > max(fields):
-                yield from self._pair(text, row[fields[0]], row[fields[1]])
+        rows = list(rows)
+        for at, title in enumerate(titles):
+            yield from self._column(text, title, [row[at] for row in rows if at < len(row)])
+        if fields := _field_columns(text, titles):
+            for row in rows:
+                if len(row) > max(fields):
+                    yield from self._pair(text, row[fields[0]], row[fields[1]])
+
+    def _column(self, text: str, title: Cell, cells: Row) -> Iterator[Finding]:
+        hint = _hint(text, title)
+        if hint is None and _IMPERSONAL.search(" ".join(parts_of(_text(text, title)))):
+            yield from (Finding(*cell, THING) for cell in cells if _FIGURE.fullmatch(text, *cell))
+        found = {cell: list(self._cell(hint, text, cell)) for cell in cells}
+        if hint in (None, Hint("PERSON", False), Hint(THING, True)):
+            found |= self._by_majority(text, found)
+        yield from chain.from_iterable(found.values())
+
+    def _by_majority(self, text: str, cells: _Column) -> _Column:
+        """Where most cells clearly name people, or things, the doubtful ones do too."""
+        names = [name for cell in cells if (name := _NAME.fullmatch(text, *cell))]
+        kinds = [
+            next((own.kind for own in cells[name.span()]), kind_of_name(self._lexicon, name[1]))
+            for name in names
+        ]
+        for kind, other in (("PERSON", THING), (THING, "PERSON")):
+            if kinds.count(kind) > max(1, len(cells) / 2):
+                alike = (name for name, own in zip(names, kinds, strict=True) if own != other)
+                return {name.span(): [Finding(*name.span(1), kind)] for name in alike}
+        return {}
 
     def _cell(self, hint: Hint | None, text: str, cell: Cell) -> Iterable[Finding]:
         if hint is None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from agentguard.privacy.lexicon import Entry, Lexicon, Sort
+from agentguard.privacy.lexicon import Entry, Lexicon, Sort, is_product
 from agentguard.privacy.masking import is_id
 from agentguard.privacy.recognizers.base import UK_OR_CANADIAN_POSTCODE, WORD, Finding
 from agentguard.privacy.recognizers.keys import THING, Hint
@@ -27,6 +27,9 @@ _SHAPES = {
 }
 _FEWEST_DIGITS = {"PHONE": 6, "CARD": 8, "POSTCODE": 2, "BIRTH_DATE": 1}
 _TITLE = re.compile(r"[A-Z][A-Za-z]*+(?: [A-Z][A-Za-z]*+){0,4}")
+_LOGIN = re.compile(
+    r"((?:[a-z]{3,20}+|[a-z](?=\.))(?:[._][a-z]{3,20}+|(?! \w)))(?:_?\d{1,6})?(?![\w@./(-])"
+)
 _PERSON_ENTRY = re.compile(rf"(?<![\w@./-]){WORD}(?:\.? {WORD}){{0,5}}+(?![\w@(]|\.\w)")
 
 
@@ -56,7 +59,8 @@ def _private_length(lexicon: Lexicon, hint: Hint, value: str) -> int:
         case "ADDRESS":
             private = len(value) < 300 and (hint.sure or _looks_postal(value))
         case "BANK_ACCOUNT" if not hint.sure:
-            private = value.isdigit() and 8 <= len(value) <= 11  # A cloud account has 12.
+            number = re.match(r"\d{8,11}(?![\w.-])", value)  # A cloud account has 12.
+            return number.end() if number else 0
         case kind if kind == THING:
             private = _is_title(lexicon, value)
         case kind:
@@ -85,10 +89,24 @@ def _is_title(lexicon: Lexicon, value: str) -> bool:
     if not _TITLE.fullmatch(value):
         return False
     entries = [lexicon.look_up(word) for word in value.split()]
-    return all(entry.sort > Sort.GRAMMAR for entry in entries) and not any(
-        first.given and first.sort >= Sort.LIKELY and second.sort >= Sort.UNKNOWN
-        for first, second in pairwise(entries)
+    return (
+        entries[0].sort > Sort.GRAMMAR
+        and not any(
+            first.given and first.sort >= Sort.LIKELY and second.sort >= Sort.UNKNOWN
+            for first, second in pairwise(entries)
+        )
+        and (is_product(entries) or min(entries).sort > Sort.GRAMMAR)
     )
+
+
+def kind_of_name(lexicon: Lexicon, name: str) -> str | None:
+    """Whether capitalised words clearly name a person or a thing, with no key to go by."""
+    entries = [lexicon.look_up(word) for word in re.findall(WORD, name)]
+    if min(entries).sort >= Sort.UNKNOWN:
+        return "PERSON" if len(entries) > 1 and max(entries).sort == Sort.NAME else None
+    last = entries[-1]
+    plain = last.sort in (Sort.WORD, Sort.RARE) and not (last.personal or last.family)
+    return THING if is_product(entries) or (plain and not entries[0].given) else None
 
 
 def _looks_postal(value: str) -> bool:
@@ -98,12 +116,33 @@ def _looks_postal(value: str) -> bool:
 
 def _people(lexicon: Lexicon, value: str, offset: int) -> Iterator[Finding]:
     """Under `name` or `To`, which may as well hold a product or a city."""
+    if (login := _LOGIN.match(value)) and _is_login(lexicon, login[1]):
+        yield Finding(offset, offset + login.end(1), "PERSON")
+        return
     entries = [(entry, _likeness(lexicon, entry[0])) for entry in _PERSON_ENTRY.finditer(value)]
     # One clear name vouches for the rest of the list, as in `Hall, Rusty; Day, Jo`.
     if any(likeness == Sort.NAME for _, likeness in entries):
         for entry, likeness in entries:
             if likeness >= Sort.POSSIBLE:
                 yield Finding(offset + entry.start(), offset + entry.end(), "PERSON")
+
+
+def _is_login(lexicon: Lexicon, login: str) -> bool:
+    """As `hkessler` and `bao_lindgren`. The key has spoken, so a name's spelling is enough."""
+    entries = [lexicon.look_up(part) for part in re.split("[._]", login)]
+    if login[1] == ".":
+        return entries[1].weight > 1
+    if len(entries) > 1:
+        return _weigh_as_name(entries) and not any(map(_is_no_name, entries))
+    surname = lexicon.look_up(login[1:])
+    if not (entries[0].unheard_of and (surname.weight > 1 or (surname.family and len(login) > 4))):
+        return False
+    halves = ((login[:cut], login[cut:]) for cut in range(2, len(login) - 3))
+    return surname.family or not any(all(map(lexicon.is_ordinary, each)) for each in halves)
+
+
+def _weigh_as_name(entries: list[Entry]) -> bool:
+    return sum(entry.weight for entry in entries) > 2
 
 
 def _is_no_name(entry: Entry) -> bool:
@@ -117,22 +156,22 @@ def _likeness(lexicon: Lexicon, phrase: str) -> Sort:
         return Sort.NAME if listed and (" " in phrase or len(phrase) < 6) else Sort.WORD
     parts = [p for p in re.findall(WORD, phrase) if len(p) > 1 and p.lower() not in PARTICLES]
     found = [lexicon.look_up(part) for part in parts]
-    if not found or any(map(_is_no_name, found)) or ROLES.intersection(map(str.lower, parts)):
+    if (
+        not found
+        or is_product(found)
+        or any(map(_is_no_name, found))
+        or ROLES.intersection(map(str.lower, parts))
+    ):
         return Sort.WORD
     several = len(found) > 1
     if min(found).sort == Sort.PLACE and max(found).sort < Sort.NAME:
         return Sort.WORD
     if not all(part[0].isupper() and not part.isupper() for part in parts):
         clear = any(e.sort == Sort.NAME and (e.personal or several) for e in found)
-        clear |= several and sum(entry.weight for entry in found) > 2
-        login = (
-            found[0].unheard_of
-            and len(phrase) > 5
-            and lexicon.look_up(phrase[1:]).sort == Sort.NAME
-        )
-        return Sort.NAME if clear or login else Sort.WORD  # A login is as `hkessler`.
+        clear |= several and _weigh_as_name(found)
+        return Sort.NAME if clear else Sort.WORD
     if several:
-        clear = found[0].given or min(found).sort == Sort.UNKNOWN
+        clear = found[0].given or min(found).sort == Sort.UNKNOWN or _weigh_as_name(found)
     else:
         clear = found[0].unheard_of and phrase.istitle()
     return Sort.NAME if clear or max(found).sort >= Sort.LIKELY else Sort.POSSIBLE
