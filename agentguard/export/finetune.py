@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentguard.db.location import Location
 from agentguard.engine.messages import Message, PromptChange
 from agentguard.export.examples import Example, example_of
-from agentguard.payloads.payload import FILE_MARK
+from agentguard.payloads.files import FILE_MARK
 from agentguard.payloads.texts import Texts
 from agentguard.payloads.transcript import RunText
 from agentguard.privacy.options import CUT_MARK

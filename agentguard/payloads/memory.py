@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from agentguard.db.protocol import ERRORS
+from agentguard.payloads.files import without_files
 from agentguard.payloads.payload import Payload, check_names, map_leaves, share_results
 from agentguard.payloads.texts import Texts
 from agentguard.privacy.options import ScrubOptions
@@ -84,7 +85,7 @@ class RunScrubber:
 
         def leaf(value: object, schema: bool = False) -> bytes:
             if (json := run.scrubbed.get(key := key_of(value, schema))) is None:
-                clean = scrub_schema(value, scrub) if schema else scrub(value)
+                clean = scrub_schema(value, scrub) if schema else scrub(without_files(value))
                 run.scrubbed[key] = json = _as_json(clean)
                 run.scrubbed_bytes += len(json) + _BYTES_PER_ENTRY
             return json

@@ -11,7 +11,6 @@ leaves is text: raw on the way to the worker, then scrubbed, and in the store a 
 A message that has reasoning holds it in one more leaf, at its end.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -30,22 +29,6 @@ from agentguard.engine.messages import (
 from agentguard.privacy.options import READ_CHARS
 
 Payload = Sequence[Any]
-
-FILE_MARK = "[a file, not stored]"
-
-# Base64, which may be wrapped into lines, in text that may itself be JSON.
-_BASE64 = re.compile(
-    r"(?:(?<![\w+/\\-])|(?<=\\n))[\w+/-]{64,}+"
-    r"(?:(?:(?:\r?\n|(?:\\r)?\\n)[\w+/-]{60,76}+(?![\w+/-]))++(?:(?:\r?\n|(?:\\r)?\\n)[\w+/-]+=)?)?"
-    r"={0,2}",
-    re.ASCII,
-)
-# How PNG, JPEG, GIF, PDF, RIFF, MP3, Ogg, FLAC, zip and gzip begin.
-_FILE_STARTS = (
-    *("iVBORw0K", "/9j/", "_9j_", "R0lGOD", "JVBERi", "UklGR"),
-    *("SUQz", "T2dnUw", "ZkxhQw", "UEsDB", "H4sI"),
-)
-_LONGER_THAN_A_TOKEN = 1024
 
 
 def to_payload(value: object) -> Payload:
@@ -93,22 +76,6 @@ def map_leaves(
         case "message", fields:
             return "message", message(fields)
     return "value", leaf(payload[1])
-
-
-def without_files(value: Any) -> Any:
-    """Take out the files that travel as text, as in a tool's JSON. No scrubber can read them."""
-    if isinstance(value, str):
-        return _BASE64.sub(_mark_if_file, value)
-    if isinstance(value, dict):
-        return {key: without_files(item) for key, item in value.items()}
-    return [*map(without_files, value)] if isinstance(value, list) else value
-
-
-def _mark_if_file(found: re.Match[str]) -> str:
-    run = found[0]
-    is_declared = found.string.endswith(";base64,", 0, found.start())
-    is_mixed = len(run) > _LONGER_THAN_A_TOKEN and run.lower() != run != run.upper()
-    return FILE_MARK if is_declared or is_mixed or run.startswith(_FILE_STARTS) else run
 
 
 def check_names(payload: Payload, tools: set[str]) -> Payload:

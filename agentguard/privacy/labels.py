@@ -10,7 +10,7 @@ from agentguard.db.location import Location
 from agentguard.engine.records import RunRecord
 from agentguard.engine.trips import Trip
 from agentguard.privacy.keys import store_key
-from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_pseudonym, is_safe_key, is_sensitive
+from agentguard.privacy.shapes import PSEUDONYM_PREFIX, is_pseudonym, is_safe_unchosen, is_sensitive
 
 _MAX_CACHED = 4096
 _MAX_CACHED_LENGTH = 256
@@ -54,7 +54,8 @@ class Pseudonyms:
     def value(self, key: str, value: object) -> str:
         """A label's value. Its key may tell what it is."""
         text = str(value)
-        if isinstance(value, Unchosen) and text and not (is_safe_key(key) or is_pseudonym(text)):
+        unchosen = isinstance(value, Unchosen) and text and not is_pseudonym(text)
+        if unchosen and not is_safe_unchosen(key, text):
             return pseudonym(self.key, text)
         return self._known.get((key, text)) or self._judge((key, text), text, key)
 

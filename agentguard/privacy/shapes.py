@@ -72,8 +72,13 @@ def is_pseudonym(text: str) -> bool:
     return bool(_PSEUDONYM.fullmatch(text))
 
 
+def is_safe_unchosen(key: str, value: str) -> bool:
+    """Whether a label that nobody chose may be shown. A chat's id is often a phone number."""
+    return _is_safe_key(key) and not _NUMBER.search(_HARMLESS.sub("_", value))
+
+
 @lru_cache(maxsize=1024)
-def is_safe_key(key: str) -> bool:
+def _is_safe_key(key: str) -> bool:
     """Whether programs use `key` for a deployment, an account or a request, and for nothing else.
 
     The whole key must match: `plan` is safe, and `treatment_plan` is not.

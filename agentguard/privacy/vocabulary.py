@@ -3,13 +3,14 @@
 from agentguard.privacy.spelling import words
 
 # Without separators. Each may also end in `id`. A person's id and a session's are not here: one
-# may be a login or a national number, and the other may open an account.
+# may be a login or a national number, and the other may open an account. A `task` or a
+# `request` is as often what the user asked for, and a `job` is what they do for a living.
 SAFE_KEYS = words("""
     customer tenant org organization organisation team workspace project plan tier
     env environment stage region deployment service app application feature workflow agent graph
     assistant model modelname provider channel locale language experiment variant demo
     version appversion agentversion promptversion modelversion release build commit revision
-    thread conversation request trace correlation run job task
+    thread conversation trace correlation run requestid jobid taskid
 """)
 
 # Besides the keys that mark a value in text. These need no look at the value, and may stand

@@ -4,7 +4,9 @@ import random
 
 import pytest
 
-from agentguard.payloads.payload import FILE_MARK, without_files
+from agentguard.payloads.files import FILE_MARK, without_files
+from tests.support.texts import Speaker
+from tests.support.worker import files_holding
 
 BYTES = random.Random(1).randbytes(2000)
 LONG = base64.b64encode(BYTES).decode()
@@ -32,3 +34,10 @@ def test_a_file_is_taken_out_of_a_value_and_of_its_json(before, file):
 )
 def test_other_long_words_are_left_to_the_scrubber(text):
     assert without_files(text) == text
+
+
+def test_a_file_in_a_tools_result_never_reaches_the_disk(warm):
+    speaker = Speaker()
+    speaker.say({"title": "scan", "content": LONG})
+    assert speaker.stored() == [{"title": "scan", "content": FILE_MARK}]
+    assert not files_holding(warm, LONG[100:140])

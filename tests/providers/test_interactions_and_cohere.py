@@ -1,12 +1,13 @@
 import json
 import random
-from decimal import Decimal
 
 import httpx2
 import pytest
+from genai_prices import Usage, calc_price
 from google import genai
 
 from agentguard import CircuitBreakerException, Guard
+from agentguard.engine.messages import ModelReply
 from agentguard.providers.cohere import CohereChat
 from agentguard.providers.gemini_interactions import Interactions
 from tests.support.provider_bodies import server_sent
@@ -62,7 +63,8 @@ def test_a_reply_is_read_whole_or_streamed(api, whole, events):
 def test_no_reply_makes_the_reader_raise(api, whole, events):
     chance = random.Random(1)
     for _ in range(200):
-        replies(api, spoil(whole, chance), [spoil(event, chance) for event in events])
+        read = replies(api, spoil(whole, chance), [spoil(event, chance) for event in events])
+        assert all(isinstance(reply, ModelReply) for reply in read)
 
 
 def test_the_documents_that_cohere_is_given_count_as_text():
@@ -92,5 +94,7 @@ def test_a_loop_on_interactions_is_limited_priced_and_stopped(stream):
         for _ in range(5):
             list(client.interactions.create(model="gemini-2.5-pro", input=history, stream=stream))
             history += [STEP, {"type": "function_result", "call_id": "c", "result": "Nothing."}]
-    assert (trip.value.reason, len(sent), run.cost) == ("repeat", 3, 3 * Decimal("0.000325"))
-    assert sent[0]["generation_config"]["max_output_tokens"] < 10_000
+    listed = calc_price(Usage(input_tokens=100, output_tokens=20), "gemini-2.5-pro").total_price
+    assert (trip.value.reason, len(sent), run.cost) == ("repeat", 3, 3 * listed)
+    longest = Usage(output_tokens=sent[0]["generation_config"]["max_output_tokens"])
+    assert 0.09 < calc_price(longest, "gemini-2.5-pro").total_price < 0.10

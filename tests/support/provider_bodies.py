@@ -29,7 +29,7 @@ class Exchange(NamedTuple):
 
 def server_sent(events, end="\n"):
     lines = (f"event: x{end}data: {json.dumps(e, ensure_ascii=False)}{end}{end}" for e in events)
-    return f": ping{end}{end}{''.join(lines)}".encode()
+    return f": ping{end}{end}{''.join(lines)}".encode(errors="backslashreplace")
 
 
 def json_array(events):

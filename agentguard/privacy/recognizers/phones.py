@@ -29,8 +29,8 @@ _DEVICE = either(
 _CJK_DEVICE = "(?:电话|電話|手机|手機|携帯|전화)"
 _PLACE = either("office desk home work direct main voice")
 _ACT = either(
-    r"call(?:s|ed|ing)? dial(?:led|ed|ing)? ring rang te?xt(?:ed)? reach(?:ed|able)? contact(?:ed)? "
-    r"answer(?:s|ed|ing)? messages?"
+    r"call(?:s|ed|ing)? dial(?:led|ed|ing)? ring rang te?xt(?:ed)? reach(?:ed|able)? "
+    r"contact(?:ed)? answer(?:s|ed|ing)? messages?"
 )
 # The word may end the line before, unless it is a column's title there.
 _DEVICE_BEFORE = re.compile(

@@ -126,9 +126,8 @@ def _is_credential(lexicon: Lexicon, match: re.Match[str]) -> bool:
         return bool(_SAYS_SECRET.search(prefix))
     refused = _ABOUT_ACCESS.search(before(match, 60))
     worded = any(lexicon.look_up(p).sort < Sort.POSSIBLE for p in parts_of(prefix) if len(p) > 3)
-    if (
-        _HEXADECIMAL.search(body) and not mixed
-    ):  # A program's name and a hyphen come before a commit's hash.
+    if _HEXADECIMAL.search(body) and not mixed:
+        # A program's name and a hyphen come before a commit's hash.
         return (
             not worded
             and bool(re.fullmatch(r"(?!v\d)\w{2,5}_", prefix))

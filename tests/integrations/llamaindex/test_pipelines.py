@@ -51,7 +51,7 @@ def test_a_pipeline_is_bounded_by_dollars(rig, ingest):
 
 def _vectors(llm):
     embedder = OpenAIEmbedding(api_base=llm.api_base, api_key="x")
-    return {"embed_model": embedder, "transformations": [KeywordExtractor(llm)]}
+    return {"embed_model": embedder, "transformations": [SentenceSplitter(), KeywordExtractor(llm)]}
 
 
 INDEXING = {
@@ -62,8 +62,10 @@ INDEXING = {
     "arefresh": lambda llm, docs: asyncio.get_event_loop().run_until_complete(
         VectorStoreIndex([], **_vectors(llm)).arefresh_ref_docs(docs)
     ),
-    "extract": lambda llm, docs: KeywordExtractor(llm).extract(docs),
-    "transform": lambda llm, docs: KeywordExtractor(llm)(docs),
+    "aextract": lambda llm, docs: asyncio.get_event_loop().run_until_complete(
+        KeywordExtractor(llm).aextract(SentenceSplitter()(docs))
+    ),
+    "transform": lambda llm, docs: KeywordExtractor(llm)(SentenceSplitter()(docs)),
 }
 
 
