@@ -143,6 +143,7 @@ class SqliteDatabase:
     def _start_afresh(self) -> None:
         self._writer = threading.RLock()  # It knows its owner, which `abandon` needs.
         self._writing: _Connection | None = None
+        self._committed_at = 0.0
         self._lock_file: int | None = None
         self._idle: list[_Connection] = []
         self._lent: dict[_Connection, int] = {}
@@ -173,6 +174,7 @@ class SqliteDatabase:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
                 connection.commit()
+                self._committed_at = time.monotonic()
             finally:
                 self._end_turn(connection)
         except sqlite3.OperationalError:
@@ -262,8 +264,9 @@ class SqliteDatabase:
     def _take_turn(self, connection: _Connection, deadline: float) -> None:
         # SQLite's own lock is not enough. Its waiters sleep for up to 100 ms at a time, and
         # before 3.51.3 a checkpoint that overlaps another connection's write can corrupt the file.
-        if not self._writer.acquire(timeout=max(0.0, deadline - time.monotonic())):
-            raise sqlite3.OperationalError(_LOCKED)
+        while not self._writer.acquire(timeout=max(0.0, self._time_left(deadline))):
+            if self._time_left(deadline) <= 0:
+                raise sqlite3.OperationalError(_LOCKED)
         try:
             self._writing = connection
             if self._lock_file is None:
@@ -273,13 +276,17 @@ class SqliteDatabase:
                 try:
                     return _lock(self._lock_file)
                 except (BlockingIOError, PermissionError):
-                    if time.monotonic() > deadline:
+                    if self._time_left(deadline) <= 0:
                         raise sqlite3.OperationalError(_LOCKED) from None
                 time.sleep(pause)
                 pause = min(pause * 1.05, 0.005)
         except BaseException:
             self._writer.release()
             raise
+
+    def _time_left(self, deadline: float) -> float:
+        """A queue of our own threads is no stall, as long as it moves."""
+        return max(deadline, self._committed_at + self._timeout) - time.monotonic()
 
     def _end_turn(self, connection: _Connection) -> None:
         if self._writing is connection:  # Unless it was abandoned.

@@ -1,6 +1,8 @@
 import shutil
 import sqlite3
 import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -51,3 +53,16 @@ def test_erased_text_is_in_no_file(home):
     stored = b"".join(path.read_bytes() for path in home.iterdir())
     assert b"kept" in stored
     assert b"secret" not in stored
+
+
+def test_a_queue_of_threads_that_moves_may_outlast_the_timeout(home):
+    database = SqliteDatabase(home / "a.db", [FIRST], timeout=1)
+    add(database)
+
+    def write_slowly(turn):
+        with database.write():
+            time.sleep(0.05)
+        return turn
+
+    with ThreadPoolExecutor(30) as pool:
+        assert list(pool.map(write_slowly, range(30))) == list(range(30))
