@@ -61,6 +61,7 @@ class LedgerClient:
         """The open claims, and when each was last written."""
         self._found_loss = False
         self._stalled_until = 0.0
+        self._is_reported = False
         self.outage: str | None = None
 
     def tally(self, account: Account) -> Tally:
@@ -136,9 +137,13 @@ class LedgerClient:
             self._probe.wake()
         return receipt
 
-    def _note(self, error: LedgerDown) -> None:
+    def _note(self, error: LedgerDown, *, again: bool = False) -> None:
         if self.outage is None:
             self._stalled_until = time.monotonic() + STALL_SECONDS
+            self._is_reported = False
+        # One attempt can time out on the host's garbage collection, or on one slow write.
+        if (again or not error.stalled) and not self._is_reported:
+            self._is_reported = True
             faults.lost("ledger_down", f"{error}. Spend is written when it is back.")
         if not error.stalled:
             self._stalled_until = 0.0
@@ -170,7 +175,7 @@ class LedgerClient:
                 self._restore_all()
             self.outage = None
         except LedgerDown as error:
-            self._note(error)
+            self._note(error, again=True)
         if self._unwritten or self._leases:
             self._probe.wake()
 

@@ -12,7 +12,8 @@ import pytest
 
 from agentguard.cost.refusals import Refusal
 from agentguard.ledger import client, redis, redis_primary, sql, tables
-from agentguard.ledger.protocol import Account, Limit
+from agentguard.ledger.protocol import Account, LedgerDown, Limit
+from agentguard.runtime import faults
 from tests.support.interrupts import interrupt_at
 from tests.support.money import CENT, books, caps, eventually, posix, redis_server, wallet
 
@@ -79,6 +80,24 @@ def test_a_longer_outage_refuses(ledger, monkeypatch):
     assert (caught.value.verdict.reason, caught.value.stalled) == ("ledger_down", False)
     eventually(lambda: guard.flush(20))
     assert books(ledger.url) == (CENT, 0)
+
+
+@pytest.mark.parametrize(("timeouts", "reports"), [(1, 0), (2, 1), (4, 1)])
+def test_a_stall_is_reported_once_if_it_outlasts_one_attempt(monkeypatch, timeouts, reports):
+    monkeypatch.setattr(client, "PROBE_SECONDS", 0.02)
+    guard = caps(daily_budget=1, ledger="sqlite")
+    (book,), left = guard.by_client, iter(range(timeouts))
+    post, before = book.ledger.post, faults.counts["ledger_down"]
+
+    def time_out_at_first(entries, check):
+        if next(left, None) is not None:
+            raise LedgerDown("locked", stalled=True)
+        return post(entries, check=check)
+
+    monkeypatch.setattr(book.ledger, "post", time_out_at_first)
+    call(guard)
+    assert guard.flush(20)
+    assert (books("sqlite"), faults.counts["ledger_down"] - before) == ((CENT, 0), reports)
 
 
 def test_a_wrong_password_is_not_waited_for(tmp_path, postgres):
