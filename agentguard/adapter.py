@@ -38,7 +38,7 @@ from agentguard.providers.gemini import flatten_tools, note_searches
 from agentguard.providers.limits import Rejection, max_output, rejected_limit
 from agentguard.providers.openai_responses import note_fees
 from agentguard.providers.requests import CACHE_KEYS, ModelRequest, as_text, asks_cache, billed_text
-from agentguard.providers.usage import is_local_fingerprint, read_bill, read_usage
+from agentguard.providers.usage import is_cut_by_limit, is_local_fingerprint, read_bill, read_usage
 from agentguard.providers.wire import ROLES, read_args, read_call, read_content
 from agentguard.registry import global_guard, guard_for
 from agentguard.runtime.extras import needs_extra

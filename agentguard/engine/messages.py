@@ -12,8 +12,6 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 UNKNOWN_TOOL = "(unknown tool)"
 
-_AT_LIMIT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
-
 
 class ToolCall(Struct):
     id: str
@@ -80,10 +78,6 @@ class ModelReply(Struct):
     """It stopped at the request's output limit."""
     partial: bool = False
     """Its stream ended early, so `usage` may lack much of the output."""
-
-    def note_ending(self, reason: object) -> None:
-        """Take the provider's own word for why the reply ended."""
-        self.cut_by_limit = reason in _AT_LIMIT
 
 
 class PromptChange(Struct):

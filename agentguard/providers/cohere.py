@@ -7,7 +7,7 @@ from agentguard.providers.api import Api, new_request, note_structure, read_whol
 from agentguard.providers.drafts import Draft
 from agentguard.providers.fields import Json, fields, pick, positive, string
 from agentguard.providers.requests import ModelRequest, as_text
-from agentguard.providers.usage import read_usage
+from agentguard.providers.usage import is_cut_by_limit, read_usage
 from agentguard.providers.wire import read_message
 
 
@@ -37,7 +37,7 @@ class CohereChat(Api):
         counts = fields(pick(body, "usage", "billed_units") or pick(body, "usage", "tokens"))
         whole = {name: positive(count) for name, count in counts.items()}  # They may be floats.
         reply.usage = read_usage({"usage": whole})
-        reply.note_ending(body.get("finish_reason"))
+        reply.cut_by_limit = is_cut_by_limit(body)
         if message := fields(body.get("message")):
             plan = message.get("tool_plan")
             reply.message = read_message(message | {"role": "assistant", "reasoning": plan})

@@ -48,6 +48,8 @@ _ELSEWHERE = (
     ("output_image_tokens", "completion_tokens_details", "image_tokens"),  # OpenRouter.
     ("web_searches", "server_tool_use", "web_search_requests"),
 )
+_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_AT_LIMIT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
 _USAGE_UNITS = (
     "input_tokens",
     "output_tokens",
@@ -85,6 +87,13 @@ def read_bill(response: object) -> ModelReply:
         ):
             bill.side_calls = [*bill.side_calls, (string(pick(iteration, "model")), usage)]
     return bill
+
+
+def is_cut_by_limit(response: object) -> bool:
+    """Whether any provider's response, or its metadata, says that it ran out of tokens."""
+    ended = next(iter(items(pick(response, "choices"))), response)
+    reason = next(filter(None, (pick(ended, name) for name in _ENDINGS)), None)
+    return (reason or pick(response, "incomplete_details", "reason")) in _AT_LIMIT
 
 
 def is_local_fingerprint(fingerprint: object) -> bool:

@@ -59,9 +59,8 @@ NO_TIMEOUT = Timeout()
 
 @cache
 def _trip_type(bases: tuple[type, ...]) -> type[CircuitBreakerException]:
-    as_refusal = {
-        "status_code": 400
-    }  # A router would take any other error for a provider's outage.
+    # A router would take any other error for a provider's outage.
+    as_refusal = {"status_code": 400}
     return type("CircuitBreakerException", (CircuitBreakerException, *bases), as_refusal)
 
 

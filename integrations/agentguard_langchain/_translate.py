@@ -22,6 +22,7 @@ from agentguard.adapter import (
     billed_text,
     contained,
     flatten_tools,
+    is_cut_by_limit,
     is_local_fingerprint,
     items,
     note_fees,
@@ -164,17 +165,12 @@ def reply(response: LLMResult) -> ModelReply:
     read.message, read.model = message(source), about.get("model_name") or about.get("model")
     read.free = counts.get("total_cost") == 0
     read.signed_local = is_local_fingerprint(about.get("system_fingerprint"))
-    read.note_ending(about.get("finish_reason") or _ending(about))
+    read.cut_by_limit = is_cut_by_limit(about)
     if read.message.reasoning:
         note_fees(read, items(source.content))
     if grounding := about.get("grounding_metadata"):
         note_searches(read, grounding)
     return read
-
-
-def _ending(about: Mapping[str, Any]) -> object:
-    reason = about.get("stop_reason") or about.get("stopReason") or about.get("done_reason")
-    return reason or pick(about.get("incomplete_details"), "reason")
 
 
 def _bill(about: Mapping[str, Any], counts: Mapping[str, Any], raw: object) -> ModelReply:

@@ -17,6 +17,7 @@ from agentguard.adapter import (
     digest,
     fields,
     flatten_tools,
+    is_cut_by_limit,
     items,
     note_fees,
     note_searches,
@@ -36,7 +37,6 @@ _MEDIA: dict[str, tuple[Literal["image", "audio", "file"], str]] = {
     "document": ("file", "data"),
 }
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens")
-_ENDINGS = ("stop_reason", "stopReason", "finish_reason", "done_reason")
 _PACKAGES = ("llama_index.llms.", "llama_index.embeddings.", "llama_index.multi_modal_llms.")
 _MOCKS = ("llama_index.core.llms.mock", "llama_index.core.embeddings.mock_embed_model")
 
@@ -172,15 +172,8 @@ def bill(response: Any) -> ModelReply:
         note_fees(read, output)
     if grounding := raw.get("grounding_metadata"):
         note_searches(read, grounding)
-    read.note_ending(_ending(raw))
+    read.cut_by_limit = is_cut_by_limit(raw)
     return read
-
-
-def _ending(raw: dict[str, Any]) -> object:
-    if choices := items(raw.get("choices")):
-        return pick(choices[0], "finish_reason")
-    reason = next(filter(None, map(raw.get, _ENDINGS)), None)
-    return reason or pick(raw, "incomplete_details", "reason")
 
 
 def piece(response: Any) -> str:
