@@ -148,6 +148,7 @@ class ModelSpan(MeteredSpan, kw_only=True):
             if (message := reply.message) is not None:
                 self.invocation.replies += 1
                 self._meter.prompt.tools.mark_known(message.calls)
+                message.failed = reply.cut_by_limit
                 self.note("output", message)
                 if self.request.structured:
                     self.propose((), message.text + "".join(as_text(c.args) for c in message.calls))

@@ -1,0 +1,52 @@
+"""A reply that ran out of tokens would teach a tuned model to stop in mid-sentence."""
+
+import json
+
+import pytest
+
+from agentguard import Guard
+from agentguard.export.finetune import write_finetune
+from tests.support.server import ModelServer
+
+
+def through_langchain(guard, url, limit):
+    from langchain_openai import ChatOpenAI
+
+    from agentguard_langchain import AgentGuardHandler
+
+    model = ChatOpenAI(model="gpt-4o", base_url=url, api_key="x", max_tokens=limit)
+    model.invoke("Count.", {"callbacks": [AgentGuardHandler(guard)]})
+
+
+def through_llamaindex(guard, url, limit):
+    from llama_index.core.callbacks import CallbackManager
+    from llama_index.core.llms import ChatMessage
+    from llama_index.llms.openai import OpenAI
+
+    from agentguard_llamaindex import AgentGuardHandler
+
+    manager = CallbackManager([AgentGuardHandler(guard)])
+    model = OpenAI("gpt-4o", api_base=url, api_key="x", max_tokens=limit, callback_manager=manager)
+    model.chat([ChatMessage("Count.")])
+
+
+def through_the_sdk(guard, url, limit):
+    from openai import OpenAI
+
+    with guard.run(), OpenAI(base_url=url, api_key="x") as client:
+        messages = [{"role": "user", "content": "Count."}]
+        client.chat.completions.create(model="gpt-4o", messages=messages, max_tokens=limit)
+
+
+@pytest.mark.parametrize("ask", [through_langchain, through_llamaindex, through_the_sdk])
+def test_only_the_whole_reply_is_exported(warm, tmp_path, ask):
+    guard, file = Guard(), tmp_path / "train.jsonl"
+    whole = f"{ask.__name__} two three four five six"  # Other tests share this home.
+    with ModelServer([whole]) as server:
+        ask(guard, server.url, 3)
+        ask(guard, server.url, 50)
+    assert guard.flush(60)
+    write_finetune(warm, file)
+    examples = map(json.loads, file.read_text().splitlines())
+    answers = (example["messages"][-1]["content"] for example in examples)
+    assert [answer for answer in answers if ask.__name__ in str(answer)] == [whole]
