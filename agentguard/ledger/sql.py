@@ -1,7 +1,6 @@
 """The ledger in a database: a file that the processes of a host share, or a fleet's server."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -35,11 +34,10 @@ class SqlLedger:
 
     def post(self, entries: Sequence[Entry], *, check: bool = False) -> Receipt:
         if not self._is_local:
-            with self._using_database():
-                server = cast("PostgresDatabase", self._database)
-                now = self._clock() if self._clock else None
-                if receipt := shortcut.post(server, entries, check, now):
-                    return receipt
+            server = cast("PostgresDatabase", self._database)
+            now = self._clock() if self._clock else None
+            if receipt := self._use_database(lambda: shortcut.post(server, entries, check, now)):
+                return receipt
         return self._change(
             {entry.account for entry in entries},
             [entry.share for entry in entries],
@@ -70,19 +68,22 @@ class SqlLedger:
         *,
         durable: bool = True,
     ) -> T:
-        with self._using_database(), self._database.write() as connection:
-            if not (durable or self._is_local):
-                connection.send("SET LOCAL synchronous_commit = off")
-            connection.lock(*map(repr, accounts))
-            tables = self._load(connection, accounts, shares)
-            result = rule(tables)
-            tables.store()
-            return result
+        def write() -> T:
+            with self._database.write() as connection:
+                if not (durable or self._is_local):
+                    connection.send("SET LOCAL synchronous_commit = off")
+                connection.lock(*map(repr, accounts))
+                tables = self._load(connection, accounts, shares)
+                result = rule(tables)
+                tables.store()
+                return result
 
-    @contextmanager
-    def _using_database(self) -> Iterator[None]:
+        return self._use_database(write)
+
+    def _use_database(self, work: Callable[[], T]) -> T:
+        # Not a context manager: one that Ctrl-C left unfinished would abandon a later write.
         try:
-            yield
+            return work()
         except ERRORS as error:
             raise self._down(error) from None
         except BaseException:

@@ -1,5 +1,6 @@
 """A ledger that stands still makes calls wait, and a process that has gone does not."""
 
+import gc
 import os
 import signal
 import sqlite3
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentguard.cost.refusals import Refusal
-from agentguard.ledger import client, redis, redis_primary, sql, tables
+from agentguard.ledger import client, redis, redis_primary, rules, sql, tables
 from agentguard.ledger.protocol import Account, LedgerDown, Limit
 from agentguard.runtime import faults
 from tests.support.interrupts import interrupt_at
@@ -154,3 +155,23 @@ def test_ctrl_c_at_any_moment_leaves_no_lock_taken(ledger, monkeypatch):
             other_process.reset(Account("daily", "day", "", ""))
             other_thread.submit(call, guard).result(20)
     assert len(kept) > 20
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_what_ctrl_c_left_behind_can_be_collected_during_a_later_write(monkeypatch):
+    guard, kept, post = caps(daily_budget=1000, ledger="sqlite"), [], rules.post
+    call(guard)
+    while interrupt := interrupt_at(len(kept), lambda: call(guard)):
+        kept.append(interrupt)
+    assert guard.flush(20)
+    (book,) = guard.by_client
+
+    def collect_and_post(*args):
+        kept.clear()
+        gc.collect()
+        return post(*args)
+
+    monkeypatch.setattr(rules, "post", collect_and_post)
+    assert book.ledger.post([]).pages == []
+    assert not kept
