@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from agentguard import Guard
+from agentguard import Guard, runs
 from agentguard.export.finetune import write_finetune
+from agentguard.payloads.texts import Texts
 from tests.support.server import ModelServer
 
 
@@ -41,12 +42,12 @@ def through_the_sdk(guard, url, limit):
 @pytest.mark.parametrize("ask", [through_langchain, through_llamaindex, through_the_sdk])
 def test_only_the_whole_reply_is_exported(warm, tmp_path, ask):
     guard, file = Guard(), tmp_path / "train.jsonl"
-    whole = f"{ask.__name__} two three four five six"  # Other tests share this home.
+    whole, earlier = "one two three four five six", {run.id for run in runs(limit=None)}
     with ModelServer([whole]) as server:
         ask(guard, server.url, 3)
         ask(guard, server.url, 50)
     assert guard.flush(60)
     write_finetune(warm, file)
+    Texts(warm).erase([run.id for run in runs(limit=None) if run.id not in earlier])
     examples = map(json.loads, file.read_text().splitlines())
-    answers = (example["messages"][-1]["content"] for example in examples)
-    assert [answer for answer in answers if ask.__name__ in str(answer)] == [whole]
+    assert [example["messages"][-1]["content"] for example in examples] == [whole]
