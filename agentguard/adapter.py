@@ -44,7 +44,7 @@ from agentguard.registry import global_guard, guard_for
 from agentguard.runtime.extras import needs_extra
 from agentguard.runtime.faults import contained, warn_once
 from agentguard.runtime.state import on_event_loop
-from agentguard.runtime.waiting import apart, in_thread, sleep, thread_or_task
+from agentguard.runtime.waiting import apart, in_thread, is_from_host, sleep, thread_or_task
 from agentguard.scopes import RunScope
 from agentguard.settings import Options
 from agentguard.tracking import steering

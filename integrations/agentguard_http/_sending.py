@@ -14,11 +14,13 @@ from agentguard.adapter import (
     apart,
     contained,
     in_thread,
+    is_from_host,
     on_event_loop,
     sleep,
     thread_or_task,
 )
 from agentguard_http._exchange import Exchange, open_exchange
+from agentguard_http._internals.sdks import past_retries
 from agentguard_http._outgoing import Watched, watch
 
 R = TypeVar("R")
@@ -115,16 +117,25 @@ def send(
     """`transmit` sends the client's own body, or the one that it is given."""
     with failing(exchange):
         while True:
-            # The calls that hold the money could not end while their event loop slept.
-            pauses = exchange.admit(thread_or_task(), may_wait=not on_event_loop())
-            began = time.monotonic()
-            while (pause := _ours(partial(next, pauses, None))) is not None:
-                timeout.check(began)
-                sleep(pause)
+            _wait_for_money(exchange, timeout)
             with _one_request():
                 response, *answer = transmit(exchange.body())
             if _ours(partial(_charging, exchange, exchange.answered, *answer)) is not False:
                 return response
+
+
+def _wait_for_money(exchange: Exchange, timeout: Timeout) -> None:
+    # The calls that hold the money could not end while their event loop slept.
+    pauses = exchange.admit(thread_or_task(), may_wait=not on_event_loop())
+    began = time.monotonic()
+    try:
+        while (pause := _ours(partial(next, pauses, None))) is not None:
+            timeout.check(began)
+            sleep(pause)
+    except Exception as error:
+        if is_from_host(error):
+            raise past_retries(error) from error.__cause__
+        raise
 
 
 async def send_async(

@@ -12,6 +12,7 @@ import aiohttp
 import openai
 import pytest
 from blockbuster import blockbuster_ctx
+from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 
 from agentguard import Budget, CircuitBreakerException, Guard
@@ -206,26 +207,42 @@ async def test_a_call_that_is_cancelled_while_it_waits_is_not_sent_or_charged(se
     assert (server.requests, run.cost, books()[1]) == ([], 0, 0)
 
 
+class JobTimeout(Exception):
+    def __init__(self, *, job):
+        super().__init__(f"{job} is out of time")
+        self.job = job
+
+
+def gpt(server):
+    return ChatOpenAI(model="gpt-4o", base_url=server.url, api_key="x", max_tokens=4000)
+
+
+def claude(server):
+    return ChatAnthropic(model=rig.CLAUDE, base_url=server.origin, api_key="x", max_tokens=2000)
+
+
 @posix
-@pytest.mark.parametrize("watch_http", [True, False])
-def test_the_hosts_time_limit_gets_through_a_wait(server, waiting, watch_http):
+@pytest.mark.parametrize("error", [JobTimeout(job="a"), TimeoutError("late"), Exception("late")])
+@pytest.mark.parametrize(("chat", "watch_http"), [(gpt, True), (gpt, False), (claude, True)])
+def test_the_hosts_time_limit_gets_through_a_wait(server, waiting, chat, watch_http, error):
     def time_is_up(*_):
-        raise LookupError("the job's time is up")
+        raise error.with_traceback(None)
 
     def signal_later():
         waiting.wait(10)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
 
-    guard = Guard(budgets=[Budget(0.05)], watch_http=watch_http)
-    model = ChatOpenAI(model="gpt-4o", base_url=server.url, api_key="x", max_tokens=4000)
+    guard, model = Guard(budgets=[Budget(0.05)], watch_http=watch_http), chat(server)
     before = signal.signal(signal.SIGUSR1, time_is_up)
     threading.Thread(target=signal_later).start()
     try:
-        with held_elsewhere(guard), pytest.raises(LookupError), guard.run() as run:
+        with held_elsewhere(guard), pytest.raises(type(error)) as caught, guard.run() as run:
             model.invoke("Hi")
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert (server.requests, run.cost) == ([], 0)
+    assert (str(caught.value), vars(caught.value)) == (str(error), vars(error))
+    assert caught.value.__reduce__() == error.__reduce__()  # A queue pickles a job's error.
 
 
 async def test_a_budget_holds_where_blocking_an_event_loop_is_an_error(server):
