@@ -22,11 +22,13 @@ from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import psutil
 
 from agentguard import CircuitBreakerException
 from agentguard.db.location import Location, folder_of
+from agentguard.db.pool import MAX_CONNECTIONS
 from agentguard.payloads.status import worker_status
 from agentguard.privacy.options import ScrubOptions, find_model
 from agentguard.runtime import faults
@@ -52,16 +54,22 @@ class Holdings(NamedTuple):
     megabytes: float
     threads: int
     files: int
+    connections: int
+    """To PostgreSQL. They are not among the files, since a pool grows when callers overlap."""
     processes: int
     worker_megabytes: float
 
 
 def holdings(home: Path) -> Holdings:
     me, scrubbers = psutil.Process(), workers(home)
+    files = me.num_handles() if sys.platform == "win32" else me.num_fds()
+    port = urlsplit(os.environ.get("AGENTGUARD_STORE", "")).port
+    connections = sum(each.raddr.port == port for each in me.net_connections() if each.raddr)
     return Holdings(
         me.memory_info().rss / 1e6,
         me.num_threads(),
-        me.num_handles() if sys.platform == "win32" else me.num_fds(),
+        files - connections,
+        connections,
         len({*me.children(recursive=True), *scrubbers}),
         sum(each.memory_info().rss for each in scrubbers) / 1e6,
     )
@@ -135,6 +143,8 @@ def soak(checks: Checks, workload: ModuleType, runs: int) -> None:
     for name in ("threads", "files", "processes"):
         before, after = getattr(first, name), getattr(last, name)
         checks.expect(after <= before, f"{name}: {before} after the warm-up, {after} at the end")
+    if most := max(sample.connections for sample in samples):
+        checks.expect(most <= MAX_CONNECTIONS, f"connections to PostgreSQL: at most {most}")
     audit(checks, guard.settings.location, player.played)
 
 
