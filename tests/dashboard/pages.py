@@ -34,6 +34,7 @@ def plotted(page, chart):
 
 
 def cells(row):
+    row.page.wait_for_load_state()
     return [text.strip() for text in row.locator("th, td").all_inner_texts()]
 
 

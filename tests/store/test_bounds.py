@@ -99,6 +99,9 @@ def test_a_filling_disk_refuses_text_then_metadata_and_says_so(
 
     usage, recorder = shutil.disk_usage("."), recording.Recorder(home)
     monkeypatch.setattr(recording, "RETRY_SECONDS", -1)
+    # Losses are counted for the process, so an earlier test's recorder could store them first.
+    monkeypatch.setattr(recorder, "_write_all", recorder._write_all)
+    monkeypatch.setattr(recording.Recorder, "_write_all", lambda *_: None)
     leave(low)
     with pytest.raises(DiskNearlyFull, match="no text is stored"):
         Texts(home).write([entry("R", 0, "input", "words")])
