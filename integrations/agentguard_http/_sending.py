@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from agentguard import CircuitBreakerException
@@ -20,18 +20,11 @@ from agentguard.adapter import (
     thread_or_task,
 )
 from agentguard_http._exchange import Exchange, open_exchange
-from agentguard_http._internals.sdks import past_retries
+from agentguard_http._internals.sdks import past_retries, trip_past_retries
 from agentguard_http._outgoing import Watched, watch
 
 R = TypeVar("R")
 T = TypeVar("T")
-
-# An SDK or a framework retries and then wraps any exception that is not one of its own.
-_PASSED_ON = {
-    "openai": "OpenAIError",
-    "anthropic": "AnthropicError",
-    "langchain_core.exceptions": "ModelError",
-}
 
 _transmitting: ContextVar[bool] = ContextVar("agentguard_transmitting", default=False)
 """One client may send through another, and the request must not be booked twice."""
@@ -59,13 +52,6 @@ class Timeout(NamedTuple):
 NO_TIMEOUT = Timeout()
 
 
-@cache
-def _trip_type(bases: tuple[type, ...]) -> type[CircuitBreakerException]:
-    # A router would take any other error for a provider's outage.
-    as_refusal = {"status_code": 400}
-    return type("CircuitBreakerException", (CircuitBreakerException, *bases), as_refusal)
-
-
 @contained
 def _metering(step: Callable[[], T]) -> T:
     return step()
@@ -76,10 +62,7 @@ def _ours(step: Callable[[], T]) -> T | None:
     try:
         return _metering(step)
     except CircuitBreakerException as error:
-        bases = [
-            getattr(sys.modules.get(module), name, None) for module, name in _PASSED_ON.items()
-        ]
-        raise _trip_type(tuple(filter(None, bases)))(error.trip) from error.__cause__
+        raise trip_past_retries(error) from error.__cause__
 
 
 def watched(method: str, path: str) -> Watched | None:

@@ -1,8 +1,29 @@
-"""Anthropic's SDK, and older versions of OpenAI's, retry any error that is not one of their own."""
+"""An SDK or a framework retries and then wraps any exception that is not one of its own."""
 
+import sys
 import traceback
+from functools import cache
 
-_OWN_ERRORS = {"openai._base_client": "OpenAIError", "anthropic._base_client": "AnthropicError"}
+from agentguard import CircuitBreakerException
+
+_OWN_ERRORS = {
+    "openai": "OpenAIError",
+    "anthropic": "AnthropicError",
+    "langchain_core.exceptions": "ModelError",
+}
+
+
+def trip_past_retries(error: CircuitBreakerException) -> CircuitBreakerException:
+    """The same trip, as an error that every library in use takes for its own."""
+    bases = [getattr(sys.modules.get(module), name, None) for module, name in _OWN_ERRORS.items()]
+    return _trip_type(tuple(filter(None, bases)))(error.trip)
+
+
+@cache
+def _trip_type(bases: tuple[type, ...]) -> type[CircuitBreakerException]:
+    # A router would take any other error for a provider's outage.
+    as_refusal = {"status_code": 400}
+    return type("CircuitBreakerException", (CircuitBreakerException, *bases), as_refusal)
 
 
 def past_retries(error: Exception) -> Exception:
@@ -19,9 +40,10 @@ def past_retries(error: Exception) -> Exception:
 
 
 def _only_error_passed_on() -> type | None:
-    for frame, _ in traceback.walk_stack(None):
+    for frame, _line in traceback.walk_stack(None):
         module = frame.f_globals
-        if name := _OWN_ERRORS.get(module.get("__name__", "")):
+        sdk, _, part = module.get("__name__", "").partition(".")
+        if sdk in _OWN_ERRORS and part == "_base_client":
             # A version that has this function retries only the HTTP client's errors.
-            return None if "request_exceptions" in module else module.get(name)
+            return None if "request_exceptions" in module else module.get(_OWN_ERRORS[sdk])
     return None
